@@ -1,0 +1,1 @@
+"""Settings, process wiring, pages, sockets, the REST API and the command line."""

@@ -1,0 +1,28 @@
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.http import HttpRequest, HttpResponseBase
+from django.urls import reverse
+from django.utils.cache import add_never_cache_headers
+from django_htmx.http import HttpResponseClientRedirect
+
+
+class SignInRequired(LoginRequiredMiddleware):
+    """Every view needs a signed-in user unless it says otherwise."""
+
+    # As the innermost middleware, this keeps the whole chain on one thread, which saves two hops for each link.
+    async_capable = False
+
+    def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> Any:
+        # The API checks a token itself.
+        if request.resolver_match and request.resolver_match.namespace == "api":
+            return None
+        redirect = super().process_view(request, view_func, *arguments)
+        if redirect and request.headers.get("HX-Request"):
+            return HttpResponseClientRedirect(reverse("account_login"))
+        return redirect
+
+    def process_response(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
+        add_never_cache_headers(response)
+        return response

@@ -1,0 +1,49 @@
+from datetime import datetime
+from typing import Any
+
+from ninja import Router, Schema, Status
+
+from dashboard.api.base import Input, Request
+from dashboard.lookups import agent_or_404
+from tasks_bridge.actions import agents as actions
+from tasks_bridge.models import Agent
+
+router = Router(tags=["agents"])
+
+
+class NewAgent(Input):
+    name: str
+
+
+class AgentWithKey(Schema):
+    name: str
+    key: str
+
+
+class AgentItem(Schema):
+    name: str
+    created_at: datetime
+    seen_at: datetime | None
+
+
+class Agents(Schema):
+    items: list[AgentItem]
+
+
+@router.get("", response=Agents)
+def list_agents(request: Request) -> dict[str, Any]:
+    return {"items": Agent.objects.filter(revoked_at=None)}
+
+
+@router.post("", response={201: AgentWithKey})
+def add_agent(request: Request, body: NewAgent) -> Status[dict[str, str]]:
+    """The key is shown this once."""
+    agent, key = actions.add_agent(request.auth, body.name)
+    return Status(201, {"name": agent.name, "key": key})
+
+
+@router.delete("/{name}", response={204: None})
+def revoke_agent(request: Request, name: str) -> Status[None]:
+    """Its key stops working, and its history stays."""
+    actions.revoke_agent(request.auth, agent_or_404(name))
+    return Status(204, None)

@@ -1,0 +1,91 @@
+"""What every API route shares: the token check and the shape of errors."""
+
+from typing import Any
+
+from django.contrib.auth.views import redirect_to_login
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI, Schema
+from ninja.errors import AuthenticationError, ValidationError
+from ninja.security import HttpBearer
+from pydantic import ConfigDict
+
+from dashboard.accounts.actors import actor_for_token, address_of
+from tasks_bridge import VERSION
+from tasks_bridge.actions.gate import Actor, Refused
+from tasks_bridge.search.paging import BadCursor
+from tasks_bridge.search.syntax import QueryError
+
+
+class Request(HttpRequest):
+    auth: Actor
+
+
+class Input(Schema):
+    # A misspelt field would otherwise be ignored, and its default would apply unnoticed.
+    model_config = ConfigDict(extra="forbid")
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
+        return actor_for_token(token, address_of(request))
+
+
+def _signed_in_or_token(view: Any) -> Any:
+    def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if request.user.is_authenticated or TokenAuth()(request):
+            return view(request, *args, **kwargs)
+        return redirect_to_login(request.get_full_path()) if request.path.endswith("docs") else _no_token(request)
+
+    return guarded
+
+
+api = NinjaAPI(
+    title="Tasklens",
+    version=VERSION,
+    description="Send `Authorization: Bearer TOKEN`. Make a token with `tasklens token create NAME --role ROLE`.",
+    urls_namespace="api",
+    auth=TokenAuth(),
+    docs_decorator=_signed_in_or_token,
+)
+
+
+def _error(request: HttpRequest, status: int, detail: str, **more: object) -> HttpResponse:
+    return api.create_response(request, {"detail": detail, **more}, status=status)
+
+
+@api.exception_handler(AuthenticationError)
+def _no_token(request: HttpRequest, error: Exception | None = None) -> HttpResponse:
+    response = _error(request, 401, "Send a valid token as `Authorization: Bearer TOKEN`.")
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+@api.exception_handler(Refused)
+def _refused(request: HttpRequest, error: Refused) -> HttpResponse:
+    return _error(request, error.status, str(error), **({"field": error.field} if error.field else {}))
+
+
+@api.exception_handler(QueryError)
+def _bad_query(request: HttpRequest, error: QueryError) -> HttpResponse:
+    return _error(request, 400, error.message, field="q", start=error.start, end=error.end)
+
+
+@api.exception_handler(BadCursor)
+def _bad_cursor(request: HttpRequest, error: BadCursor) -> HttpResponse:
+    return _error(request, 400, str(error), field="cursor")
+
+
+@api.exception_handler(Http404)
+def _not_found(request: HttpRequest, error: Http404) -> HttpResponse:
+    return _error(request, 404, str(error))
+
+
+@api.exception_handler(ValidationError)
+def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    problems = [f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors]
+    return _error(request, 422, "; ".join(problems), field=error.errors[0]["loc"][-1])
+
+
+def respond(data: object, status: int = 200) -> HttpResponse:
+    """Skips validating our own output."""
+    return JsonResponse(data, status=status, safe=False)

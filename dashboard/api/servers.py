@@ -1,0 +1,112 @@
+from datetime import datetime
+from typing import Any
+
+from ninja import Router, Schema, Status
+
+from dashboard.api.base import Input, Request
+from dashboard.api.shapes import parsed
+from dashboard.lookups import server_or_404
+from dashboard.public import gateway_url
+from tasks_bridge.actions import servers as actions
+from tasks_bridge.models import Server
+
+router = Router(tags=["servers"])
+
+
+class Thresholds(Input):
+    """Seconds, but for the factor and the count."""
+
+    silent_after: float | None = None
+    slow_factor: float | None = None
+    abandoned_after: float | None = None
+    waiting_after: float | None = None
+    cancel_ignored_after: float | None = None
+    unreachable_polls: float | None = None
+
+    def given(self) -> dict[str, float]:
+        return self.model_dump(include=set(actions.THRESHOLD_NAMES), exclude_none=True)
+
+
+class NewServer(Thresholds):
+    name: str
+    url: str
+    headers: dict[str, str] = {}
+
+
+class Address(Input):
+    url: str | None = None
+    headers: dict[str, str] | None = None
+
+
+class ServerItem(Schema):
+    name: str
+    url: str
+    gateway_url: str
+    protocol: str
+    software: str
+    capabilities: Any
+    reached_at: datetime | None
+    checked_at: datetime | None
+    problem: str
+    unobserved: int
+    thresholds: dict[str, float]
+    tool_thresholds: dict[str, dict[str, float]]
+
+    @staticmethod
+    def resolve_gateway_url(server: Server, context: dict[str, Any]) -> str:
+        return gateway_url(context["request"], server.name)
+
+    @staticmethod
+    def resolve_capabilities(server: Server) -> Any:
+        return parsed(server.capabilities)
+
+    @staticmethod
+    def resolve_problem(server: Server) -> str:
+        return server.problem or server.check_problem
+
+
+class Servers(Schema):
+    items: list[ServerItem]
+
+
+@router.get("", response=Servers)
+def list_servers(request: Request) -> dict[str, Any]:
+    return {"items": Server.objects.current()}
+
+
+@router.post("", response={201: ServerItem})
+def add_server(request: Request, body: NewServer) -> Status[Server]:
+    """`headers` are for Tasklens's own requests. They are never added to an agent's."""
+    return Status(201, actions.add_server(request.auth, body.name, body.url, body.headers, body.given()))
+
+
+@router.get("/{name}", response=ServerItem)
+def get_server(request: Request, name: str) -> Server:
+    return server_or_404(name)
+
+
+@router.patch("/{name}", response=ServerItem)
+def change_address(request: Request, name: str, body: Address) -> Server:
+    actions.change_address(request.auth, server_or_404(name), body.url, body.headers)
+    return server_or_404(name)
+
+
+@router.put("/{name}/thresholds", response=ServerItem)
+def set_thresholds(request: Request, name: str, body: Thresholds, tool: str = "") -> Server:
+    """Replaces the server's thresholds or, with `tool`, that tool's."""
+    actions.set_thresholds(request.auth, server_or_404(name), tool, body.given())
+    return server_or_404(name)
+
+
+@router.post("/{name}/check", response={202: ServerItem})
+def check_server(request: Request, name: str) -> Status[Server]:
+    """Read its capabilities and tools again, opening a session of our own if we have none."""
+    actions.check_server(request.auth, server_or_404(name))
+    return Status(202, server_or_404(name))
+
+
+@router.delete("/{name}", response={204: None})
+def remove_server(request: Request, name: str) -> Status[None]:
+    """Its history stays."""
+    actions.remove_server(request.auth, server_or_404(name))
+    return Status(204, None)

@@ -1,0 +1,74 @@
+from typing import Annotated
+
+from django.http import HttpResponse
+from ninja import Query, Router
+
+from dashboard.api.base import Input, Request, respond
+from dashboard.api.shapes import TaskDetail, TaskItem, TaskPage, task_detail, task_item
+from dashboard.lookups import server_or_404, task_or_404
+from tasks_bridge.actions import tasks as actions
+from tasks_bridge.models import Task
+from tasks_bridge.search.finding import find_page
+from tasks_bridge.search.paging import Sort
+
+router = Router(tags=["tasks"])
+LARGEST_PAGE = 500
+Limit = Annotated[int, Query(ge=1, description=f"More than {LARGEST_PAGE} gives {LARGEST_PAGE}.")]  # type: ignore[type-arg]
+
+
+class Follow(Input):
+    server: str
+    task_id: str
+
+
+class Reason(Input):
+    reason: str = ""
+
+
+class Snooze(Input):
+    seconds: float
+    note: str = ""
+
+
+@router.get("", response=TaskPage)
+def list_tasks(
+    request: Request, q: str = "", sort: Sort = Sort.NEWEST, cursor: str = "", limit: Limit = 50
+) -> HttpResponse:
+    """`q` is the language of the search box, such as `server:billing attention:any`."""
+    page = find_page(q, sort, cursor, min(limit, LARGEST_PAGE))
+    tasks = Task.objects.select_related("watch", "payload").prefetch_related("server", "agent")
+    found = tasks.defer("payload__result", "payload__error", "payload__input_requests").in_bulk(page.ids)
+    return respond({"items": [task_item(found[pk]) for pk in page.ids if pk in found], "next_cursor": page.next_cursor})
+
+
+@router.post("", response={201: TaskItem})
+def follow_task(request: Request, body: Follow) -> HttpResponse:
+    """Follow a task by the server's id for it, with the server's own credential."""
+    task = actions.follow_task(request.auth, server_or_404(body.server), body.task_id)
+    return respond(task_item(task_or_404(task.pk)), 201)
+
+
+@router.get("/{int:id}", response=TaskDetail)
+def get_task(request: Request, id: int) -> HttpResponse:
+    return respond(task_detail(task_or_404(id)))
+
+
+@router.post("/{int:id}/cancel", response={202: TaskItem})
+def cancel_task(request: Request, id: int, body: Reason = Reason()) -> HttpResponse:
+    """The cancel is stored and then sent. Read the task's `cancel` to see how it goes."""
+    actions.cancel_task(request.auth, task_or_404(id), body.reason)
+    return respond(task_item(task_or_404(id)), 202)
+
+
+@router.post("/{int:id}/snooze", response=TaskItem)
+def snooze_task(request: Request, id: int, body: Snooze) -> HttpResponse:
+    """Hide the task from what needs attention. Zero seconds ends a snooze."""
+    actions.snooze_task(request.auth, task_or_404(id), body.seconds, body.note)
+    return respond(task_item(task_or_404(id)))
+
+
+@router.post("/{int:id}/give-up", response=TaskItem)
+def give_up_on_task(request: Request, id: int, body: Reason = Reason()) -> HttpResponse:
+    """Stop polling an unreachable task, and record it as lost."""
+    actions.give_up_on_task(request.auth, task_or_404(id), body.reason)
+    return respond(task_item(task_or_404(id)))

@@ -1,0 +1,9 @@
+from dashboard.api import agents, audit, servers, tasks
+from dashboard.api.base import api
+
+api.add_router("/tasks", tasks.router)
+api.add_router("/servers", servers.router)
+api.add_router("/agents", agents.router)
+api.add_router("/audit", audit.router)
+
+urls = api.urls

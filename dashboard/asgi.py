@@ -1,0 +1,37 @@
+"""Routes a connection to the gateway, the live socket or Django. The gateway skips Django, for speed."""
+
+import os
+from typing import Any
+
+from django.conf import settings
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+_django = get_asgi_application()
+
+from dashboard.live.consumer import socket_application  # noqa: E402
+from tasks_bridge.gateway.app import PREFIX, Gateway  # noqa: E402
+from tasks_bridge.gateway.relay import Receive, Send  # noqa: E402
+
+
+class Application:
+    gateway: Gateway
+
+    async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await (self.gateway if scope["path"].startswith(PREFIX) else _django)(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await socket_application(scope, receive, send)
+        else:
+            await self._lifespan(receive, send)
+
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        self.gateway = Gateway(settings.JOURNAL_PATH)
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await self.gateway.close()
+        await send({"type": "lifespan.shutdown.complete"})
+
+
+application = Application()

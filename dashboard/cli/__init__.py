@@ -1,0 +1,16 @@
+"""The `tasklens` command. Django is imported only by the commands that need it."""
+
+import click
+
+from dashboard.cli import accounts, processes
+from tasks_bridge import VERSION
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="tasklens")
+def main() -> None:
+    """See every MCP task your agents start, find the stuck ones, cancel them, and keep the record."""
+
+
+for command in (*processes.COMMANDS, *accounts.COMMANDS):
+    main.add_command(command)

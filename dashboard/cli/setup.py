@@ -1,0 +1,62 @@
+"""Gets Django ready for a command, and turns the usual failures into one line."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+
+def _use_demo(context: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
+    if wanted:
+        os.environ["TASKLENS_DEMO"] = "1"
+    return wanted
+
+
+def demo_option(about: str = "Use the demo's data.") -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--demo", is_flag=True, expose_value=False, callback=_use_demo, help=about)
+
+
+def with_django(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(*args: Any, **kwargs: Any) -> None:
+        import django
+        from django.core.exceptions import ImproperlyConfigured
+        from django.db import OperationalError
+
+        os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+        # Journal and database hold agents' arguments and results.
+        os.umask(0o077)
+        try:
+            django.setup()
+        except ImproperlyConfigured as error:
+            raise click.ClickException(str(error)) from None
+
+        from tasks_bridge.actions.gate import Refused
+        from tasks_bridge.secrets import WrongSecret
+
+        try:
+            command(*args, **kwargs)
+        except (Refused, WrongSecret) as error:
+            raise click.ClickException(str(error)) from None
+        except OperationalError as error:
+            raise click.ClickException(f"The database is unavailable: {' '.join(str(error).split())}") from None
+
+    return run
+
+
+def prepare_database(*, migrate: bool | None = None) -> None:
+    """By default, the embedded store is migrated, and a shared one must be up to date already."""
+    from django.core.management import call_command
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    from tasks_bridge import audit
+
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if not (connection.vendor == "sqlite" if migrate is None else migrate):
+            raise click.ClickException("The database isn't up to date. Run `tasklens migrate` first.")
+        call_command("migrate", verbosity=0, skip_checks=True)
+    audit.check_secret()

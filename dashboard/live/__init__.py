@@ -1,0 +1,1 @@
+"""Keeps open pages true: renders each region once per change and pushes it to everyone who shows it."""

@@ -1,0 +1,121 @@
+"""A page's socket. It is sent only what differs from what it has, so a slow browser skips states and queues none."""
+
+import asyncio
+import contextlib
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from channels.auth import AuthMiddlewareStack
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.contrib.sessions.models import Session
+from django.http import QueryDict
+from django.urls import Resolver404, resolve
+from django.utils import timezone
+
+from dashboard.accounts.actors import actor_for_user
+from dashboard.live.hub import Feed, hub
+from dashboard.live.regions import Fragments, Region, Rows, Viewer, regions_for
+from dashboard.models import User
+from tasks_bridge import origins
+
+MOST_HELD = 200
+# The page reloads on this code, and so finds out what it may now see.
+ACCESS_CHANGED = 4403
+# Lets the page notice a connection that died without closing.
+_HEARTBEAT = 5
+
+
+def _access(session_key: str, user_id: int) -> Fragments:
+    """A region that is never shown: when it changes, the socket closes."""
+    signed_in = Session.objects.filter(pk=session_key, expire_date__gt=timezone.now()).exists()
+    user = User.objects.filter(pk=user_id).first()
+    return {"access": _describe_access(user) if signed_in and user else ""}
+
+
+def _describe_access(user: User) -> str:
+    return f"{user.is_active} {user.get_session_auth_hash()} {actor_for_user(user, '')}"
+
+
+class PageConsumer(AsyncWebsocketConsumer):
+    # The hub listens to the channel layer once for the whole process.
+    channel_layer_alias = "none"
+    _pushing: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        scope: Any = self.scope
+        self._wake = asyncio.Event()
+        self._feeds: dict[Region, Feed] = {}
+        self._sent: Fragments = {}
+        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        host, user = headers.get("host", ""), scope["user"]
+        if (
+            scope["path"] != "/ws/"
+            or not origins.is_our_host(host)
+            or not origins.is_our_origin(headers.get("origin", ""), host)
+        ):
+            return await self.close()
+        if not user.is_authenticated:
+            return await self.close()
+        try:
+            page = urlsplit(QueryDict(scope["query_string"]).get("page", "/"))
+            self._match, self._query = resolve(page.path), QueryDict(page.query)
+        except (Resolver404, ValueError):
+            return await self.close()
+        self._actor, self._granted = actor_for_user(user, ""), _describe_access(user)
+        self._access = Region(_access, (scope["session"].session_key, user.pk), gap=2, refresh=0.1)
+        await self.accept()
+        self._show(None)
+        self._pushing = asyncio.create_task(self._push())
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            held = json.loads(text_data or "")["hold"]
+            self._show(None if held is None else tuple(int(pk) % 2**63 for pk in held[:MOST_HELD]))
+
+    async def disconnect(self, code: int) -> None:
+        if self._pushing:
+            self._pushing.cancel()
+        for feed in self._feeds.values():
+            hub.unsubscribe(feed, self._wake)
+
+    def _show(self, held: tuple[int, ...] | None) -> None:
+        regions = [
+            self._access,
+            *regions_for(self._match.func, Viewer(self._actor, self._query, held), self._match.kwargs),
+        ]
+        previous, self._feeds = self._feeds, {region: hub.subscribe(region, self._wake) for region in regions}
+        for region in previous.keys() - self._feeds.keys():
+            hub.unsubscribe(previous[region], self._wake)
+        self._wake.set()
+
+    async def _push(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_HEARTBEAT):
+                    await self._wake.wait()
+            self._wake.clear()
+            feeds = [feed for region, feed in self._feeds.items() if region != self._access]
+            if self._feeds[self._access].fragments.get("access", self._granted) != self._granted:
+                return await self.close(ACCESS_CHANGED)
+            parts = [self._partial(element, html) for feed in feeds for element, html in feed.fragments.items()]
+            stale = "This page can't be brought up to date just now, so what it shows may be old."
+            parts.append(self._partial("stale", stale if any(feed.failing for feed in feeds) else ""))
+            await self.send("".join(parts) or "{}")
+
+    def _partial(self, element: str, html: str | Rows) -> str:
+        before, self._sent[element] = self._sent.get(element), html
+        if isinstance(html, dict) and isinstance(before, dict):
+            if list(html.items()) == list(before.items()):
+                return ""
+            content = "".join(
+                f'<tr id="{row}" data-same></tr>' if before.get(row) == new else new for row, new in html.items()
+            )
+        elif html == before:
+            return ""
+        else:
+            content = html if isinstance(html, str) else "".join(html.values())
+        return f'<hx-partial hx-target="#{element}" hx-swap="innerMorph swapEmpty:true">{content}</hx-partial>'
+
+
+socket_application: Any = AuthMiddlewareStack(PageConsumer.as_asgi())

@@ -1,0 +1,75 @@
+"""The parts of a page that change. The first load and every push render them with the same code."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import render
+from django.utils.safestring import SafeString, mark_safe
+
+from dashboard.accounts.actors import actor_of
+from tasks_bridge.actions.gate import Actor
+
+# Table rows by element id, in order. A push leaves out the HTML of those that the page already has.
+Rows = dict[str, str]
+# Inner HTML by element id.
+Fragments = dict[str, str | Rows]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Pages that show equal regions share one rendering, so `arguments` must hold all that it depends on."""
+
+    render: Callable[..., Fragments]
+    arguments: tuple[Hashable, ...] = ()
+    # It is rendered no more often than `gap`, and at least as often as `refresh`.
+    gap: float = field(default=0.1, compare=False)
+    refresh: float = field(default=3, compare=False)
+
+    def fragments(self) -> Fragments:
+        return self.render(*self.arguments)
+
+
+@dataclass(frozen=True)
+class Viewer:
+    actor: Actor
+    query: QueryDict
+    # The rows that the page is holding still, if it is.
+    held: tuple[int, ...] | None = None
+
+
+RegionsOf = Callable[..., Iterable[Region]]
+View = TypeVar("View", bound=Callable[..., HttpResponse])
+_live_views: dict[Callable[..., Any], RegionsOf] = {}
+_on_every_page: list[RegionsOf] = []
+
+
+def live(regions_of: RegionsOf) -> Callable[[View], View]:
+    """Marks a view's live regions. `regions_of` takes a Viewer and the view's URL arguments."""
+
+    def register(view: View) -> View:
+        _live_views[view] = regions_of
+        return view
+
+    return register
+
+
+def on_every_page(regions_of: RegionsOf) -> RegionsOf:
+    _on_every_page.append(regions_of)
+    return regions_of
+
+
+def regions_for(view: Callable[..., Any] | None, viewer: Viewer, arguments: dict[str, Any]) -> list[Region]:
+    regions = [region for regions_of in _on_every_page for region in regions_of(viewer)]
+    return regions + (list(_live_views[view](viewer, **arguments)) if view in _live_views else [])
+
+
+def render_page(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+    """The template finds each region's HTML in `live`, under its element id."""
+    match, actor = request.resolver_match, actor_of(request)
+    shown: dict[str, SafeString] = {}
+    for region in regions_for(match and match.func, Viewer(actor, request.GET), match.kwargs if match else {}):
+        for element, html in region.fragments().items():
+            shown[element] = mark_safe(html if isinstance(html, str) else "".join(html.values()))
+    return render(request, template, {"live": shown, "actor": actor, **context}, status=status)

@@ -1,0 +1,24 @@
+"""Turns an id or a name from a request into a row, or a 404 that says what is missing."""
+
+from django.http import Http404
+
+from tasks_bridge.models import Agent, Server, Task
+from tasks_bridge.protocol.keeping import keep_name
+
+
+def task_or_404(pk: int) -> Task:
+    if task := Task.objects.select_related("server", "agent", "watch", "payload").filter(pk=pk).first():
+        return task
+    raise Http404(f"There is no task {pk}.")
+
+
+def server_or_404(name: str) -> Server:
+    if server := Server.objects.current().filter(name=keep_name(name)).first():
+        return server
+    raise Http404(f"There is no server named {keep_name(name)}.")
+
+
+def agent_or_404(name: str) -> Agent:
+    if agent := Agent.objects.filter(name=keep_name(name), revoked_at=None).first():
+        return agent
+    raise Http404(f"There is no agent named {keep_name(name)}.")

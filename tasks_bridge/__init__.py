@@ -1,0 +1,3 @@
+"""Everything about MCP and its tasks. Never imports `dashboard`."""
+
+VERSION = "0.1.0"

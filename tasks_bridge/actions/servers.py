@@ -1,0 +1,176 @@
+import asyncio
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+
+import msgspec
+from django.db.models import Q
+from django.utils import timezone
+from yarl import URL
+
+from tasks_bridge import recorder, tasks
+from tasks_bridge.access import Access, unseal_access
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, checked_name
+from tasks_bridge.attention import Thresholds
+from tasks_bridge.client import http
+from tasks_bridge.client.survey import Survey
+from tasks_bridge.database import writing
+from tasks_bridge.models import Server, Watch
+from tasks_bridge.polling.claims import SURVEY_LEASE
+from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.recorder import endings
+
+THRESHOLD_NAMES = [field.name for field in fields(Thresholds)]
+_FIRST_CHECK_PATIENCE = 3.0
+_LARGEST_THRESHOLD = 365 * 86400
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_SET_BY_US = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id"}
+
+
+@action("server.add", Role.ADMIN)
+def add_server(
+    actor: Actor, name: str, url: str, headers: Mapping[str, str] = {}, thresholds: Mapping[str, float] = {}
+) -> Server:
+    """A server that is down is added all the same, and says so."""
+    name, limits = checked_name(name), _checked_thresholds(thresholds)
+    taken = Conflict(f"There is already a server named {name}.", "name")
+    if Server.objects.current().filter(name__iexact=name).exists():
+        raise taken
+    survey = _first_check(Access(_checked_url(url), _checked_headers(headers)))
+    with writing():
+        server, is_new = Server.objects.get_or_create(
+            name=name, removed_at=None, defaults={**_address_fields(survey), "thresholds": limits}
+        )
+        if not is_new:
+            raise taken
+        _record(server, survey)
+        actor.log("server.add", server=name, target=server.url)
+    server.refresh_from_db()
+    return server
+
+
+@action("server.change", Role.ADMIN)
+def change_address(actor: Actor, server: Server, url: str | None, headers: Mapping[str, str] | None) -> None:
+    """None keeps the present value. Tasks under way go on being read at the address that made them."""
+    old = unseal_access(server.address)
+    new_url = old.url if url is None or url.strip() == server.url else _checked_url(url)
+    if headers is None and old.headers and URL(new_url).origin() != URL(old.url).origin():
+        raise Refused("The stored headers were meant for another host. Enter them again, or remove them.", "headers")
+    new = Access(new_url, old.headers if headers is None else _checked_headers(headers))
+    if new == old:
+        return
+    survey = _first_check(new)
+    with writing():
+        Server.objects.filter(pk=server.pk).update(**_address_fields(survey), own_access="")
+        _record(server, survey)
+        actor.log("server.change", server=server.name, target=http.masked_url(unseal_access(survey.address).url))
+
+
+@action("server.thresholds", Role.ADMIN)
+def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[str, float]) -> None:
+    """Replaces the server's thresholds or, with `tool`, that tool's. One left out takes its default."""
+    limits, tool = _checked_thresholds(thresholds), keep_name(tool)
+    with recorder.open_batch([server.pk]) as batch:
+        locked = batch.servers[server.pk]
+        if tool:
+            others = {name: values for name, values in locked.tool_thresholds.items() if name != tool}
+            locked.tool_thresholds = {**others, tool: limits} if limits else others
+        else:
+            locked.thresholds = limits
+        now = timezone.now()
+        Watch.objects.filter(server=server, leased_until=None, poll_at__gt=now).update(poll_at=now)
+        detail = ", ".join(f"{name} {value:g}" for name, value in limits.items()) or "defaults"
+        actor.log("server.thresholds", server=server.name, target=tool, detail=detail)
+
+
+@action("server.check", Role.OPERATOR)
+def check_server(actor: Actor, server: Server) -> None:
+    with writing():
+        ask_for_check(server)
+        actor.log("server.check", server=server.name, result="requested")
+
+
+def ask_for_check(server: Server) -> None:
+    now = timezone.now()
+    Server.objects.filter(pk=server.pk).update(check_asked_at=now, survey_at=now)
+    tasks.dispatch_after_commit()
+
+
+@action("server.remove", Role.ADMIN)
+def remove_server(actor: Actor, server: Server) -> None:
+    """Its history stays. Its credentials, and those of its tasks, are erased."""
+    with recorder.open_batch([server.pk]) as batch:
+        locked, now = batch.servers[server.pk], timezone.now()
+        if locked.removed_at is None:
+            locked.removed_at, locked.address, locked.own_access = now, "", ""
+            cause = f"{actor.name} removed the server from Tasklens. The work may still be running."
+            for tracked in list(batch.watched(server.pk, Q())):
+                endings.vanish(batch, tracked, now, cause)
+            actor.log("server.remove", server=server.name, target=server.url)
+
+
+def _first_check(address: Access) -> Survey:
+    async def check(address: Access) -> Survey:
+        survey = Survey(0, address.seal(), patience=_FIRST_CHECK_PATIENCE, first_visit=True)
+        async with http.new_session(decompress=True) as session:
+            await survey.run(session)
+        return survey
+
+    survey = asyncio.run(check(address))
+    target, asked = URL(survey.redirect), URL(address.url)
+    if survey.redirect and target.with_path(target.path.rstrip("/")) == asked.with_path(asked.path.rstrip("/")):
+        fixed = asked.with_path(target.raw_path, encoded=True, keep_query=True)
+        survey = asyncio.run(check(Access(str(fixed), address.headers)))
+    if survey.redirect:
+        raise Refused(f"That URL redirects to {http.masked_url(survey.redirect)}. Use that one, if it is right.", "url")
+    return survey
+
+
+def _address_fields(survey: Survey) -> dict[str, object]:
+    shown = http.masked_url(unseal_access(survey.address).url)
+    return {"url": shown, "address": survey.address, "survey_leased_until": timezone.now() + SURVEY_LEASE}
+
+
+def _record(server: Server, survey: Survey) -> None:
+    recorder.record([msgspec.structs.replace(observation, server=server.pk) for observation in survey.observations])
+
+
+def _checked_url(text: str) -> str:
+    text = text.strip()
+    try:
+        url = URL(text)
+    except ValueError as error:
+        raise Refused(f"That isn't a URL: {error}.", "url") from None
+    if url.scheme not in ("http", "https") or not url.host or len(text) > 2000 or not text.isprintable() or " " in text:
+        raise Refused("Give the server's full URL, such as http://localhost:8000/mcp", "url")
+    if url.user or url.password:
+        raise Refused("Leave the user name and password out of the URL, and give an Authorization header.", "url")
+    try:
+        http.check_address(str(ipaddress.ip_address(url.host)))
+    except http.AddressRefused as error:
+        raise Refused(f"{error.strerror}.", "url") from None
+    except ValueError:
+        pass  # A name is checked each time that it resolves.
+    return str(url.with_fragment(None))
+
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in _SET_BY_US:
+            raise Refused(
+                "Write each header as “Name: value”. Host, session and framing headers are ours to set.", "headers"
+            )
+        if not (value.isascii() and value.isprintable()):
+            raise Refused(f"The value of {name} has a character that a header can't carry.", "headers")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+def _checked_thresholds(thresholds: Mapping[str, float]) -> dict[str, float]:
+    for name, value in thresholds.items():
+        if name not in THRESHOLD_NAMES:
+            raise Refused(f"There is no threshold “{name}”. Try {', '.join(THRESHOLD_NAMES)}.")
+        least = 1 if name in ("slow_factor", "unreachable_polls") else 0.1
+        if not least <= value <= _LARGEST_THRESHOLD:
+            raise Refused(f"{name} must be between {least} and {_LARGEST_THRESHOLD:,}.", name)
+    return dict(thresholds)

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class TasksBridgeConfig(AppConfig):
+    name = "tasks_bridge"
+    verbose_name = "Tasks bridge"

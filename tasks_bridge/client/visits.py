@@ -1,0 +1,84 @@
+"""What we ask a server about one task."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+import aiohttp
+from django.utils import timezone
+
+from tasks_bridge.access import Access, unseal_access
+from tasks_bridge.client import rpc
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol import snapshots, versions
+from tasks_bridge.protocol.facts import AnyFact, CancelReplied, Failure, ReadFailed, ResultRead, Seen, Trouble
+from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.keeping import keep_raw
+
+RESULT_TIMEOUT = 20.0
+NO_WAY_IN = Failure(Trouble.DOWN, "Tasklens has no connection of its own to this server yet; check the server")
+_TOO_LARGE = Failure(Trouble.REJECTED, "It is too large for Tasklens to read")
+
+
+@dataclass(slots=True)
+class Visit:
+    server: int
+    task: int
+    wire_id: str
+    # All sealed. An empty `access` means `own_access`.
+    access: str
+    trial_access: str
+    own_access: str
+    due_at: datetime
+    action: int | None = None
+
+    def observed(self, fact: AnyFact, reply: rpc.Reply, used: str) -> Observation:
+        return Observation(self.server, fact, reply.asked_at, reply.at, task=self.task, action=self.action, used=used)
+
+    def opened(self, used: str) -> Access | None:
+        sealed = used or self.own_access
+        return unseal_access(sealed) if sealed else None
+
+    async def ask(
+        self, session: aiohttp.ClientSession, used: str, method: str, patience: float = rpc.TIMEOUT, **params: Json
+    ) -> rpc.Reply:
+        if (access := self.opened(used)) is None:
+            return rpc.Reply(timezone.now(), timezone.now(), NO_WAY_IN)
+        return await rpc.call(
+            session, access, method, {"taskId": json.loads(self.wire_id), **params}, patience=patience
+        )
+
+
+async def poll(session: aiohttp.ClientSession, visit: Visit) -> list[Observation]:
+    """Read the task and, if it has ended, its result."""
+    reading = await _read(session, visit, visit.trial_access or visit.access)
+    observations = [reading]
+    if isinstance(reading.fact, ReadFailed) and reading.fact.failure.kind is Trouble.SESSION_GONE:
+        # Some servers let any session read a task. The recorder checks that it is the same task.
+        own = visit.opened("") if reading.used and reading.used == visit.access else None
+        if own and not versions.is_sessionless(own.version):
+            second = await _read(session, visit, "")
+            if isinstance(second.fact, Seen):
+                observations, reading = [second], second
+    access, fact = visit.opened(reading.used), reading.fact
+    # Asking for an unfinished task's result would block, and could take a question meant for the agent.
+    has_result = isinstance(fact, Seen) and fact.snapshot.status in ("completed", "failed") and not fact.snapshot.result
+    if has_result and access and versions.has_result_method(access.version):
+        reply = await visit.ask(session, reading.used, "tasks/result", RESULT_TIMEOUT)
+        failure = reply.failure or (None if reply.whole else _TOO_LARGE)
+        result = None if failure else snapshots.read_result(reply.message["result"])
+        observations.append(visit.observed(ResultRead(visit.wire_id, result, failure), reply, reading.used))
+    return observations
+
+
+async def cancel(session: aiohttp.ClientSession, visit: Visit) -> Observation:
+    reply = await visit.ask(session, visit.access, "tasks/cancel")
+    raw = keep_raw(reply.message) if reply.message else ""
+    return visit.observed(CancelReplied(visit.wire_id, reply.failure, raw), reply, visit.access)
+
+
+async def _read(session: aiohttp.ClientSession, visit: Visit, used: str) -> Observation:
+    reply = await visit.ask(session, used, "tasks/get")
+    if reply.failure:
+        return visit.observed(ReadFailed(visit.wire_id, reply.failure), reply, used)
+    return visit.observed(snapshots.read_get_reply(visit.wire_id, reply.message, whole=reply.whole), reply, used)

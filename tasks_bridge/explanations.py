@@ -1,0 +1,74 @@
+"""A task's state in words, for pages and the API alike."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from tasks_bridge.models import Attention, Task
+from tasks_bridge.protocol.facts import Trouble
+
+
+class Sentence(NamedTuple):
+    """Reads "{before} {time since `since`}{after}", so that a page can keep the time ticking."""
+
+    reason: Attention
+    before: str
+    since: datetime | None = None
+    after: str = ""
+
+    def at(self, now: datetime) -> str:
+        elapsed = f" {span((now - self.since).total_seconds())}" if self.since else ""
+        return f"{self.before}{elapsed}{self.after}"
+
+
+def span(seconds: float) -> str:
+    """static/js/time.js writes ticking times the same way."""
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    whole = int(seconds)
+    for size, unit, smaller, smaller_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
+        if whole >= size:
+            rest = whole % size // smaller
+            return f"{whole // size} {unit}" + (f" {rest} {smaller_unit}" if rest and whole < 10 * size else "")
+    return f"{whole} s"
+
+
+def attention_sentences(task: Task) -> list[Sentence]:
+    """Snoozed reasons too."""
+    evidence = task.evidence or {}
+    return [_sentence(reason, evidence[reason], task) for reason in Attention if reason in evidence]
+
+
+def _sentence(reason: Attention, figures: dict[str, Any], task: Task) -> Sentence:
+    since = datetime.fromisoformat(figures["since"]) if "since" in figures else None
+    match reason:
+        case Attention.SILENT:
+            usual = f"; this tool usually takes {span(figures['usual'])}" if figures["usual"] else ""
+            return Sentence(reason, "No change for", since, f"{usual}.")
+        case Attention.SLOW:
+            usual = f"; 95% of this tool's last {figures['runs']} runs took {span(figures['p95'])} or less."
+            return Sentence(reason, "Running for", since, usual)
+        case Attention.ABANDONED:
+            closed = ", and has closed its session" if figures["session_closed"] else ""
+            return Sentence(reason, "Its agent hasn't asked about it for", since, f"{closed}.")
+        case Attention.WAITING:
+            return Sentence(reason, "Its request for input has gone unanswered for", since, ".")
+        case Attention.CANCEL_IGNORED:
+            return Sentence(reason, f"The server accepted a cancel, but still reports the task as {task.status}.")
+    return Sentence(reason, "Tasklens hasn't been able to read it for", since, f". {trouble_in_words(**figures)}")
+
+
+def trouble_in_words(trouble: str, problem: str, **_: object) -> str:
+    problem = problem.removesuffix(".")
+    if trouble == Trouble.UNAUTHORISED:
+        return f"Its credential has expired or is refused ({problem}). Polling resumes with the agent's next one."
+    if trouble in (Trouble.NOT_FOUND, Trouble.SESSION_GONE):
+        return f"The server doesn't show it to Tasklens ({problem}). It may have ended, or belong to another session."
+    return f"{problem}."
+
+
+def why_not_cancellable(task: Task) -> str:
+    if task.ended_at:
+        return "This task has ended."
+    return "A cancel is already under way." if task.is_being_cancelled else ""

@@ -1,0 +1,1 @@
+"""The observing pass-through at /mcp/<server>, and its journal."""

@@ -1,0 +1,64 @@
+"""Which headers cross the gateway, in each direction."""
+
+import re
+from collections.abc import Iterable
+
+KEY_HEADER = "tasklens-key"
+COOKIE_PREFIX = "tasklens_"
+
+_HOP_BY_HOP = {
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+}
+_NOT_TO_SERVER = frozenset({*_HOP_BY_HOP, "host", "expect", "http2-settings", KEY_HEADER})
+# These would let a server act on our whole origin, or on a reverse proxy in front of it.
+_ORIGIN_WIDE = {
+    "alt-svc",
+    "clear-site-data",
+    "nel",
+    "refresh",
+    "report-to",
+    "service-worker-allowed",
+    "strict-transport-security",
+    "x-accel-redirect",
+    "x-content-type-options",
+    "x-sendfile",
+}
+_NOT_TO_AGENT = frozenset(name.encode() for name in _HOP_BY_HOP | _ORIGIN_WIDE)
+POWERLESS = ((b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff"))
+_COOKIE_REACH = re.compile(rb";\s*(?:path|domain)\s*=[^;]*", re.IGNORECASE)
+
+
+def to_server(headers: list[tuple[str, str]], connection: str, key: str) -> list[tuple[str, str]]:
+    named = {name.strip() for name in connection.lower().split(",")} if connection else ()
+    forwarded = []
+    for name, value in headers:
+        if name == "cookie" and COOKIE_PREFIX in value:
+            value = "; ".join(c for cookie in value.split(";") if not (c := cookie.strip()).startswith(COOKIE_PREFIX))
+            if not value:
+                continue
+        # A key in the URL also turns up in headers such as Referer and X-Original-URI.
+        if name not in _NOT_TO_SERVER and name not in named and key not in value:
+            forwarded.append((name, value))
+    return forwarded
+
+
+def to_agent(headers: Iterable[tuple[bytes, bytes]], server: str) -> list[tuple[bytes, bytes]]:
+    forwarded = [*POWERLESS]
+    for name, value in headers:
+        name = name.lower()
+        if name == b"set-cookie":
+            if COOKIE_PREFIX.encode() in value.partition(b";")[0].lower():
+                continue
+            # All servers share our host, so an unscoped cookie would be sent to the others too.
+            value = _COOKIE_REACH.sub(b"", value) + b"; Path=/mcp/" + server.encode()
+        if name not in _NOT_TO_AGENT:
+            forwarded.append((name, value))
+    return forwarded

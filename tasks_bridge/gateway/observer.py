@@ -1,0 +1,229 @@
+"""Reads a copy of one exchange and journals what it shows. Nothing here may fail the exchange."""
+
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property, wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from yarl import URL
+
+from tasks_bridge import limits
+from tasks_bridge.access import Access
+from tasks_bridge.gateway.decoding import Decoder, Unreadable, decoder_for
+from tasks_bridge.gateway.journal import Journal
+from tasks_bridge.observations import Caller, Observation
+from tasks_bridge.protocol import credentials, facts, versions
+from tasks_bridge.protocol.conversation import Conversation
+from tasks_bridge.protocol.facts import AnyFact, Failure
+from tasks_bridge.protocol.failures import failure_in
+from tasks_bridge.protocol.framing import Frame, JsonFramer, SseFramer, framer_for
+from tasks_bridge.protocol.jsontext import parse_messages
+from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.secrets import fingerprint
+
+logger = logging.getLogger(__name__)
+Arguments = ParamSpec("Arguments")
+Kept = TypeVar("Kept")
+
+_REMEMBERED = 10_000
+_CONTACT_EVERY = 5.0
+_INLINE_EVERY = 60.0
+_EARLY_PARSES = 4
+_TOO_LARGE = f"A message was larger than {limits.OBSERVED_MESSAGE // limits.MIB} MiB, so only its start was read."
+
+
+def _remember(store: OrderedDict[Hashable, Kept], key: Hashable, value: Kept) -> None:
+    store[key] = value
+    store.move_to_end(key)
+    if len(store) > _REMEMBERED:
+        store.popitem(last=False)
+
+
+@dataclass
+class Memory:
+    """What the observers of one process share."""
+
+    journal: Journal
+    # By server, session and SSE event id: the requests that a stream resumed from there may answer.
+    resumable: OrderedDict[Hashable, Conversation] = field(default_factory=OrderedDict)
+    reported: OrderedDict[Hashable, tuple[object, float]] = field(default_factory=OrderedDict)
+
+    def is_news(self, subject: Hashable, state: object, every: float) -> bool:
+        last, now = self.reported.get(subject), time.monotonic()
+        if last and last[0] == state and now - last[1] < every:
+            return False
+        _remember(self.reported, subject, (state, now))
+        return True
+
+
+def _harmless(
+    step: Callable[Concatenate["Observer", Arguments], None],
+) -> Callable[Concatenate["Observer", Arguments], None]:
+    @wraps(step)
+    def guarded(observer: "Observer", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        try:
+            step(observer, *args, **kwargs)
+        except Exception as error:
+            observer.give_up(error)
+
+    return guarded
+
+
+class Observer:
+    def __init__(
+        self, memory: Memory, server: int, agent: int, url: URL, method: str, headers: list[tuple[str, str]]
+    ) -> None:
+        # Set when the agent is about to learn something that must not be lost.
+        self.must_sync = False
+        self._memory, self._server, self._agent, self._url, self._method = memory, server, agent, url, method
+        self._asked_at = datetime.now(UTC)
+        self._headers = named = dict(headers)
+        self._session = named.get(credentials.SESSION_HEADER, "")
+        resumed = (
+            memory.resumable.get((server, self._session, named["last-event-id"])) if "last-event-id" in named else None
+        )
+        self.conversation = resumed or Conversation(
+            named.get("mcp-protocol-version", ""), named.get("traceparent", ""), in_session=bool(self._session)
+        )
+        self._request = JsonFramer(limits.OBSERVED_MESSAGE)
+        self._request_decoder: Decoder | None = None
+        self._reply: JsonFramer | SseFramer | None = None
+        self._reply_decoder: Decoder | None = None
+        self._status = 0
+        self._early_parses = _EARLY_PARSES
+        self._ran_inline: facts.RanInline | None = None
+        self._awaited: list[str] = []
+
+    @cached_property
+    def _lasting_headers(self) -> dict[str, str]:
+        return credentials.lasting_headers(self._headers.items())
+
+    @cached_property
+    def _identity(self) -> str:
+        return credentials.identity_in(self._lasting_headers)
+
+    @cached_property
+    def _caller(self) -> Caller:
+        version = keep_name(self.conversation.version) or versions.CORE_TASKS
+        access = Access(str(self._url), self._lasting_headers, version, self.conversation.capabilities)
+        sealed = access.in_session(self._session).seal()
+        return Caller(self._agent, version, fingerprint(self._session), fingerprint(self._identity), sealed)
+
+    @_harmless
+    def request_chunk(self, chunk: bytes, last: bool) -> None:
+        self._request_decoder = self._request_decoder or decoder_for(self._headers.get("content-encoding", ""))
+        for piece in self._request_decoder.decode(chunk) if self._request_decoder else (chunk,):
+            self._request.feed(piece)
+        for frame in self._request.finish() if last else ():
+            for message in self._parse(frame):
+                for fact in self.conversation.from_agent(message):
+                    if isinstance(fact, facts.RanInline):
+                        self._ran_inline = fact
+                    else:
+                        self._report([fact])
+        if last:
+            self._request = JsonFramer(0)
+            self.still_waiting()
+
+    @_harmless
+    def still_waiting(self) -> None:
+        self._awaited = self.conversation.awaited_tasks()
+        self._report(facts.AgentWaiting(wire_id) for wire_id in self._awaited)
+
+    @_harmless
+    def unreachable(self, failure: Failure) -> None:
+        self._contacted(failure)
+
+    @_harmless
+    def reply_started(self, status: int, content_type: str, encoding: str, session: str) -> None:
+        self._status = status
+        if session and not self._session:
+            self._session = session
+            self.__dict__.pop("_caller", None)
+        # A server that has no GET stream, or doesn't let clients end sessions, answers 405.
+        self._contacted(failure_in(status, None) if status >= 400 and status != 405 else None)
+        if status < 300 and self._method == "DELETE" and self._session:
+            self._report([facts.SessionClosed()])
+        if status < 300 and (inline := self._ran_inline):
+            subject = (self._server, self._agent, inline.tool, inline.client or self._session)
+            self._report([inline] if self._memory.is_news(subject, None, _INLINE_EVERY) else [])
+        self._reply_decoder = decoder_for(encoding)
+        self._reply = framer_for(content_type, limits.OBSERVED_MESSAGE)
+
+    @_harmless
+    def reply_chunk(self, chunk: bytes, last: bool) -> None:
+        if (framer := self._reply) is None:
+            return
+        frames, piece = [], b""
+        for piece in self._reply_decoder.decode(chunk) if self._reply_decoder else (chunk,):
+            frames += framer.feed(piece)
+        if last or (isinstance(framer, JsonFramer) and self._is_complete(framer, piece)):
+            frames += framer.finish()
+            self._reply = None
+        for frame in frames:
+            self._read_reply(frame)
+        if last and self._status >= 400:
+            self._report(self.conversation.failed(self._status, frames[-1].data if frames else b""))
+
+    @_harmless
+    def ended(self) -> None:
+        self.reply_chunk(b"", True)
+        self._report(facts.AgentWaiting(wire_id, still=False) for wire_id in self._awaited)
+
+    def give_up(self, error: Exception) -> None:
+        self._reply, self._request = None, JsonFramer(0)
+        if not isinstance(error, Unreadable):
+            logger.warning("Couldn't observe an exchange, which was forwarded all the same", exc_info=error)
+        cause = str(error) if isinstance(error, Unreadable) else "A message couldn't be read."
+        now, caller = datetime.now(UTC), Caller(self._agent, "")
+        self._memory.journal.append([Observation(self._server, facts.Unobserved(cause), now, now, caller)])
+
+    def _is_complete(self, framer: JsonFramer, piece: bytes) -> bool:
+        """An agent may act on a JSON reply as soon as it closes, though the server hasn't ended the body."""
+        if not self._early_parses or not piece.rstrip().endswith((b"}", b"]")):
+            return False
+        self._early_parses -= 1
+        return any(f.whole and self.conversation.may_matter(f.data) and parse_messages(f.data) for f in framer.finish())
+
+    def _read_reply(self, frame: Frame) -> None:
+        if frame.event_id and self.conversation.expects_reply:
+            _remember(self._memory.resumable, (self._server, self._session, frame.event_id), self.conversation)
+        if frame.data and (self.conversation.may_matter(frame.data) or not frame.whole):
+            for message in self._parse(frame):
+                self._report(self.conversation.from_server(message, self._status, whole=frame.whole))
+
+    def _parse(self, frame: Frame) -> list[dict[str, object]]:
+        messages = parse_messages(frame.data, whole=frame.whole)
+        if not frame.whole:
+            self._report([facts.Unobserved(_TOO_LARGE)])
+        elif messages is None and self._status < 400:
+            self._report([facts.Unobserved("A message wasn't valid JSON, or was nested too deeply.")])
+        return messages or []
+
+    def _contacted(self, failure: Failure | None) -> None:
+        subject = (self._server, self._agent, hash(self._identity))
+        if self._memory.is_news(subject, failure and failure.kind, _CONTACT_EVERY):
+            self._report([facts.Contacted(failure)])
+
+    def _report(self, found: Iterable[AnyFact]) -> None:
+        observations = []
+        for fact in found:
+            now = datetime.now(UTC)
+            is_pushed = isinstance(fact, facts.Seen) and fact.route is facts.Route.PUSHED
+            observations.append(
+                Observation(self._server, fact, now if is_pushed else self._asked_at, now, self._caller)
+            )
+            self.must_sync |= _cannot_be_read_again(fact)
+        if observations:
+            self._memory.journal.append(observations)
+
+
+def _cannot_be_read_again(fact: AnyFact) -> bool:
+    """After a result, the agent may close the only session that can reach it."""
+    if isinstance(fact, facts.Seen):
+        return fact.snapshot.is_terminal or fact.route is facts.Route.STRAY
+    return isinstance(fact, facts.Created | facts.ResultRead | facts.CancelReplied)

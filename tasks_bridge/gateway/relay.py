@@ -1,0 +1,120 @@
+"""Carries one HTTP exchange between an agent and a server: same bytes, as they arrive, no retries."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from tasks_bridge.client import http
+from tasks_bridge.gateway import headers
+from tasks_bridge.gateway.journal import Journal
+from tasks_bridge.gateway.observer import Observer
+from tasks_bridge.protocol.credentials import SESSION_HEADER
+from tasks_bridge.protocol.facts import Failure
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_INTERNAL_ERROR = -32603
+
+
+async def send_error(send: Send, status: int, words: str, request_id: object = None) -> None:
+    error = {"code": _INTERNAL_ERROR, "message": f"Tasklens: {words}"}
+    body = json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode()
+    fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *headers.POWERLESS]
+    await send({"type": "http.response.start", "status": status, "headers": fields})
+    await send({"type": "http.response.body", "body": body})
+
+
+class Relay:
+    def __init__(self, server: str, agent: int, observer: Observer, journal: Journal, receive: Receive, send: Send):
+        self.agent = agent
+        self.observer = observer
+        self.is_open_ended = False
+        self._server, self._journal, self._receive, self._send = server, journal, receive, send
+        self._scope = asyncio.timeout(None)
+        self._watcher: asyncio.Task[None] | None = None
+        self._active = False
+
+    async def run(self, session: aiohttp.ClientSession, method: str, url: URL, fields: list[tuple[str, str]]) -> None:
+        first = await self._receive()
+        if first["type"] != "http.request":
+            return
+        try:
+            async with self._scope:
+                self._active = True
+                body = self._stream_request(first) if first.get("more_body") else self._take(first) or None
+                try:
+                    response = await session.request(method, url, data=body, headers=fields, allow_redirects=False)
+                except (*http.NETWORK_ERRORS, ValueError) as error:
+                    await self._fail(http.network_failure(error))
+                    return
+                async with response:
+                    await self._forward(response)
+        except http.NETWORK_ERRORS:
+            # Either side hung up. Returning before the reply is complete drops the agent's connection too,
+            # so that a cut reply never passes for a whole one.
+            pass
+        finally:
+            self._active = False
+            if self._watcher:
+                self._watcher.cancel()
+            self.observer.ended()
+
+    def hang_up(self) -> None:
+        if self._active and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    def _take(self, message: Message) -> bytes:
+        chunk: bytes = message.get("body", b"")
+        last = not message.get("more_body")
+        self.observer.request_chunk(chunk, last)
+        if last:
+            self._watcher = asyncio.create_task(self._watch_agent())
+        return chunk
+
+    async def _stream_request(self, message: Message) -> AsyncIterator[bytes]:
+        while message["type"] == "http.request":
+            yield self._take(message)
+            if not message.get("more_body"):
+                return
+            message = await self._receive()
+        self.hang_up()
+        raise ConnectionAbortedError
+
+    async def _watch_agent(self) -> None:
+        await self._receive()
+        self.hang_up()
+
+    async def _fail(self, failure: Failure) -> None:
+        self.observer.unreachable(failure)
+        words = f"server '{self._server}' isn't available. {failure.message}."
+        await send_error(self._send, 502, words, self.observer.conversation.request_id)
+
+    async def _forward(self, response: aiohttp.ClientResponse) -> None:
+        said, observer, content = response.headers, self.observer, response.content
+        if response.status in _REDIRECTS:
+            # Following it would take the agent, and its key, past us.
+            await self._fail(http.redirect_failure(said.get("location", "")))
+            return
+        content_type = said.get("content-type", "")
+        observer.reply_started(
+            response.status, content_type, said.get("content-encoding", ""), said.get(SESSION_HEADER, "")
+        )
+        self.is_open_ended = response.method == "GET"
+        fields = headers.to_agent(response.raw_headers, self._server)
+        await self._send({"type": "http.response.start", "status": response.status, "headers": fields})
+        last = False
+        while not last:
+            chunk = await content.readany()
+            last = content.at_eof()
+            observer.reply_chunk(chunk, last)
+            if observer.must_sync:
+                observer.must_sync = False
+                await self._journal.sync()
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})

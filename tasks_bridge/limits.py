@@ -1,0 +1,22 @@
+"""Size limits, in one place. docs/limits.md says what happens past each."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+OBSERVED_MESSAGE = 8 * MIB
+POLLED_MESSAGE = 64 * MIB
+# Of a message past its limit, only this much of the start is read.
+MESSAGE_HEAD = 64 * KIB
+HTTP_HEADER = 64 * KIB
+
+STORED_PAYLOAD = 2 * MIB
+STORED_RAW_MESSAGE = 16 * KIB
+STORED_DEPTH = 64
+STORED_MESSAGE = 4000
+STORED_NAME = 300
+SEARCHED_ARGUMENTS = 64 * KIB
+
+JOURNAL_BUFFER = 64 * MIB
+LIST_PAGES = 1000
+QUERY_LENGTH = 1000
+REASON_LENGTH = 1000

@@ -1,0 +1,35 @@
+from tasks_bridge.models.actions import Action, ActionKind, BulkCancel
+from tasks_bridge.models.agents import Agent, AgentSession
+from tasks_bridge.models.audit import AuditEntry, AuditHead
+from tasks_bridge.models.servers import InlineCalls, Server, Tool
+from tasks_bridge.models.system import JournalCursor, Outage, Pulse
+from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
+from tasks_bridge.models.watches import Watch
+from tasks_bridge.models.words import Attention, Cancel, EventKind, Outcome, ResultKind, Source
+
+__all__ = [
+    "Action",
+    "ActionKind",
+    "Agent",
+    "AgentSession",
+    "Attention",
+    "AuditEntry",
+    "AuditHead",
+    "BulkCancel",
+    "Cancel",
+    "EventKind",
+    "InlineCalls",
+    "JournalCursor",
+    "Outage",
+    "Outcome",
+    "Payload",
+    "Pulse",
+    "ResultKind",
+    "SearchEntry",
+    "Server",
+    "Source",
+    "Task",
+    "TaskEvent",
+    "Tool",
+    "Watch",
+]

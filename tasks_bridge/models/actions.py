@@ -1,0 +1,56 @@
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from tasks_bridge.models.servers import Server
+from tasks_bridge.models.tasks import Task
+
+
+class ActionKind(models.TextChoices):
+    CANCEL = "cancel"
+    ANSWER = "answer"
+    LAUNCH = "launch"
+
+
+class BulkCancel(models.Model):
+    """A fixed set of tasks. It is drafted when the count is shown, so that confirming acts on that very set."""
+
+    query = models.TextField(default="")
+    task_ids = models.JSONField()
+    total = models.PositiveIntegerField()
+    actor = models.TextField()
+    address = models.TextField(default="")
+    reason = models.TextField(default="")
+    created_at = models.DateTimeField(default=timezone.now)
+    confirmed_at = models.DateTimeField(null=True)
+    # How many of task_ids have been turned into actions.
+    position = models.PositiveIntegerField(default=0)
+    unfolding = models.BooleanField(default=False, db_index=True)
+
+
+class Action(models.Model):
+    """Something that a server is asked to do, from the request to its result."""
+
+    kind = models.TextField(choices=ActionKind)
+    server = models.ForeignKey(Server, models.PROTECT, db_index=False)
+    task = models.ForeignKey(Task, models.CASCADE, null=True, related_name="actions")
+    bulk = models.ForeignKey(BulkCancel, models.CASCADE, null=True, related_name="actions")
+    actor = models.TextField()
+    address = models.TextField(default="")
+    reason = models.TextField(default="")
+    # Sealed, and erased once sent.
+    params = models.TextField(default="")
+    # For a launch: the tool, its redacted arguments, and what came back if it wasn't a task.
+    summary = models.JSONField(null=True)
+
+    state = models.TextField()
+    detail = models.TextField(default="")
+    created_at = models.DateTimeField(default=timezone.now)
+    changed_at = models.DateTimeField(default=timezone.now)
+    # Null once there is nothing to send. Claiming postpones it.
+    due_at = models.DateTimeField(null=True)
+    attempts = models.PositiveSmallIntegerField(default=0)
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["due_at"], name="action_due", condition=Q(due_at__isnull=False))]

@@ -1,0 +1,39 @@
+from django.db import models
+from django.utils import timezone
+
+from tasks_bridge.models.servers import Server
+
+
+class Agent(models.Model):
+    """A named caller with a key for the gateway."""
+
+    name = models.CharField(max_length=64)
+    key_hash = models.CharField(max_length=64, unique=True)
+    key_ending = models.CharField(max_length=4)
+    created_at = models.DateTimeField(default=timezone.now)
+    revoked_at = models.DateTimeField(null=True)
+    seen_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [
+            models.UniqueConstraint(fields=["name"], condition=models.Q(revoked_at=None), name="one_agent_a_name")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class AgentSession(models.Model):
+    """What a client said in `initialize`, which its later requests don't repeat."""
+
+    server = models.ForeignKey(Server, models.CASCADE, db_index=False)
+    scope = models.TextField()
+    agent = models.ForeignKey(Agent, models.CASCADE, db_index=False)
+    client = models.TextField()
+    declares_tasks = models.BooleanField()
+    declares_other_extensions = models.BooleanField()
+    used_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["scope", "server", "agent"], name="one_client_a_session")]

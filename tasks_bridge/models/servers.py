@@ -1,0 +1,88 @@
+from django.db import models
+from django.utils import timezone
+
+from tasks_bridge.protocol import descriptions, jsontext
+
+
+class ServerQuerySet(models.QuerySet["Server"]):
+    def current(self) -> "ServerQuerySet":
+        return self.filter(removed_at=None)
+
+
+class Server(models.Model):
+    name = models.CharField(max_length=64)
+    # For showing, with secrets masked. `address` is the sealed URL and our own headers.
+    url = models.TextField()
+    address = models.TextField()
+    thresholds = models.JSONField(default=dict)
+    tool_thresholds = models.JSONField(default=dict)
+    created_at = models.DateTimeField(default=timezone.now)
+    # A removed server keeps its row, and so its history.
+    removed_at = models.DateTimeField(null=True)
+
+    protocol = models.TextField(default="")
+    software = models.TextField(default="")
+    capabilities = models.TextField(default="")
+    traffic_at = models.DateTimeField(null=True)
+    reached_at = models.DateTimeField(null=True)
+    problem = models.TextField(default="")
+    problem_since = models.DateTimeField(null=True)
+    paused_until = models.DateTimeField(null=True)
+    unobserved = models.PositiveBigIntegerField(default=0)
+    unobserved_cause = models.TextField(default="")
+
+    # Our own way in, with our one session if the server has sessions. Sealed.
+    own_access = models.TextField(default="")
+    survey_at = models.DateTimeField(default=timezone.now)
+    survey_leased_until = models.DateTimeField(null=True)
+    check_asked_at = models.DateTimeField(null=True)
+    checked_at = models.DateTimeField(null=True)
+    check_trouble = models.TextField(default="")
+    check_problem = models.TextField(default="")
+    has_listed = models.BooleanField(default=False)
+
+    objects = ServerQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [
+            models.UniqueConstraint(fields=["name"], condition=models.Q(removed_at=None), name="one_server_a_name")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def task_support(self) -> descriptions.TaskSupport:
+        return descriptions.task_support(jsontext.parse(self.capabilities or "{}"))
+
+
+class Tool(models.Model):
+    """A tool, prompt or resource that a server offers, or that has made a task."""
+
+    server = models.ForeignKey(Server, models.CASCADE, related_name="tools", db_index=False)
+    name = models.TextField()
+    folded = models.TextField(db_index=True)
+    offered = models.BooleanField(default=False)
+    description = models.TextField(default="")
+    mode = models.TextField(default="")
+    input_schema = models.TextField(default="")
+    # Seconds taken by the latest successful runs, oldest first.
+    durations = models.JSONField(default=list)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["server", "name"], name="one_tool_a_name")]
+
+
+class InlineCalls(models.Model):
+    """A client that calls a tool without offering to take a task."""
+
+    server = models.ForeignKey(Server, models.CASCADE, related_name="inline_calls", db_index=False)
+    tool = models.TextField()
+    client = models.TextField()
+    declares_tasks = models.BooleanField(default=False)
+    declares_other_extensions = models.BooleanField(default=False)
+    last_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["server", "tool", "client"], name="one_row_a_caller")]

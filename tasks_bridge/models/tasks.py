@@ -1,0 +1,135 @@
+from datetime import datetime
+
+from django.db import models
+from django.db.models import Q
+
+from tasks_bridge.models.agents import Agent
+from tasks_bridge.models.servers import Server
+from tasks_bridge.models.words import CANCEL_UNDER_WAY, Attention, Cancel, EventKind, Outcome, ResultKind, Source
+
+
+class Task(models.Model):
+    """The mirror of one task. Large values are in Payload and polling state in Watch, to keep lists fast."""
+
+    server = models.ForeignKey(Server, models.PROTECT, related_name="tasks", db_index=False)
+    task_id = models.TextField()
+    # A hash of task_id, which may be too long to index.
+    id_key = models.BigIntegerField()
+    scope = models.TextField(default="")
+    # Set only if we saw the reply that created the task.
+    birth = models.TextField(default="")
+    source = models.TextField(choices=Source)
+    agent = models.ForeignKey(Agent, models.PROTECT, null=True, related_name="tasks", db_index=False)
+    client = models.TextField(default="")
+    protocol = models.TextField(default="")
+    method = models.TextField(default="")
+    tool = models.TextField(default="")
+    preview = models.TextField(default="")
+    trace_id = models.TextField(default="")
+    rerun_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="reruns", db_index=False)
+
+    status = models.TextField(default="")
+    status_message = models.TextField(default="")
+    progress = models.FloatField(null=True)
+    progress_total = models.FloatField(null=True)
+    progress_message = models.TextField(default="")
+    outcome = models.TextField(choices=Outcome, default="")
+    result_kind = models.TextField(choices=ResultKind, default="")
+    # Why the task is lost, or why it has no result.
+    note = models.TextField(default="")
+    contradiction = models.TextField(default="")
+    cancel = models.TextField(choices=Cancel, default="")
+    ttl = models.FloatField(null=True)
+
+    # A bit for each reason that isn't snoozed, and the figures behind every reason.
+    attention = models.PositiveSmallIntegerField(default=0)
+    evidence = models.JSONField(null=True)
+    snoozed_until = models.DateTimeField(null=True)
+    snooze_note = models.TextField(default="")
+
+    remote_created_at = models.DateTimeField(null=True)
+    remote_created_since = models.DateTimeField(null=True)
+    # Two readings, some time apart, gave the same createdAt.
+    remote_created_firm = models.BooleanField(default=False)
+    first_seen_at = models.DateTimeField()
+    created_at = models.DateTimeField()
+    changed_at = models.DateTimeField()
+    # As of the last change. While there is a Watch, it has the later value.
+    checked_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    duration = models.FloatField(null=True)
+    # Whether we saw the end closely enough for the duration to count towards the tool's usual one.
+    timed = models.BooleanField(default=False)
+
+    # Ids, tool and message, case-folded for search.
+    folded = models.TextField(default="")
+    revision = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["id_key"], name="task_identity"),
+            models.Index(fields=["created_at", "id"], name="task_newest"),
+            models.Index(fields=["changed_at", "id"], name="task_changed"),
+            models.Index(fields=["server", "created_at", "id"], name="task_by_server"),
+            models.Index(fields=["agent", "created_at", "id"], name="task_by_agent"),
+            models.Index(fields=["tool", "created_at", "id"], name="task_by_tool"),
+            models.Index(fields=["outcome", "created_at", "id"], name="task_by_outcome"),
+            models.Index(fields=["created_at", "id"], name="task_attention", condition=Q(attention__gt=0)),
+            models.Index(fields=["ended_at"], name="task_ended", condition=Q(ended_at__isnull=False)),
+            models.Index(fields=["duration", "id"], name="task_duration", condition=Q(duration__isnull=False)),
+            models.Index(fields=["rerun_of"], name="task_reruns", condition=Q(rerun_of__isnull=False)),
+        ]
+
+    def __str__(self) -> str:
+        return f"task {self.pk}"
+
+    @property
+    def is_live(self) -> bool:
+        return not self.outcome
+
+    @property
+    def is_being_cancelled(self) -> bool:
+        return self.cancel in CANCEL_UNDER_WAY
+
+    @property
+    def attention_reasons(self) -> list[Attention]:
+        return [reason for reason in Attention if self.attention & reason.bit] if self.attention else []
+
+    @property
+    def confirmed_at(self) -> datetime | None:
+        """When the server last told anyone about this task."""
+        watch = getattr(self, "watch", None)
+        return watch.checked_at if watch else self.checked_at
+
+
+class Payload(models.Model):
+    """JSON as text, which keeps big integers exact and keys in order."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True)
+    arguments = models.TextField(default="")
+    input_requests = models.TextField(default="")
+    error = models.TextField(default="")
+    result = models.TextField(default="")
+
+
+class SearchEntry(models.Model):
+    """A task's arguments, case-folded: as free text, and as one `path=value` a line."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True)
+    text = models.TextField()
+    paths = models.TextField()
+
+
+class TaskEvent(models.Model):
+    task = models.ForeignKey(Task, models.CASCADE, related_name="events")
+    at = models.DateTimeField()
+    kind = models.TextField(choices=EventKind)
+    # The task's status and progress just after the event.
+    status = models.TextField(default="")
+    progress = models.FloatField(null=True)
+    progress_total = models.FloatField(null=True)
+    message = models.TextField(default="")
+    raw = models.TextField(default="")
+
+    class Meta:
+        ordering = ["id"]

@@ -1,0 +1,72 @@
+"""The product's vocabulary. docs/concepts.md defines each word."""
+
+from django.db import models
+
+
+class Source(models.TextChoices):
+    GATEWAY = "gateway", "Through the gateway"
+    LIST = "list", "Listed by the server"
+    API = "api", "Followed by id"
+    LAUNCH = "launch", "Run from Tasklens"
+
+
+class Outcome(models.TextChoices):
+    SUCCEEDED = "succeeded", "Succeeded"
+    TOOL_ERROR = "tool_error", "Tool error"
+    FAILED = "failed", "Failed"
+    CANCELLED = "cancelled", "Cancelled"
+    LOST = "lost", "Lost"
+
+
+class Attention(models.TextChoices):
+    UNREACHABLE = "unreachable", "Unreachable"
+    CANCEL_IGNORED = "cancel_ignored", "Cancel ignored"
+    WAITING = "waiting", "Waiting"
+    SILENT = "silent", "Silent"
+    SLOW = "slow", "Slow"
+    ABANDONED = "abandoned", "Abandoned"
+
+    @property
+    def bit(self) -> int:
+        # Stored in Task.attention: add new reasons at the end.
+        return 1 << Attention.values.index(self)
+
+
+class Cancel(models.TextChoices):
+    REQUESTED = "requested", "Cancel requested"
+    ACKNOWLEDGED = "acknowledged", "Cancel acknowledged"
+    CONFIRMED = "confirmed", "Cancel confirmed"
+    TOO_LATE = "too_late", "Cancel too late"
+    REFUSED = "refused", "Cancel refused"
+    IGNORED = "ignored", "Cancel ignored"
+    UNREACHABLE = "unreachable", "Cancel not delivered"
+    UNCONFIRMED = "unconfirmed", "Cancel unconfirmed"
+
+
+CANCEL_UNDER_WAY = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED)
+
+
+class ResultKind(models.TextChoices):
+    VALUE = "value"
+    TOOL_ERROR = "tool_error"
+    EMPTY = "empty"
+    RPC_ERROR = "rpc_error"
+
+
+class EventKind(models.TextChoices):
+    CREATED = "created", "Created"
+    FOUND = "found", "First seen"
+    STATUS = "status", "Status changed"
+    PROGRESS = "progress", "Progress"
+    RESULT = "result", "Result"
+    INPUT_ASKED = "input_asked", "Asked for input"
+    INPUT_ANSWERED = "input_answered", "Input answered"
+    LOG = "log", "Message"
+    CANCEL = "cancel", "Cancel"
+    CONTRADICTION = "contradiction", "Contradiction"
+    SESSION_CLOSED = "session_closed", "Session closed"
+    LOST = "lost", "Lost"
+    REVIVED = "revived", "Seen again"
+    ATTENTION = "attention", "Needs attention"
+    CLEARED = "cleared", "Attention cleared"
+    SNOOZE = "snooze", "Snooze"

@@ -1,0 +1,47 @@
+"""A fact, with where and when we learned it: the recorder's only input."""
+
+from datetime import datetime
+
+from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Value
+
+
+class Caller(Value, frozen=True):
+    """Whose traffic showed it. `session` and `identity` are fingerprints; `access` is sealed."""
+
+    agent: int | None
+    protocol: str
+    session: str = ""
+    identity: str = ""
+    access: str = ""
+
+    @property
+    def scope(self) -> str:
+        """The space within which the server keeps task ids apart."""
+        return self.session or f"@{self.identity}"
+
+
+class NotSent(Fact, frozen=True):
+    """A claimed poll or action was given back unsent."""
+
+
+class Surveyed(Fact, frozen=True):
+    """How a visit to a server under our own name ended."""
+
+    own_access: str
+    next_in: float
+    checked: bool = False
+    listed: int = 0
+    failure: Failure | None = None
+
+
+class Observation(Value, frozen=True):
+    server: int
+    fact: AnyFact | NotSent | Surveyed
+    # The fact was true at some moment between these two.
+    asked_at: datetime
+    at: datetime
+    caller: Caller | None = None
+    # For our own requests: which task or action, and the sealed access used (empty for our own).
+    task: int | None = None
+    action: int | None = None
+    used: str = ""

@@ -1,0 +1,106 @@
+"""Takes due work. Postponing a row is the lease: if this process dies, the row falls due again."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from django.db.models import Exists, F, OuterRef, Q
+
+from tasks_bridge.client.survey import Survey
+from tasks_bridge.client.visits import Visit
+from tasks_bridge.database import writing
+from tasks_bridge.models import Action, Server, Source, Watch
+
+LEASE = timedelta(seconds=40)
+SURVEY_LEASE = timedelta(seconds=90)
+BATCH = 2000
+# How much claimed work may wait for one server.
+POLLS_WAITING = 1000
+ACTIONS_WAITING = 500
+_CHECK_EVERY = timedelta(minutes=10)
+
+
+def _with_room(rows: list[tuple[int, int]], waiting: Mapping[int, int], room: int) -> list[int]:
+    taken = Counter(waiting)
+    chosen = []
+    for pk, server in rows:
+        taken[server] += 1
+        if taken[server] <= room:
+            chosen.append(pk)
+    return chosen
+
+
+def _full(waiting: Mapping[int, int], room: int) -> list[int]:
+    return [server for server, count in waiting.items() if count >= room]
+
+
+def _visits(watches: Q) -> list[Visit]:
+    columns = ("server", "task", "wire_id", "access", "trial_access", "server__own_access", "poll_at")
+    return [Visit(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns)]
+
+
+def claim_polls(now: datetime, horizon: timedelta, waiting: Mapping[int, int]) -> list[Visit]:
+    """Those due within `horizon`, so that each can be sent on time and not at the next tick."""
+    due = Watch.objects.filter(poll_at__lte=now + horizon)
+    if not due.exists():
+        return []
+    paused = Server.objects.filter(paused_until__gt=now).values("pk")
+    due = due.exclude(server__in=_full(waiting, POLLS_WAITING)).exclude(server__in=paused).order_by("poll_at")
+    with writing():
+        rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
+        chosen = Q(pk__in=_with_room(rows, waiting, POLLS_WAITING))
+        visits = _visits(chosen)
+        Watch.objects.filter(chosen).update(poll_at=now + LEASE, leased_until=now + LEASE)
+    return visits
+
+
+def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Action, Visit | None]]:
+    due = Action.objects.filter(due_at__lte=now)
+    if not due.exists():
+        return []
+    due = due.exclude(server__in=_full(waiting, ACTIONS_WAITING)).order_by("due_at")
+    with writing():
+        rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
+        chosen = Action.objects.filter(pk__in=_with_room(rows, waiting, ACTIONS_WAITING))
+        chosen.update(due_at=now + LEASE, attempts=F("attempts") + 1)
+        actions = list(chosen.prefetch_related("server"))
+        visits = {visit.task: visit for visit in _visits(Q(pk__in=[action.task_id for action in actions]))}
+    return [(action, visits.get(action.task_id or 0)) for action in actions]
+
+
+def claim_surveys(now: datetime) -> list[Survey]:
+    due = Server.objects.current().filter(survey_at__lte=now).exclude(survey_leased_until__gt=now)
+    if not due.exists():
+        return []
+    followed = Watch.objects.filter(server=OuterRef("pk"), access="", task__source=Source.API)
+    surveys = []
+    with writing():
+        for server in due.annotate(is_followed=Exists(followed)).select_for_update(skip_locked=True, no_key=True):
+            asked = server.check_asked_at is not None
+            # Traffic tells us all that we need, and a session of ours is a risk to mcp 1.x servers.
+            may_open = asked or server.is_followed or server.traffic_at is None
+            row = Server.objects.filter(pk=server.pk)
+            if not (server.own_access or may_open):
+                row.update(survey_at=now + _CHECK_EVERY, check_problem="", check_trouble="")
+                continue
+            row.update(survey_leased_until=now + SURVEY_LEASE)
+            surveys.append(
+                Survey(
+                    server.pk,
+                    server.address,
+                    server.own_access,
+                    may_open,
+                    check=asked or server.checked_at is None or now - server.checked_at > _CHECK_EVERY,
+                    lists=server.task_support.lists,
+                    expects_listed=server.has_listed or server.traffic_at is None,
+                )
+            )
+    return surveys
+
+
+def release_all(now: datetime) -> None:
+    """For a process that knows it is the only worker: whatever is leased was leased by its last run."""
+    with writing():
+        Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)
+        Action.objects.filter(due_at__gt=now).update(due_at=now)
+        Server.objects.filter(survey_leased_until__isnull=False).update(survey_leased_until=None)

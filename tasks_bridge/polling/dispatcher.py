@@ -1,0 +1,189 @@
+"""Carries out claimed work on one event loop per worker, so that a slow server holds no thread."""
+
+import asyncio
+import logging
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Coroutine
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+import aiohttp
+from django.utils import timezone
+
+from tasks_bridge import recorder
+from tasks_bridge.background import background_loop
+from tasks_bridge.batcher import Batcher
+from tasks_bridge.client import http, visits
+from tasks_bridge.client.survey import Survey
+from tasks_bridge.client.visits import Visit
+from tasks_bridge.database import UNAVAILABLE, reconnect, writing
+from tasks_bridge.models import Action
+from tasks_bridge.observations import Observation, NotSent
+from tasks_bridge.polling import claims
+from tasks_bridge.protocol.facts import ReadFailed
+from tasks_bridge.schedule import LONGEST_RETRY_AFTER, TICK
+
+logger = logging.getLogger(__name__)
+
+POLLS_IN_FLIGHT = 16
+ACTIONS_IN_FLIGHT = 16
+# Work that has queued this long goes back to the database, well before its lease runs out.
+LONGEST_QUEUE = 8.0
+_RECORDED_AT_ONCE = 1000
+
+
+def _record(observations: list[Observation]) -> None:
+    """Takes each part off the list once it is stored, so that a retry repeats nothing."""
+    try:
+        while part := observations[:_RECORDED_AT_ONCE]:
+            with writing():
+                # One that is rejected is logged, and asked for again when its lease runs out.
+                recorder.record_each(part, reject=lambda index, error: None)
+            del observations[:_RECORDED_AT_ONCE]
+    except UNAVAILABLE:
+        reconnect()
+        raise
+
+
+class Lanes:
+    """A queue for each server, with a cap on its requests in flight."""
+
+    def __init__(self, in_flight: int) -> None:
+        self._slots: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(in_flight))
+        self._waiting: Counter[int] = Counter()
+        self._lock = threading.Lock()
+
+    def waiting(self) -> dict[int, int]:
+        with self._lock:
+            return dict(self._waiting)
+
+    def count(self, server: int, change: int) -> None:
+        with self._lock:
+            self._waiting[server] += change
+
+    async def enter(self, server: int) -> bool:
+        slots = self._slots[server]
+        try:
+            async with asyncio.timeout(LONGEST_QUEUE if slots.locked() else None):
+                return await slots.acquire()
+        except TimeoutError:
+            return False
+
+    def leave(self, server: int) -> None:
+        self._slots[server].release()
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        self._loop = background_loop()
+        self._outbox = Batcher("The poller", _record, linger=0.03)
+        # Apart from polls, so that a cancel never waits behind them.
+        self._polls, self._actions = Lanes(POLLS_IN_FLIGHT), Lanes(ACTIONS_IN_FLIGHT)
+        self._paused_until: dict[int, datetime] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._claiming = threading.Lock()
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        return http.new_session(decompress=True)
+
+    def dispatch_due(self) -> None:
+        """Claims a batch of each kind of work, starts it, and returns without waiting."""
+        with self._claiming:
+            now = timezone.now()
+            for action, visit in claims.claim_actions(now, self._actions.waiting()):
+                self._actions.count(action.server_id, 1)
+                self._loop.call_soon_threadsafe(self._start, self._act(action, visit))
+            for survey in claims.claim_surveys(now):
+                self._loop.call_soon_threadsafe(self._start, self._survey(survey))
+            while due := claims.claim_polls(now, timedelta(seconds=TICK), self._polls.waiting()):
+                for visit in due:
+                    self._polls.count(visit.server, 1)
+                self._loop.call_soon_threadsafe(self._start, *map(self._poll, due))
+
+    def stop(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
+        self._outbox.stop()
+
+    async def _wind_down(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._session.close()
+
+    def _start(self, *work: Coroutine[Any, Any, None]) -> None:
+        for coroutine in work:
+            task = self._loop.create_task(coroutine)
+            self._running.add(task)
+            task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("A request failed unexpectedly, and will be made again", exc_info=error)
+
+    async def _poll(self, visit: Visit) -> None:
+        try:
+            await asyncio.sleep((visit.due_at - timezone.now()).total_seconds())
+            observations = None
+            if await self._polls.enter(visit.server):
+                try:
+                    observations = await self._poll_unless_paused(visit)
+                finally:
+                    self._polls.leave(visit.server)
+            now = timezone.now()
+            self._outbox.put(observations or [Observation(visit.server, NotSent(), now, now, task=visit.task)])
+        finally:
+            self._polls.count(visit.server, -1)
+
+    async def _poll_unless_paused(self, visit: Visit) -> list[Observation]:
+        if visit.server in self._paused_until and timezone.now() < self._paused_until[visit.server]:
+            return []
+        observations = await visits.poll(self._session, visit)
+        first = observations[0]
+        if isinstance(first.fact, ReadFailed) and (wait := first.fact.failure.retry_after):
+            self._paused_until[visit.server] = first.at + timedelta(seconds=min(wait, LONGEST_RETRY_AFTER))
+        return observations
+
+    async def _act(self, action: Action, visit: Visit | None) -> None:
+        server = action.server_id
+        try:
+            if not await self._actions.enter(server):
+                now = timezone.now()
+                self._outbox.put([Observation(server, NotSent(), now, now, action=action.pk)])
+                return
+            try:
+                if visit:
+                    visit = replace(visit, action=action.pk)
+                    self._outbox.put([await visits.cancel(self._session, visit)])
+                    self._outbox.put(await visits.poll(self._session, visit))
+            finally:
+                self._actions.leave(server)
+        finally:
+            self._actions.count(server, -1)
+
+    async def _survey(self, survey: Survey) -> None:
+        await survey.run(self._session)
+        self._outbox.put(survey.observations)
+
+
+_dispatcher: Dispatcher | None = None
+_creating = threading.Lock()
+
+
+def dispatcher() -> Dispatcher:
+    global _dispatcher
+    with _creating:
+        _dispatcher = _dispatcher or Dispatcher()
+        return _dispatcher
+
+
+def stop_dispatcher() -> None:
+    global _dispatcher
+    with _creating:
+        if _dispatcher:
+            _dispatcher.stop()
+        _dispatcher = None

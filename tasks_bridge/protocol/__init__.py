@@ -1,0 +1,4 @@
+"""Messages in, immutable values out: no Django, socket or clock.
+
+The only place that knows protocol versions and vendors' shapes.
+"""

@@ -1,0 +1,201 @@
+"""Follows another client's requests and the replies to them, and says what they reveal about tasks."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator
+
+from tasks_bridge.protocol import descriptions, facts, snapshots, versions
+from tasks_bridge.protocol.facts import AnyFact
+from tasks_bridge.protocol.failures import failure_in
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep, keep_name, keep_raw, keep_text
+from tasks_bridge.protocol.snapshots import number, related_task, task_id_in, wire_id_of
+
+_ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
+_ALWAYS_READ = _ABOUT_ONE_TASK | {"tasks/list", "tools/list", "initialize", "server/discover"}
+_STATUS_NOTIFICATIONS = frozenset({"notifications/tasks/status", "notifications/tasks"})
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+
+
+class Request:
+    __slots__ = ("birth", "method", "params")
+
+    def __init__(self, method: str, params: Json) -> None:
+        self.method = method
+        self.params = params
+        self.birth = ""
+
+    @property
+    def meta(self) -> Json:
+        return member(self.params, "_meta")
+
+    @property
+    def client(self) -> facts.Client | None:
+        """None where the client introduces itself once a session instead."""
+        if versions.META_CAPABILITIES not in self.meta:
+            return None
+        meta = self.meta
+        return descriptions.read_client(member(meta, versions.META_CLIENT), member(meta, versions.META_CAPABILITIES))
+
+
+class Conversation:
+    """One HTTP exchange, with any streams that resume it."""
+
+    __slots__ = ("_in_session", "_requests", "_traceparent", "_unanswered", "capabilities", "version")
+
+    def __init__(self, version: str = "", traceparent: str = "", *, in_session: bool = False) -> None:
+        self.version = version
+        self.capabilities: Json = {}
+        self._traceparent = traceparent
+        self._in_session = in_session
+        self._requests: dict[str, Request] = {}
+        self._unanswered: set[str] = set()
+
+    @property
+    def expects_reply(self) -> bool:
+        return bool(self._unanswered)
+
+    @property
+    def request_id(self) -> object:
+        """The id to put in an error that answers the whole exchange."""
+        keys = list(self._requests)
+        return json.loads(keys[0]) if len(keys) == 1 and keys[0] else None
+
+    def may_matter(self, data: bytes) -> bool:
+        """False for a message that surely says nothing about tasks, which spares parsing it."""
+        return (
+            b"taskId" in data
+            or b"task_id" in data
+            or b"progressToken" in data
+            or any(request.method in _ALWAYS_READ for request in self._requests.values())
+        )
+
+    def awaited_tasks(self) -> list[str]:
+        """The tasks for which the agent holds this exchange open."""
+        awaited = []
+        for key in self._unanswered:
+            request = self._requests[key]
+            if request.method == "tasks/result":
+                awaited.append(task_id_in(request.params))
+            elif request.method == "subscriptions/listen":
+                ids = member(request.params, "notifications").get("taskIds")
+                awaited += map(wire_id_of, ids) if isinstance(ids, list) else []
+        return [wire_id for wire_id in awaited if wire_id]
+
+    def from_agent(self, message: Json) -> Iterator[AnyFact]:
+        method = message.get("method")
+        if not isinstance(method, str):
+            yield facts.InputAnswered("", wire_id_of(message.get("id")), keep_raw(message))
+            return
+        if method.startswith("notifications/"):
+            return
+        request = Request(method, member(message, "params"))
+        key = wire_id_of(message.get("id"))
+        self._requests[key] = request
+        self._unanswered.add(key)
+        if isinstance(version := request.meta.get(versions.META_VERSION), str):
+            self.version = version
+            self.capabilities = member(request.meta, versions.META_CAPABILITIES)
+        if method == "tools/call" and "task" not in request.params:
+            client = request.client
+            if not (client and client.declares_tasks):
+                yield facts.RanInline(keep_name(request.params.get("name")), client)
+
+    def from_server(self, message: Json, status: int = 200, *, whole: bool = True) -> Iterator[AnyFact]:
+        if isinstance(method := message.get("method"), str):
+            yield from self._unprompted(method, message) if whole else ()
+            return
+        key = wire_id_of(message.get("id"))
+        # An exchange with one request can only answer that one, whatever id the server gives.
+        if key not in self._requests and len(self._requests) == 1:
+            (key,) = self._requests
+        if key in self._requests and ("result" in message or "error" in message):
+            self._unanswered.discard(key)
+            failure = failure_in(status, message, in_session=self._in_session)
+            yield from self._answered(self._requests[key], message, failure, whole)
+        elif handle := snapshots.find_handle(member(message, "result")):
+            snapshot = snapshots.read_snapshot(handle, message, whole=whole)
+            yield facts.Seen(task_id_in(handle), snapshot, facts.Route.STRAY)
+
+    def failed(self, status: int, body: bytes) -> Iterator[AnyFact]:
+        """The server answered with an HTTP error and no JSON-RPC message."""
+        failure = failure_in(status, None, body, in_session=self._in_session)
+        while self._unanswered:
+            yield from self._answered(self._requests[self._unanswered.pop()], {}, failure, True)
+
+    def _answered(
+        self, request: Request, message: Json, failure: facts.Failure | None, whole: bool
+    ) -> Iterator[AnyFact]:
+        result = member(message, "result")
+        if request.method in _ABOUT_ONE_TASK:
+            if wire_id := task_id_in(request.params):
+                yield from _about_task(wire_id, request, message, failure, whole)
+        elif failure:
+            return
+        elif request.method in ("initialize", "server/discover"):
+            if request.method == "initialize":
+                info, declared = member(request.params, "clientInfo"), member(request.params, "capabilities")
+                yield facts.SessionOpened(descriptions.read_client(info, declared))
+            yield descriptions.read_server(result, self.version)
+        elif request.method == "tools/list":
+            yield facts.ToolsListed(tuple(descriptions.read_tools(result)) if whole else ())
+        elif request.method == "tasks/list":
+            yield from snapshots.read_listing(result) if whole else ()
+        elif handle := snapshots.find_handle(result):
+            request.birth = request.birth or uuid.uuid4().hex
+            snapshot = snapshots.read_snapshot(handle, message, whole=whole)
+            yield facts.Created(task_id_in(handle), request.birth, self._call(request), snapshot)
+
+    def _call(self, request: Request) -> facts.Call:
+        params, meta = request.params, request.meta
+        trace = _TRACEPARENT.match(str(meta.get("traceparent") or self._traceparent))
+        return facts.Call(
+            method=keep_name(request.method),
+            name=keep_name(params.get("name", params.get("uri"))),
+            arguments="" if params.get("arguments") is None else keep(params["arguments"]),
+            client=descriptions.software_name(member(meta, versions.META_CLIENT)),
+            trace_id=trace[1] if trace else "",
+            progress_token=wire_id_of(meta.get("progressToken")),
+        )
+
+    def _unprompted(self, method: str, message: Json) -> Iterator[AnyFact]:
+        params = member(message, "params")
+        if method in _STATUS_NOTIFICATIONS:
+            task = params if task_id_in(params) else member(params, "task")
+            if task_id_in(task) and task.get("status"):
+                yield facts.Seen(task_id_in(task), snapshots.read_snapshot(task, message), facts.Route.PUSHED)
+        elif method == "notifications/progress":
+            yield facts.Progressed(
+                related_task(params),
+                wire_id_of(params.get("progressToken")),
+                number(params.get("progress")),
+                number(params.get("total")),
+                keep_text(params.get("message")),
+                keep_raw(message),
+            )
+        elif wire_id := related_task(params):
+            if key := wire_id_of(message.get("id")):
+                asked = {str(message["id"]): {"method": method, "params": params}}
+                yield facts.InputAsked(wire_id, key, keep(asked, describes=True))
+            else:
+                yield facts.Logged(wire_id, keep_text(params.get("data", method)), keep_raw(message))
+
+
+def _about_task(
+    wire_id: str, request: Request, message: Json, failure: facts.Failure | None, whole: bool
+) -> Iterator[AnyFact]:
+    match request.method:
+        case "tasks/get" if failure:
+            yield facts.ReadFailed(wire_id, failure)
+        case "tasks/get" if whole:
+            yield snapshots.read_get_reply(wire_id, message)
+        case "tasks/result" if whole:
+            yield facts.ResultRead(wire_id, None if failure else snapshots.read_result(message["result"]), failure)
+        case "tasks/cancel":
+            yield facts.CancelReplied(wire_id, failure, keep_raw(message))
+        case "tasks/update":
+            yield facts.InputAnswered(wire_id, raw=keep_raw(request.params.get("inputResponses")), failure=failure)
+        case _:
+            # Too large to read here. The poller's limit is higher.
+            yield facts.AgentWaiting(wire_id, still=False)

@@ -1,0 +1,76 @@
+"""What clients and servers say about themselves and their tools."""
+
+from typing import Any, NamedTuple
+
+from tasks_bridge import limits
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.facts import Client, ServerDescribed, ToolInfo
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep, keep_name, keep_text
+
+TOOL_MODES = ("forbidden", "optional", "required")
+
+
+class TaskSupport(NamedTuple):
+    # "core", "experimental", "extension", or empty if tasks aren't declared.
+    declared_in: str = ""
+    lists: bool = False
+    cancels: bool = False
+    runs_tools: bool = False
+
+
+def task_support(capabilities: Json) -> TaskSupport:
+    for place, holder in (("core", capabilities), ("experimental", member(capabilities, "experimental"))):
+        if isinstance(tasks := holder.get("tasks"), dict):
+            return TaskSupport(
+                place,
+                lists=_declares(tasks, "list"),
+                cancels=_declares(tasks, "cancel"),
+                runs_tools=_declares(member(tasks, "requests", "tools"), "call"),
+            )
+    if declares_extension(capabilities):
+        return TaskSupport("extension", cancels=True, runs_tools=True)
+    return TaskSupport()
+
+
+def declares_extension(capabilities: Json) -> bool:
+    return _declares(member(capabilities, "extensions"), versions.EXTENSION)
+
+
+def _declares(holder: Json, key: str) -> bool:
+    # An empty object is the usual way to say yes.
+    return holder.get(key) is not None and holder[key] is not False
+
+
+def software_name(info: Json) -> str:
+    return " ".join(keep_name(info[key]) for key in ("name", "version") if info.get(key))
+
+
+def read_client(info: Json, capabilities: Json) -> Client:
+    others = any(name != versions.EXTENSION for name in member(capabilities, "extensions"))
+    return Client(software_name(info), bool(task_support(capabilities).declared_in), others)
+
+
+def read_server(result: Json, asked_version: str) -> ServerDescribed:
+    """From the reply to `initialize` or `server/discover`."""
+    info = member(result, "serverInfo") or member(result, "_meta", versions.META_SERVER)
+    return ServerDescribed(
+        protocol=keep_name(result.get("protocolVersion") or asked_version),
+        software=software_name(info),
+        capabilities=keep(member(result, "capabilities"), limits.STORED_RAW_MESSAGE, describes=True),
+    )
+
+
+def read_tools(result: Json) -> list[ToolInfo]:
+    tools = result.get("tools")
+    return [_read_tool(tool) for tool in (tools if isinstance(tools, list) else []) if member(tool).get("name")]
+
+
+def _read_tool(tool: Json) -> ToolInfo:
+    mode: Any = member(tool, "execution").get("taskSupport")
+    return ToolInfo(
+        name=keep_name(tool["name"]),
+        description=keep_text(tool.get("description")),
+        mode=mode if mode in TOOL_MODES else "",
+        input_schema=keep(member(tool, "inputSchema"), describes=True),
+    )

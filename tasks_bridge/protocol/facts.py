@@ -1,0 +1,232 @@
+"""What can be learned from a message. Text in a fact is already redacted and safe to store.
+
+The journal holds these as JSON, so a field added later needs a default.
+"""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+TERMINAL_STATUSES = frozenset({"completed", "failed", "cancelled"})
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Result(Value, frozen=True):
+    json: str
+    is_error: bool = False
+    # Some servers answer `tasks/result` for a failed or cancelled task with nothing but `_meta`.
+    empty: bool = False
+
+
+class Snapshot(Value, frozen=True):
+    """A task as a server describes it."""
+
+    status: str = ""
+    message: str = ""
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    ttl: float | None = None
+    poll_hint: float | None = None
+    result: Result | None = None
+    error: str = ""
+    input_requests: str = ""
+    # The message was too large to read to its end.
+    partial: bool = False
+    raw: str = ""
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.status in TERMINAL_STATUSES
+
+
+class Trouble(StrEnum):
+    NOT_FOUND = "not_found"
+    SESSION_GONE = "session_gone"
+    UNAUTHORISED = "unauthorised"
+    UNSUPPORTED = "unsupported"
+    REJECTED = "rejected"
+    BUSY = "busy"
+    REDIRECTED = "redirected"
+    GARBLED = "garbled"
+    DOWN = "down"
+
+
+class Failure(Value, frozen=True):
+    kind: Trouble
+    message: str
+    retry_after: float | None = None
+    # The JSON-RPC error object, if there was one.
+    error: str = ""
+
+    @property
+    def is_gone(self) -> bool:
+        return self.kind in (Trouble.NOT_FOUND, Trouble.SESSION_GONE)
+
+    @property
+    def may_pass(self) -> bool:
+        return self.kind in (Trouble.BUSY, Trouble.GARBLED, Trouble.DOWN)
+
+
+class Client(Value, frozen=True):
+    name: str = ""
+    declares_tasks: bool = False
+    declares_other_extensions: bool = False
+
+
+class Call(Value, frozen=True):
+    """The request that made a task."""
+
+    method: str = ""
+    name: str = ""
+    arguments: str = ""
+    client: str = ""
+    trace_id: str = ""
+    progress_token: str = ""
+
+
+class ToolInfo(Value, frozen=True):
+    name: str
+    description: str = ""
+    mode: str = ""
+    input_schema: str = ""
+
+
+class Fact(Value, frozen=True, tag=True):
+    pass
+
+
+class TaskFact(Fact, frozen=True):
+    # The server's id as JSON text, which keeps a number a number and any character intact.
+    wire_id: str
+
+
+class Created(TaskFact, frozen=True):
+    # Names the request, so that a reply replayed on a resumed stream makes no second task.
+    birth: str
+    call: Call
+    snapshot: Snapshot
+
+
+class Route(StrEnum):
+    READ = "read"
+    LISTED = "listed"
+    PUSHED = "pushed"
+    # In the reply to a request that we couldn't read or didn't see.
+    STRAY = "stray"
+
+
+class Seen(TaskFact, frozen=True):
+    snapshot: Snapshot
+    route: Route = Route.READ
+
+
+class ReadFailed(TaskFact, frozen=True):
+    failure: Failure
+
+
+class ResultRead(TaskFact, frozen=True):
+    result: Result | None = None
+    failure: Failure | None = None
+
+
+class Progressed(TaskFact, frozen=True):
+    """`wire_id` is empty where only the token names the task."""
+
+    token: str
+    progress: float | None = None
+    total: float | None = None
+    message: str = ""
+    raw: str = ""
+
+
+class InputAsked(TaskFact, frozen=True):
+    request_key: str
+    input_requests: str
+
+
+class InputAnswered(TaskFact, frozen=True):
+    """`wire_id` is empty where only the request's key names the task."""
+
+    request_key: str = ""
+    raw: str = ""
+    failure: Failure | None = None
+
+
+class Logged(TaskFact, frozen=True):
+    message: str
+    raw: str = ""
+
+
+class CancelReplied(TaskFact, frozen=True):
+    failure: Failure | None = None
+    raw: str = ""
+
+
+class AgentWaiting(TaskFact, frozen=True):
+    """The agent holds a request open for this task, or has just stopped doing so."""
+
+    still: bool = True
+
+
+class SessionOpened(Fact, frozen=True):
+    client: Client
+
+
+class SessionClosed(Fact, frozen=True):
+    pass
+
+
+class ServerDescribed(Fact, frozen=True):
+    protocol: str
+    software: str
+    capabilities: str
+
+
+class ToolsListed(Fact, frozen=True):
+    tools: tuple[ToolInfo, ...]
+    complete: bool = False
+
+
+class RanInline(Fact, frozen=True):
+    """A client called a tool without offering to take a task."""
+
+    tool: str
+    client: Client | None = None
+
+
+class Contacted(Fact, frozen=True):
+    """Whether the server answered."""
+
+    failure: Failure | None = None
+
+
+class Unobserved(Fact, frozen=True):
+    """Traffic was forwarded that we couldn't read or couldn't keep."""
+
+    cause: str
+    count: int = 1
+
+
+AnyFact = (
+    Created
+    | Seen
+    | ReadFailed
+    | ResultRead
+    | Progressed
+    | InputAsked
+    | InputAnswered
+    | Logged
+    | CancelReplied
+    | AgentWaiting
+    | SessionOpened
+    | SessionClosed
+    | ServerDescribed
+    | ToolsListed
+    | RanInline
+    | Contacted
+    | Unobserved
+)

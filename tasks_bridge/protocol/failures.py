@@ -1,0 +1,62 @@
+"""Tells a task that is gone from a server that is merely in trouble."""
+
+import re
+
+from tasks_bridge.protocol.facts import Failure, Trouble
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep, keep_text
+
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+
+_TASK_UNKNOWN = re.compile(
+    r"task\b.{0,200}(not found|does not exist|has expired)|task expired|(unknown|no such) task", re.IGNORECASE
+)
+# The Python SDK also answers -32602 to any request that it can't validate.
+_REQUEST_INVALID = re.compile(r"invalid request parameters|initiali[sz]|_meta", re.IGNORECASE)
+
+
+def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_session: bool = False) -> Failure | None:
+    """What went wrong with a request, if anything. `body` matters only where it held no `message`."""
+    error = message.get("error") if message else None
+    if status < 300 and message and not error and "result" in message:
+        return None
+    code = member(error).get("code")
+    if error:
+        said = keep_text(member(error).get("message", error), 500)
+    else:
+        said = keep_text(" ".join(body[:2000].decode(errors="replace").split()), 200)
+    is_page = not error and said.startswith("<")
+    if is_page:
+        said = "an HTML page"
+    if status >= 300:
+        words = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    elif error:
+        words = f"{said} ({keep_text(code, 20)})" if code is not None else said
+    else:
+        words = f"The server sent no JSON-RPC reply, only: {said}" if said else "The server sent no JSON-RPC reply"
+    kind = _classify(status, code, said if error else None, in_session and not is_page, said)
+    return Failure(kind, words, error=keep(error) if error else "")
+
+
+def _classify(status: int, code: object, rpc_error: str | None, in_session: bool, said: str) -> Trouble:
+    if status in (401, 403):
+        return Trouble.UNAUTHORISED
+    if status in (429, 503):
+        return Trouble.BUSY
+    if 300 <= status < 400:
+        return Trouble.REDIRECTED
+    if code == METHOD_NOT_FOUND:
+        return Trouble.UNSUPPORTED
+    if rpc_error is not None and _TASK_UNKNOWN.search(rpc_error):
+        return Trouble.NOT_FOUND
+    # The specification says 404; mcp 1.25 says 400 in plain text. An HTML 404 comes from a proxy.
+    if in_session and (status == 404 or (status == 400 and "session" in said.lower())):
+        return Trouble.SESSION_GONE
+    if status >= 500:
+        return Trouble.DOWN
+    if rpc_error is None:
+        return Trouble.REJECTED if status >= 400 else Trouble.GARBLED
+    if code == INVALID_PARAMS and not _REQUEST_INVALID.search(rpc_error):
+        return Trouble.NOT_FOUND
+    return Trouble.REJECTED

@@ -1,0 +1,89 @@
+"""Turns what agents and servers send into what may be stored: redacted, and cut to size with a mark."""
+
+from typing import Any
+
+from tasks_bridge import limits
+from tasks_bridge.protocol.jsontext import dump, storable
+from tasks_bridge.protocol.redaction import REDACTED, is_secret_name, redact_text
+
+CUT = "[cut by Tasklens"
+# In these, a key such as "password" names a form field, not a secret.
+_DESCRIPTIONS = frozenset({"inputRequests", "requestedSchema", "inputSchema", "outputSchema"})
+_IDENTIFIERS = frozenset({"taskId", "nextCursor", "cursor"})
+_LONGEST_SECRET_NAME = 100
+
+
+def keep(value: Any, limit: int = limits.STORED_PAYLOAD, *, describes: bool = False) -> str:
+    """JSON text of about `limit` characters at most. `describes`: the value is a schema or a set of input requests."""
+    return dump(_Copier(limit).copy(value, 0, describes))
+
+
+def keep_raw(message: Any) -> str:
+    return keep(message, limits.STORED_RAW_MESSAGE)
+
+
+def keep_text(value: Any, limit: int = limits.STORED_MESSAGE) -> str:
+    """A message for people. Anything but a string is shown as JSON."""
+    if value is None:
+        return ""
+    return storable(redact_text(_cut(value, limit))) if isinstance(value, str) else keep(value, limit)
+
+
+def keep_name(value: Any) -> str:
+    return keep_text(value, limits.STORED_NAME)
+
+
+def keep_id(value: str | int) -> str:
+    """An opaque identifier, for showing. It may look like a secret, but isn't redacted."""
+    return storable(_cut(str(value), limits.STORED_MESSAGE))
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}… {CUT}: {len(text) - length:,} more characters]"
+
+
+class _Copier:
+    def __init__(self, room: int) -> None:
+        self.room = room
+
+    def copy(self, value: Any, depth: int, describes: bool) -> Any:
+        self.room -= 4
+        if isinstance(value, str):
+            if len(value) > self.room:
+                # Half, so that what follows a huge string still has room.
+                value = _cut(value, max(self.room // 2, 64))
+            self.room -= len(value)
+            return redact_text(value)
+        if not isinstance(value, dict | list):
+            self.room -= len(str(value))
+            return value
+        if depth >= limits.STORED_DEPTH:
+            return f"{CUT}: nested more than {limits.STORED_DEPTH} deep]"
+        if isinstance(value, dict):
+            return self._copy_object(value, depth + 1, describes)
+        items: list[Any] = []
+        for item in value:
+            if self.room <= 0:
+                return [*items, f"{CUT}: {len(value) - len(items):,} more items]"]
+            items.append(self.copy(item, depth + 1, describes))
+        return items
+
+    def _copy_object(self, value: dict[str, Any], depth: int, describes: bool) -> dict[str, Any]:
+        copied: dict[str, Any] = {}
+        for key, item in value.items():
+            if self.room <= 0:
+                return {**copied, "…": f"{CUT}: {len(value) - len(copied):,} more keys]"}
+            name = _cut(key, limits.STORED_MESSAGE)
+            self.room -= len(name)
+            secret = is_secret_name(key[-_LONGEST_SECRET_NAME:])
+            if secret and describes and isinstance(item, dict):
+                copied[name] = self.copy({k: v for k, v in item.items() if k != "default"}, depth, True)
+            elif secret and item not in (None, "") and not isinstance(item, bool):
+                copied[name] = REDACTED
+            elif key in _IDENTIFIERS and isinstance(item, str):
+                copied[name] = keep_id(item)
+                self.room -= len(copied[name])
+            else:
+                name = name if describes else redact_text(name)
+                copied[name] = self.copy(item, depth, describes or key in _DESCRIPTIONS)
+        return copied

@@ -1,0 +1,65 @@
+"""Builds our own requests, strictly to the specification."""
+
+import base64
+import json
+import re
+from typing import Any
+
+from tasks_bridge import VERSION
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.jsontext import Json
+
+CLIENT_INFO = {"name": "tasklens", "version": VERSION}
+_NAME_PARAMETER = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+_PLAIN_HEADER = re.compile(r"[!-~]([ -~]*[!-~])?")
+
+
+def merge(base: Json, extra: Json) -> Json:
+    """Both sets of capabilities, key by key at every depth. Where both give a plain value, `base` wins."""
+    merged = {**extra, **base}
+    for key in base.keys() & extra.keys():
+        if isinstance(extra[key], dict):
+            merged[key] = merge(base[key], extra[key]) if isinstance(base[key], dict) else extra[key]
+    return merged
+
+
+def header_value(value: str) -> str:
+    """2026-07-28, Streamable HTTP, "Value Encoding"."""
+    if _PLAIN_HEADER.fullmatch(value) and not (value.startswith("=?base64?") and value.endswith("?=")):
+        return value
+    return f"=?base64?{base64.b64encode(value.encode(errors='surrogatepass')).decode()}?="
+
+
+def build(
+    version: str, request_id: str | None, method: str, params: Json, capabilities: Json
+) -> tuple[dict[str, str], bytes]:
+    """Headers and body. With no `request_id`, it is a notification."""
+    headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+    if method != "initialize":
+        headers["mcp-protocol-version"] = version
+    if versions.is_sessionless(version):
+        headers["mcp-method"] = method
+        if method in _NAME_PARAMETER:
+            headers["mcp-name"] = header_value(str(params[_NAME_PARAMETER[method]]))
+        meta = {
+            versions.META_VERSION: version,
+            versions.META_CLIENT: CLIENT_INFO,
+            versions.META_CAPABILITIES: merge(capabilities, {"extensions": {versions.EXTENSION: {}}}),
+        }
+        params = {**params, "_meta": meta}
+    message: dict[str, Any] = {"jsonrpc": "2.0", "method": method, "params": params}
+    if request_id is not None:
+        message["id"] = request_id
+    return headers, json.dumps(message).encode()
+
+
+def initialize_params() -> Json:
+    # No elicitation: in a session it arrives only on streams that we never open.
+    return {"protocolVersion": versions.CORE_TASKS, "capabilities": {}, "clientInfo": CLIENT_INFO}

@@ -1,0 +1,116 @@
+"""Reads tasks and results leniently: a field that makes no sense is dropped, never the task."""
+
+import json
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+from tasks_bridge.protocol.facts import (
+    TERMINAL_STATUSES,
+    Failure,
+    ReadFailed,
+    Result,
+    Route,
+    Seen,
+    Snapshot,
+    Trouble,
+)
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep, keep_name, keep_raw, keep_text
+
+_FASTMCP2_HANDLE = "modelcontextprotocol.io/task"
+_RELATED_TASK = ("io.modelcontextprotocol/related-task", "modelcontextprotocol.io/related-task")
+_ORDINARY_RESULT_KEYS = ("content", "structuredContent", "messages", "contents")
+_YEAR = 365 * 24 * 3600
+
+
+def wire_id_of(value: Any) -> str:
+    """An id or token as JSON text; empty if it can't be one."""
+    return json.dumps(value) if type(value) in (str, int) and value != "" else ""
+
+
+def task_id_in(task: Json) -> str:
+    return wire_id_of(task.get("taskId", task.get("task_id")))
+
+
+def related_task(params: Json) -> str:
+    return next((found for key in _RELATED_TASK if (found := task_id_in(member(params, "_meta", key)))), "")
+
+
+def find_handle(result: Json) -> Json:
+    """The task in a reply that created one, or an empty object."""
+    for nested in (member(result, "task"), member(result, "_meta", _FASTMCP2_HANDLE)):
+        if task_id_in(nested):
+            return nested
+    # A tool's ordinary result may well mention some other system's task.
+    unmarked = "status" in result and not any(result.get(key) for key in _ORDINARY_RESULT_KEYS)
+    return result if task_id_in(result) and (result.get("resultType") == "task" or unmarked) else {}
+
+
+def read_snapshot(task: Json, message: Any, *, whole: bool = True) -> Snapshot:
+    status = keep_name(task.get("status"))
+    ended = status in TERMINAL_STATUSES
+    asked = task.get("inputRequests")
+    return Snapshot(
+        status=status,
+        message=keep_text(task.get("statusMessage", task.get("status_message"))),
+        created_at=_time(task.get("createdAt", task.get("created_at"))),
+        updated_at=_time(task.get("lastUpdatedAt", task.get("last_updated_at"))),
+        ttl=_seconds(task.get("ttlMs", task.get("ttl"))),
+        poll_hint=_seconds(task.get("pollIntervalMs", task.get("pollInterval", task.get("poll_interval")))),
+        result=read_result(task["result"]) if ended and whole and task.get("result") is not None else None,
+        error=keep(task["error"]) if ended and task.get("error") else "",
+        input_requests=keep(asked, describes=True) if asked and isinstance(asked, dict) else "",
+        partial=not whole,
+        raw=keep_raw(message),
+    )
+
+
+def read_result(result: Any) -> Result:
+    if not isinstance(result, dict):
+        return Result(keep(result), empty=result is None)
+    is_error = result.get("isError", result.get("is_error")) in (True, "true")
+    return Result(keep(result), is_error, empty=not any(value for key, value in result.items() if key != "_meta"))
+
+
+def read_get_reply(wire_id: str, message: Json, *, whole: bool = True) -> Seen | ReadFailed:
+    """What a successful reply to `tasks/get` says."""
+    result = member(message, "result")
+    task = result if "status" in result else member(result, "task")
+    if not task.get("status") or not isinstance(task["status"], str):
+        return ReadFailed(wire_id, Failure(Trouble.GARBLED, f"The reply has no status: {keep(message, 300)}"))
+    if (named := task_id_in(task)) and named.strip('"') != wire_id.strip('"'):
+        return ReadFailed(wire_id, Failure(Trouble.GARBLED, f"The reply is about another task, {keep_name(named)}"))
+    return Seen(wire_id, read_snapshot(task, message, whole=whole))
+
+
+def read_listing(result: Json) -> list[Seen]:
+    tasks = result.get("tasks")
+    return [
+        Seen(wire_id, read_snapshot(task, task), Route.LISTED)
+        for task in (tasks if isinstance(tasks, list) else [])
+        if isinstance(task, dict) and (wire_id := task_id_in(task)) and task.get("status")
+    ]
+
+
+def number(value: Any) -> float | None:
+    try:
+        parsed = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return parsed if math.isfinite(parsed) and not isinstance(value, bool) else None
+
+
+def _seconds(milliseconds: Any) -> float | None:
+    parsed = number(milliseconds)
+    return None if parsed is None or parsed < 0 else min(parsed / 1000, 100 * _YEAR)
+
+
+def _time(value: Any) -> datetime | None:
+    try:
+        parsed = datetime.fromisoformat(value)
+        parsed = parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    # Some languages send their zero time for "unknown".
+    return parsed if 2000 <= parsed.year < 3000 else None

@@ -1,0 +1,82 @@
+"""How a task becomes known."""
+
+from datetime import datetime
+
+from tasks_bridge.models import EventKind, Source, Watch
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol.facts import Created, Route, Seen
+from tasks_bridge.recorder import endings, identity, readings, sessions
+from tasks_bridge.recorder.batch import Batch, Tracked
+from tasks_bridge.recorder.reach import adopt_access, start_watching
+
+PREVIEW_LENGTH = 200
+
+
+def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
+    namesakes = identity.namesakes(batch, observation.server, fact.wire_id)
+    if any(tracked.task.birth == fact.birth for tracked in namesakes):
+        return None
+    tracked = identity.find_forerunner(batch, observation, fact)
+    if tracked is None:
+        _retire_namesakes(batch, observation, fact, namesakes)
+        tracked = batch.add_task(identity.new_task(observation.server, fact.wire_id, observation.at))
+        start_watching(tracked, observation, fact.wire_id)
+    task, call, caller = tracked.task, fact.call, observation.caller
+    assert caller
+    task.birth, task.scope, task.protocol, task.agent_id = fact.birth, caller.scope, caller.protocol, caller.agent
+    task.source = Source.GATEWAY if caller.agent else Source.LAUNCH
+    task.created_at = min(observation.at, task.first_seen_at)
+    task.method, task.tool, task.trace_id = call.method, call.name, call.trace_id
+    task.client = call.client or sessions.client_of(batch, observation).name
+    task.preview = call.arguments[:PREVIEW_LENGTH] + "…" * (len(call.arguments) > PREVIEW_LENGTH)
+    tracked.payload["arguments"] = call.arguments
+    if task.tool:
+        batch.tool(task.server_id, task.tool)
+    if watch := tracked.watch:
+        adopt_access(watch, caller)
+        watch.is_creators, watch.progress_token = True, call.progress_token
+    if task.status:
+        tracked.add_event(EventKind.CREATED, observation.at, fact.snapshot.message, fact.snapshot.raw)
+    else:
+        readings.first(batch, tracked, observation, fact.snapshot, EventKind.CREATED)
+    return tracked
+
+
+def _retire_namesakes(batch: Batch, observation: Observation, fact: Created, namesakes: list[Tracked]) -> None:
+    """Polling an older task by an id that has been reused would show the new task's state."""
+    created_at = identity.created_at_of(fact.snapshot)
+    for older in namesakes:
+        same_task = created_at is not None and older.task.remote_created_at == created_at
+        if older.watch and older.task.scope == identity.scope_of(observation) and not same_task:
+            endings.vanish(batch, older, observation.at, endings.ID_REUSED)
+
+
+def found(batch: Batch, observation: Observation, fact: Seen) -> Tracked | None:
+    """A task whose creation we didn't see."""
+    caller = observation.caller
+    # An agent's listing may hold anybody's tasks: it shows neither whose they are nor how to reach them.
+    if observation.task or (caller and fact.route is Route.LISTED):
+        return None
+    task = identity.new_task(
+        observation.server,
+        fact.wire_id,
+        observation.at,
+        scope=identity.scope_of(observation),
+        source=Source.GATEWAY if caller else Source.LIST,
+        agent_id=caller and caller.agent,
+        client=sessions.client_of(batch, observation).name,
+        protocol=caller.protocol if caller else batch.servers[observation.server].protocol,
+    )
+    tracked = batch.add_task(task)
+    start_watching(tracked, observation, fact.wire_id)
+    readings.first(batch, tracked, observation, fact.snapshot, EventKind.FOUND)
+    return tracked
+
+
+def followed(batch: Batch, server_id: int, wire_id: str, at: datetime, by: str) -> Tracked:
+    task = identity.new_task(server_id, wire_id, at, scope=identity.OWN_SCOPE, source=Source.API)
+    task.protocol = batch.servers[server_id].protocol
+    tracked = batch.add_task(task)
+    tracked.watch = Watch(server_id=server_id, wire_id=wire_id, poll_at=at)
+    tracked.add_event(EventKind.FOUND, at, f"{by} asked to follow this task.")
+    return tracked

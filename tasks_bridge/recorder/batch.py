@@ -1,0 +1,234 @@
+"""The rows that one transaction reads and changes, written back together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from tasks_bridge import attention, audit, broadcast, pulse
+from tasks_bridge.database import update_rows, writing
+from tasks_bridge.models import (
+    Action,
+    ActionKind,
+    Agent,
+    AuditEntry,
+    Cancel,
+    EventKind,
+    Payload,
+    SearchEntry,
+    Server,
+    Task,
+    TaskEvent,
+    Tool,
+    Watch,
+)
+from tasks_bridge.protocol.facts import Client
+from tasks_bridge.search import indexing
+
+Row = TypeVar("Row", bound=models.Model)
+_OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
+_SEARCHED = {"tool", "trace_id", "status_message", "progress_message"}
+
+
+class Tracked:
+    """A task in a batch, with the rows that belong to it."""
+
+    __slots__ = ("cancel", "events", "payload", "stored_watch", "task", "watch")
+
+    def __init__(self, task: Task, watch: Watch | None = None) -> None:
+        self.task = task
+        self.watch = self.stored_watch = watch
+        self.cancel: Action | None = None
+        self.payload: dict[str, str] = {}
+        self.events: list[TaskEvent] = []
+
+    def add_event(self, kind: EventKind, at: datetime, message: str = "", raw: str = "") -> None:
+        task = self.task
+        self.events.append(
+            TaskEvent(
+                at=at,
+                kind=kind,
+                status=task.status,
+                progress=task.progress,
+                progress_total=task.progress_total,
+                message=message,
+                raw=raw,
+            )
+        )
+
+
+class Batch:
+    def __init__(self, server_ids: Iterable[int]) -> None:
+        self._before: dict[int, tuple[models.Model, dict[str, Any]]] = {}
+        # The servers' locks let one batch at a time decide which task a message belongs to.
+        servers = Server.objects.filter(pk__in=set(server_ids)).order_by("pk").select_for_update(no_key=True)
+        self.servers = {server.pk: self.track(server) for server in servers}
+        self.tasks: dict[int, Tracked] = {}
+        self.by_key: dict[tuple[int, int], list[Tracked]] = defaultdict(list)
+        self.clients: dict[tuple[int, str, int | None], Client] = {}
+        self.agents_seen: dict[int, datetime] = {}
+        self._new_tasks: list[Tracked] = []
+        self._tools: dict[tuple[int, str], Tool] = {}
+        self._norms: dict[tuple[int, str], attention.Usual] = {}
+        self._actions: dict[int, Action] = {}
+        self._links: list[tuple[Action, Task]] = []
+        self._audit: list[tuple[AuditEntry, Task | None]] = []
+
+    def track(self, row: Row) -> Row:
+        """Whatever changes on this row from now on is saved with the batch."""
+        self._before[id(row)] = (row, row.__dict__.copy())
+        return row
+
+    def load(self, condition: Q) -> list[Tracked]:
+        found = list(Task.objects.filter(condition).order_by("pk"))
+        fresh = [task for task in found if task.pk not in self.tasks]
+        if fresh:
+            watches = Watch.objects.select_for_update().in_bulk([task.pk for task in fresh])
+            for task in fresh:
+                watch = watches.get(task.pk)
+                tracked = self.tasks[task.pk] = Tracked(self.track(task), watch and self.track(watch))
+                self.by_key[task.server_id, task.id_key].append(tracked)
+        if cancelling := [task.pk for task in fresh if task.cancel in _OPEN_CANCELS]:
+            for action in self.actions(Q(task__in=cancelling, kind=ActionKind.CANCEL, state__in=_OPEN_CANCELS)):
+                self.tasks[action.task_id or 0].cancel = action
+        return [self.tasks[task.pk] for task in found]
+
+    def watched(self, server_id: int, condition: Q) -> Iterator[Tracked]:
+        """The watched tasks that may meet `condition`. This batch may have changed them, so check each."""
+        self.load(Q(watch__server=server_id) & condition)
+        return (t for t in [*self.tasks.values(), *self._new_tasks] if t.watch and t.task.server_id == server_id)
+
+    def actions(self, condition: Q) -> list[Action]:
+        found = Action.objects.filter(condition).select_for_update()
+        return [
+            self._actions.get(action.pk) or self._actions.setdefault(action.pk, self.track(action)) for action in found
+        ]
+
+    def action(self, pk: int) -> Action | None:
+        return self._actions.get(pk)
+
+    def add_task(self, task: Task) -> Tracked:
+        tracked = Tracked(task)
+        self._new_tasks.append(tracked)
+        self.by_key[task.server_id, task.id_key].append(tracked)
+        return tracked
+
+    def link(self, action: Action, task: Task) -> Action:
+        """Either may be new."""
+        self._links.append((action, task))
+        return action
+
+    def tool(self, server_id: int, name: str) -> Tool:
+        if (server_id, name) not in self._tools:
+            tool, _ = Tool.objects.defer("description", "input_schema").get_or_create(
+                server_id=server_id, name=name, defaults={"folded": name.casefold()}
+            )
+            self._tools[server_id, name] = self.track(tool)
+        return self._tools[server_id, name]
+
+    def usual(self, task: Task) -> attention.Usual:
+        key = (task.server_id, task.tool)
+        if key not in self._norms:
+            self._norms[key] = attention.usual(self.tool(*key).durations if task.tool else [])
+        return self._norms[key]
+
+    def unwatched(self, start: datetime, end: datetime) -> float:
+        return sum(max((min(end, until) - max(start, since)).total_seconds(), 0) for since, until in self._outages)
+
+    @cached_property
+    def _outages(self) -> list[tuple[datetime, datetime]]:
+        return pulse.outages(timezone.now())
+
+    def audit(self, server_id: int, task: Task | None, **fields: Any) -> None:
+        self._audit.append((AuditEntry(server=self.servers[server_id].name, **fields), task))
+
+    def audit_action(self, action: Action, task: Task | None, at: datetime, target: str = "") -> None:
+        self.audit(
+            action.server_id,
+            task,
+            at=at,
+            actor=action.actor,
+            address=action.address,
+            action=f"task.{action.kind}",
+            target=target or (task and (task.tool or task.task_id)) or "",
+            reason=action.reason,
+            result=action.state,
+            detail=action.detail,
+        )
+
+    def save(self) -> None:
+        self._insert_tasks()
+        self._insert_actions()
+        visible = self._save_tasks()
+        changes: dict[type[models.Model], dict[Any, dict[str, Any]]] = defaultdict(dict)
+        for row, _ in self._before.values():
+            changes[type(row)][row.pk] = self._changes(row)
+        for model, rows in changes.items():
+            update_rows(model, rows)
+        update_rows(Agent, {pk: {"seen_at": at} for pk, at in sorted(self.agents_seen.items())})
+        for entry, task in self._audit:
+            entry.task = task.pk if task else None
+        audit.append([entry for entry, _ in self._audit])
+        if visible or self._audit or any(changes[Action].values()):
+            broadcast.after_commit()
+
+    def _changes(self, row: models.Model) -> dict[str, Any]:
+        before = self._before[id(row)][1]
+        now = row.__dict__
+        return {} if now == before else {k: v for k, v in now.items() if k[0] != "_" and before.get(k, ...) != v}
+
+    def _insert_tasks(self) -> None:
+        for tracked in self._new_tasks:
+            tracked.task.folded = indexing.folded_text(tracked.task)
+        Task.objects.bulk_create([tracked.task for tracked in self._new_tasks])
+        Payload.objects.bulk_create([Payload(task_id=t.task.pk, **t.payload) for t in self._new_tasks])
+
+    def _insert_actions(self) -> None:
+        for action, task in self._links:
+            action.task_id = task.pk
+        Action.objects.bulk_create([action for action, _ in self._links if action.pk is None])
+
+    def _save_tasks(self) -> bool:
+        for tracked in self.tasks.values():
+            task = tracked.task
+            if (changed := self._changes(task)) or tracked.events or tracked.payload:
+                task.revision += 1
+                task.checked_at = tracked.watch.checked_at if tracked.watch else task.checked_at
+                if _SEARCHED & changed.keys():
+                    task.folded = indexing.folded_text(task)
+        update_rows(Payload, {pk: tracked.payload for pk, tracked in self.tasks.items()})
+        events, entries, new_watches, ended = [], [], [], []
+        for tracked in [*self.tasks.values(), *self._new_tasks]:
+            pk = tracked.task.pk
+            for event in tracked.events:
+                event.task_id = pk
+            events += tracked.events
+            if arguments := tracked.payload.get("arguments"):
+                entries.append(SearchEntry(pk, *indexing.index_arguments(arguments)))
+            if tracked.watch is not tracked.stored_watch:
+                if tracked.stored_watch:
+                    ended.append(pk)
+                    del self._before[id(tracked.stored_watch)]
+                if tracked.watch:
+                    tracked.watch.task_id = pk
+                    new_watches.append(tracked.watch)
+        if ended:
+            Watch.objects.filter(pk__in=ended).delete()
+        Watch.objects.bulk_create(new_watches)
+        TaskEvent.objects.bulk_create(events)
+        SearchEntry.objects.bulk_create(entries)
+        return bool(events)
+
+
+@contextmanager
+def open_batch(server_ids: Iterable[int]) -> Iterator[Batch]:
+    with writing():
+        batch = Batch(server_ids)
+        yield batch
+        batch.save()

@@ -1,0 +1,147 @@
+"""The life of a cancel. A server's reply to `tasks/cancel` proves nothing: only a later reading settles it."""
+
+from datetime import datetime, timedelta
+
+from tasks_bridge import attention, schedule
+from tasks_bridge.models import Action, ActionKind, Cancel, EventKind
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
+from tasks_bridge.recorder.batch import Batch, Tracked
+
+ATTEMPTS = 3
+# For a bulk cancel's record of a task that somebody else was already cancelling.
+ALREADY_REQUESTED = "already_requested"
+
+
+def request(batch: Batch, tracked: Tracked, action: Action) -> Action:
+    """Store a cancel for a worker to send, unless the task has ended or one is under way."""
+    task, at = tracked.task, action.created_at
+    action.kind, action.server_id = ActionKind.CANCEL, task.server_id
+    batch.link(action, task)
+    if task.ended_at or task.is_being_cancelled:
+        action.state = Cancel.TOO_LATE if task.ended_at else ALREADY_REQUESTED
+        action.detail = "The task had already ended." if task.ended_at else "Another cancel was already under way."
+        batch.audit_action(action, tracked.task, at)
+    else:
+        tracked.cancel, action.due_at = action, at
+        why = f": {action.reason}" if action.reason else "."
+        _move(batch, tracked, Cancel.REQUESTED, at, "", f"{action.actor} asked to cancel{why}")
+    return action
+
+
+def replied(batch: Batch, tracked: Tracked, observation: Observation, fact: CancelReplied) -> None:
+    action, at, failure = tracked.cancel, observation.at, fact.failure
+    if action is None or action.pk != observation.action or action.state != Cancel.REQUESTED:
+        return
+    if tracked.watch:
+        tracked.watch.doubt_at = at
+    action.due_at = None
+    if failure is None:
+        _move(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", raw=fact.raw)
+    elif failure.may_pass and action.attempts < ATTEMPTS:
+        action.due_at = at + timedelta(seconds=schedule.after_failure(action.attempts, None, failure.retry_after))
+        action.detail = f"Trying again. {failure.message}"
+    elif failure.may_pass or failure.kind in (Trouble.UNAUTHORISED, Trouble.SESSION_GONE, Trouble.REDIRECTED):
+        _move(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw)
+    else:
+        # "Already finished" and "won't" share an error code. The next reading tells them apart.
+        action.detail, action.changed_at = _refusal(failure), at
+
+
+def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: CancelReplied, actor: str) -> None:
+    task, at = tracked.task, observation.at
+    action = Action(kind=ActionKind.CANCEL, server_id=task.server_id, actor=actor, created_at=observation.asked_at)
+    action.attempts, action.changed_at = 1, at
+    batch.link(action, task)
+    if tracked.watch:
+        tracked.watch.doubt_at = at
+    ended_before = task.ended_at is not None and (task.status != "cancelled" or task.changed_at < observation.asked_at)
+    if fact.failure or ended_before or task.is_being_cancelled or task.cancel == Cancel.CONFIRMED:
+        action.state = Cancel.TOO_LATE if ended_before else Cancel.REFUSED if fact.failure else ALREADY_REQUESTED
+        action.detail = fact.failure.message if fact.failure else ""
+        task.cancel = task.cancel or (action.state if ended_before else "")
+        words = (
+            f"{actor} also asked to cancel"
+            if action.state == ALREADY_REQUESTED
+            else f"{actor} asked to cancel, in vain"
+        )
+        tracked.add_event(EventKind.CANCEL, at, f"{words}. {action.detail}".strip(), fact.raw)
+        batch.audit_action(action, tracked.task, at)
+        return
+    tracked.cancel = action
+    words = f"{actor} asked to cancel, and the server accepted the request."
+    _move(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", words, fact.raw)
+    if task.status == "cancelled":
+        # The server's notification overtook its reply.
+        follow_end(batch, tracked, at)
+
+
+def follow_status(batch: Batch, tracked: Tracked, observation: Observation) -> None:
+    task, action = tracked.task, tracked.cancel
+    if action is None:
+        return
+    if task.status in TERMINAL_STATUSES:
+        follow_end(batch, tracked, observation.at)
+    elif observation.asked_at < action.changed_at:
+        return
+    elif _awaits_verdict(action):
+        _move(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
+    elif action.state == Cancel.ACKNOWLEDGED and seconds_until_ignored(batch, tracked, observation.at) <= 0:
+        words = f"The server accepted the request, but still reports the task as {task.status}."
+        _move(batch, tracked, Cancel.IGNORED, observation.at, words)
+
+
+def follow_failed_read(batch: Batch, tracked: Tracked, at: datetime) -> None:
+    if tracked.cancel and _awaits_verdict(tracked.cancel):
+        _move(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
+
+
+def follow_end(batch: Batch, tracked: Tracked, at: datetime) -> None:
+    task, action = tracked.task, tracked.cancel
+    if task.status == "cancelled" and task.cancel == Cancel.UNCONFIRMED:
+        task.cancel = Cancel.CONFIRMED
+    if action is None:
+        return
+    if task.status == "cancelled" and action.attempts:
+        _move(batch, tracked, Cancel.CONFIRMED, at, "The server reports the task as cancelled.")
+    elif action.state == Cancel.IGNORED:
+        tracked.cancel = None
+    elif task.status in TERMINAL_STATUSES or task.result_kind:
+        _move(batch, tracked, Cancel.TOO_LATE, at, "The task ended before the cancel took effect.")
+    elif action.state == Cancel.ACKNOWLEDGED:
+        _move(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and then the task vanished.")
+    else:
+        _move(batch, tracked, Cancel.UNREACHABLE, at, "The task vanished before the server accepted the request.")
+
+
+def seconds_until_ignored(batch: Batch, tracked: Tracked, at: datetime) -> float:
+    assert tracked.cancel
+    limits = attention.thresholds_for(batch.servers[tracked.task.server_id], tracked.task.tool)
+    return limits.cancel_ignored_after - (at - tracked.cancel.changed_at).total_seconds()
+
+
+def _awaits_verdict(action: Action) -> bool:
+    return action.state == Cancel.REQUESTED and action.due_at is None
+
+
+def _refusal(failure: Failure) -> str:
+    if failure.kind is Trouble.UNSUPPORTED:
+        return f"This server doesn't offer cancelling. It said: {failure.message}"
+    return f"The server said: {failure.message}"
+
+
+def _move(
+    batch: Batch, tracked: Tracked, state: Cancel, at: datetime, detail: str, words: str = "", raw: str = ""
+) -> None:
+    action = tracked.cancel
+    assert action
+    is_first = not action.state
+    action.state = tracked.task.cancel = state
+    action.detail, action.changed_at = detail, at
+    tracked.add_event(EventKind.CANCEL, at, words or f"{state.label}. {detail}", raw)
+    if state != Cancel.REQUESTED:
+        action.due_at = None
+    if is_first or state != Cancel.ACKNOWLEDGED:
+        batch.audit_action(action, tracked.task, at)
+    if state not in (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED):
+        tracked.cancel = None

@@ -1,0 +1,123 @@
+"""Which task a message is about. Task ids are opaque, and repeat across sessions and restarts."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from django.db.models import Max, Q
+
+from tasks_bridge.models import Task
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol.facts import Created, Route, Seen, Snapshot, TaskFact
+from tasks_bridge.protocol.keeping import keep_id
+from tasks_bridge.recorder.batch import Batch, Tracked
+
+OWN_SCOPE = "own"
+# Readings this far apart that agree show that createdAt isn't simply the time of the reading.
+FIRM_AFTER = timedelta(seconds=1.5)
+_CLOCK_SKEW = timedelta(seconds=2)
+
+
+@lru_cache(maxsize=16384)
+def id_key(wire_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(wire_id.strip('"').encode(), digest_size=8).digest(), signed=True)
+
+
+def scope_of(observation: Observation) -> str:
+    return observation.caller.scope if observation.caller else OWN_SCOPE
+
+
+def created_at_of(snapshot: Snapshot) -> datetime | None:
+    """To the millisecond: a server may give one time at two precisions."""
+    at = snapshot.created_at
+    return at and at.replace(microsecond=at.microsecond // 1000 * 1000)
+
+
+def new_task(server_id: int, wire_id: str, at: datetime, **fields: object) -> Task:
+    return Task(
+        server_id=server_id,
+        task_id=keep_id(json.loads(wire_id)),
+        id_key=id_key(wire_id),
+        first_seen_at=at,
+        created_at=at,
+        changed_at=at,
+        **fields,
+    )
+
+
+def load_candidates(batch: Batch, observations: Sequence[Observation]) -> None:
+    if ours := {observation.task for observation in observations if observation.task}:
+        batch.load(Q(pk__in=ours))
+    named = [(o, o.fact) for o in observations if not o.task and isinstance(o.fact, TaskFact) and o.fact.wire_id]
+    if not named:
+        return
+    same_id = Q(server__in=batch.servers, id_key__in={id_key(fact.wire_id) for _, fact in named})
+    times = {at for _, fact in named if isinstance(fact, Created | Seen) and (at := created_at_of(fact.snapshot))}
+    # A server that numbers each session's tasks from 1 has very many with one id: load only those that could match.
+    batch.load(
+        same_id & (Q(scope__in={scope_of(o) for o, _ in named}) | Q(outcome="") | Q(remote_created_at__in=times))
+    )
+    if missing := {
+        id_key(fact.wire_id)
+        for o, fact in named
+        if not isinstance(fact, Created) and not batch.by_key[o.server, id_key(fact.wire_id)]
+    }:
+        latest = Task.objects.filter(server__in=batch.servers, id_key__in=missing).values("server", "id_key")
+        batch.load(Q(pk__in=latest.annotate(latest=Max("pk")).values("latest")))
+
+
+def namesakes(batch: Batch, server_id: int, wire_id: str) -> list[Tracked]:
+    """Newest first."""
+    return sorted(batch.by_key[server_id, id_key(wire_id)], key=lambda t: t.task.first_seen_at)[::-1]
+
+
+def find(batch: Batch, observation: Observation, fact: TaskFact) -> Tracked | None:
+    if observation.task:
+        return batch.tasks.get(observation.task)
+    candidates = namesakes(batch, observation.server, fact.wire_id)
+    scope = scope_of(observation)
+    own = next((t for t in candidates if t.task.scope == scope), None)
+    created_at = created_at_of(fact.snapshot) if isinstance(fact, Seen) else None
+    if created_at is None:
+        return own or next(iter(candidates), None)
+    born_then = [t for t in candidates if t.task.remote_created_at == created_at]
+    if own in born_then or (isinstance(fact, Seen) and fact.route is Route.LISTED and born_then):
+        return own if own in born_then else born_then[0]
+    # FastMCP 3 puts a different createdAt in some notifications.
+    if own and (not own.task.remote_created_firm or (isinstance(fact, Seen) and fact.route is Route.PUSHED)):
+        return own
+    return next(iter(born_then or [t for t in candidates if t.task.remote_created_at is None]), None)
+
+
+def find_forerunner(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
+    """The task, if a notification, a listing or another node showed it before its creation reached us."""
+    created_at = created_at_of(fact.snapshot)
+    for tracked in namesakes(batch, observation.server, fact.wire_id):
+        task = tracked.task
+        if task.birth:
+            continue
+        if created_at and task.remote_created_at == created_at:
+            return tracked
+        since_asked = task.first_seen_at >= observation.asked_at - _CLOCK_SKEW
+        if since_asked and (task.scope == scope_of(observation) or None in (created_at, task.remote_created_at)):
+            return tracked
+    return None
+
+
+def is_another_task(task: Task, snapshot: Snapshot) -> bool:
+    """Whether the server has given this task's id to a new one."""
+    return task.remote_created_firm and created_at_of(snapshot) not in (None, task.remote_created_at)
+
+
+def note_created_at(task: Task, snapshot: Snapshot, at: datetime) -> None:
+    created_at = created_at_of(snapshot)
+    if created_at is None or task.remote_created_firm:
+        return
+    if created_at == task.remote_created_at:
+        task.remote_created_firm = at - (task.remote_created_since or at) >= FIRM_AFTER
+        return
+    if task.remote_created_at is None and not task.birth:
+        task.created_at = min(created_at, task.created_at)
+    task.remote_created_at, task.remote_created_since = created_at, at

@@ -1,0 +1,61 @@
+"""A task's requests for input, and the answers."""
+
+import hashlib
+from datetime import datetime
+
+from tasks_bridge.models import EventKind, Watch
+from tasks_bridge.protocol import jsontext
+from tasks_bridge.protocol.facts import InputAnswered, InputAsked, Snapshot
+from tasks_bridge.protocol.keeping import keep_raw, keep_text
+from tasks_bridge.recorder.batch import Tracked
+
+
+def follow_status(tracked: Tracked, watch: Watch, at: datetime, snapshot: Snapshot) -> None:
+    if snapshot.input_requests:
+        _ask(tracked, watch, at, snapshot.input_requests)
+    elif snapshot.status == "input_required":
+        watch.waiting_since = watch.waiting_since or at
+    # FastMCP 3 goes on saying "working" while its question is open, so a question that we saw outlasts the status.
+    elif not watch.input_key or (watch.waiting_since and _has_moved_on(tracked, watch.waiting_since, snapshot)):
+        _stop_waiting(tracked, watch)
+
+
+def _has_moved_on(tracked: Tracked, asked_at: datetime, snapshot: Snapshot) -> bool:
+    """A new message well after the question: the server has stopped waiting, though we saw no answer."""
+    return bool(snapshot.message) and (tracked.task.changed_at - asked_at).total_seconds() > 10
+
+
+def asked(tracked: Tracked, at: datetime, fact: InputAsked) -> None:
+    if tracked.watch and not tracked.task.ended_at:
+        tracked.watch.input_key = fact.request_key
+        _ask(tracked, tracked.watch, at, fact.input_requests)
+
+
+def answered(tracked: Tracked, at: datetime, fact: InputAnswered, by: str) -> None:
+    if fact.failure:
+        tracked.add_event(EventKind.LOG, at, f"The answer from {by} wasn't accepted: {fact.failure.message}", fact.raw)
+        return
+    tracked.add_event(EventKind.INPUT_ANSWERED, at, f"Answered by {by}.", fact.raw)
+    if watch := tracked.watch:
+        watch.doubt_at = at
+        if fact.request_key:
+            _stop_waiting(tracked, watch)
+
+
+def _ask(tracked: Tracked, watch: Watch, at: datetime, input_requests: str) -> None:
+    digest = hashlib.blake2b(input_requests.encode(), digest_size=8).hexdigest()
+    if digest == watch.input_digest:
+        return
+    watch.input_digest, watch.waiting_since = digest, at
+    tracked.payload["input_requests"] = input_requests
+    requests = jsontext.parse(input_requests)
+    questions = [jsontext.member(request, "params").get("message") for request in requests.values()]
+    words = keep_text(" ".join(question for question in questions if isinstance(question, str)))
+    tracked.add_event(EventKind.INPUT_ASKED, at, words, keep_raw({"inputRequests": requests}))
+
+
+def _stop_waiting(tracked: Tracked, watch: Watch) -> None:
+    if watch.input_digest:
+        tracked.payload["input_requests"] = ""
+    watch.input_digest = watch.input_key = ""
+    watch.waiting_since = None

@@ -1,0 +1,140 @@
+"""Whether we can still reach a task, and with whose session and credential."""
+
+from datetime import timedelta
+
+from django.db.models import Q
+
+from tasks_bridge.access import unseal_access
+from tasks_bridge.models import EventKind, ResultKind, Watch
+from tasks_bridge.observations import Caller, Observation
+from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Route, Trouble
+from tasks_bridge.recorder import endings, identity
+from tasks_bridge.recorder.batch import Batch, Tracked
+
+# One "not found" may be a replica that is behind, or a race with creation.
+_CONFIRM_GONE = timedelta(seconds=0.9)
+
+
+def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> None:
+    watch = tracked.watch = Watch(server_id=observation.server, wire_id=wire_id, poll_at=observation.at)
+    if caller := observation.caller:
+        adopt_access(watch, caller)
+        watch.is_creators = caller.scope == tracked.task.scope
+
+
+def adopt_access(watch: Watch, caller: Caller) -> None:
+    watch.access, watch.identity = caller.access, caller.identity
+    watch.trial_access = watch.trial_identity = ""
+
+
+def read_worked(batch: Batch, tracked: Tracked, observation: Observation, route: Route) -> None:
+    """A credential replaces the task's own only by having read the task."""
+    task, watch, caller = tracked.task, tracked.watch, observation.caller
+    if watch is None:
+        return
+    if caller:
+        same_session = caller.session == (task.scope if not task.scope.startswith("@") else "")
+        if route is not Route.READ or not (same_session or watch.failures or watch.session_closed):
+            return
+        if (caller.identity, caller.scope) != (watch.identity, task.scope):
+            adopt_access(watch, caller)
+            # Only the creator's session keeps its say on whether the task is gone, unless that session has ended.
+            watch.is_creators &= same_session or watch.session_closed
+            if watch.is_creators:
+                task.scope, watch.session_closed = caller.scope, False
+    elif route is Route.LISTED and watch.access:
+        if not (watch.failures or watch.session_closed):
+            return
+        watch.access = watch.identity = ""
+        watch.is_creators &= watch.session_closed
+    elif watch.trial_access and observation.used == watch.trial_access:
+        watch.access, watch.identity = watch.trial_access, watch.trial_identity
+        watch.trial_access = watch.trial_identity = ""
+        task.scope = f"@{watch.identity}" if task.scope.startswith("@") else task.scope
+    elif not observation.used:
+        # The creator's session has ended, and the server lets ours read the task.
+        watch.access = watch.identity = ""
+        task.protocol = task.protocol or batch.servers[task.server_id].protocol
+    watch.failures, watch.failing_since, watch.gone_since = 0, None, None
+    watch.trouble = watch.problem = ""
+
+
+def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failure: Failure) -> None:
+    task, watch, at = tracked.task, tracked.watch, observation.at
+    if watch is None or (watch.asked_at and observation.asked_at < watch.asked_at):
+        return
+    if caller := observation.caller:
+        if failure.is_gone and (caller.scope, caller.identity) == (task.scope, watch.identity):
+            watch.gone_since, watch.doubt_at = watch.gone_since or at, at
+        return
+    on_trial = observation.used != watch.access
+    if failure.is_gone and not on_trial and _proves_gone(batch, tracked, watch):
+        watch.gone_since = watch.gone_since or at
+        if watch.session_closed or at - watch.gone_since >= _CONFIRM_GONE:
+            endings.vanish(batch, tracked, at, _cause(watch, failure))
+            return
+    watch.failures += 1
+    watch.failing_since = watch.failing_since or at
+    if not on_trial:
+        watch.trouble, watch.problem = failure.kind, failure.message
+    elif not failure.may_pass:
+        trial_failed(watch)
+    if task.status in TERMINAL_STATUSES:
+        endings.result_unavailable(batch, tracked, at, failure.message)
+    elif task.result_kind in (ResultKind.VALUE, ResultKind.TOOL_ERROR):
+        # The agent got the result, so the task has ended, whether or not we ever read its last status.
+        endings.conclude(batch, tracked, at)
+
+
+def trial_failed(watch: Watch) -> None:
+    # The identity stays, so that the same credential isn't tried again.
+    watch.trial_access = ""
+
+
+def _proves_gone(batch: Batch, tracked: Tracked, watch: Watch) -> bool:
+    if watch.is_creators:
+        return True
+    # Where callers have neither session nor credential, ours are as good as the creator's.
+    own_access = batch.servers[watch.server_id].own_access
+    return bool(tracked.task.status and not watch.access and own_access and not unseal_access(own_access).headers)
+
+
+def _cause(watch: Watch, failure: Failure) -> str:
+    if watch.session_closed:
+        return (
+            "The agent closed its session before the task finished, and the server shows the task to nobody else. "
+            "The work may still be running."
+        )
+    if failure.kind is Trouble.SESSION_GONE:
+        return (
+            "The server no longer knows the session that made this task: it restarted, or the session expired. "
+            f"It said: {failure.message}"
+        )
+    return f"The server no longer knows this task: it expired, or the server restarted. It said: {failure.message}"
+
+
+def session_closed(batch: Batch, observation: Observation) -> list[Tracked]:
+    scope = identity.scope_of(observation)
+    affected = [t for t in batch.watched(observation.server, Q(scope=scope)) if t.task.scope == scope]
+    for tracked in affected:
+        assert tracked.watch
+        tracked.watch.session_closed, tracked.watch.doubt_at = True, observation.at
+        if not tracked.task.ended_at and not tracked.task.result_kind:
+            tracked.add_event(EventKind.SESSION_CLOSED, observation.at, "The agent closed its session.")
+    return affected
+
+
+def offer_credential(batch: Batch, observation: Observation, caller: Caller) -> list[Tracked]:
+    """An agent used a credential that works. Try it on that agent's tasks whose own was refused."""
+    offered = []
+    for tracked in batch.watched(observation.server, Q(agent=caller.agent, watch__trouble=Trouble.UNAUTHORISED)):
+        watch = tracked.watch
+        assert watch
+        is_new = caller.identity not in ("", watch.identity, watch.trial_identity)
+        if is_new and watch.access and watch.trouble == Trouble.UNAUTHORISED and tracked.task.agent_id == caller.agent:
+            old, new = unseal_access(watch.access), unseal_access(caller.access)
+            if old.url == new.url and not watch.trial_access:
+                watch.trial_access = old.with_credential_of(new).seal()
+                watch.trial_identity, watch.doubt_at = caller.identity, observation.at
+                offered.append(tracked)
+    return offered

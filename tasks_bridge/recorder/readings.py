@@ -1,0 +1,124 @@
+"""Applies what a server says about a task, in whatever order it reaches us."""
+
+from tasks_bridge.models import EventKind, Outcome
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Progressed, Route, Seen, Snapshot
+from tasks_bridge.recorder import cancels, endings, identity, inputs, reach
+from tasks_bridge.recorder.batch import Batch, Tracked
+
+
+def first(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Snapshot, kind: EventKind) -> None:
+    task = tracked.task
+    identity.note_created_at(task, snapshot, observation.at)
+    task.status, task.status_message = snapshot.status, snapshot.message
+    tracked.add_event(kind, observation.at, snapshot.message, snapshot.raw)
+    _take_details(batch, tracked, observation, snapshot)
+    task.checked_at = observation.at
+
+
+def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -> None:
+    task, snapshot = tracked.task, fact.snapshot
+    if observation.task and identity.is_another_task(task, snapshot):
+        if tracked.watch and observation.used == tracked.watch.access:
+            endings.vanish(batch, tracked, observation.at, endings.ID_REUSED)
+        elif tracked.watch:
+            reach.trial_failed(tracked.watch)
+        return
+    if task.outcome == Outcome.LOST:
+        if not snapshot.is_terminal and task.ended_at and observation.asked_at <= task.ended_at:
+            return
+        _revive(tracked, observation, fact)
+    if fact.route is not Route.PUSHED:
+        identity.note_created_at(task, snapshot, observation.at)
+        reach.read_worked(batch, tracked, observation, fact.route)
+    if task.status in TERMINAL_STATUSES:
+        _after_the_end(batch, tracked, observation, fact)
+    elif snapshot.is_terminal or not _is_stale(tracked, observation, fact):
+        _take_status(tracked, observation, fact)
+        _take_details(batch, tracked, observation, snapshot)
+    if fact.route is Route.READ and task.status in TERMINAL_STATUSES and not task.result_kind:
+        _explain_missing_result(batch, tracked, observation, snapshot)
+
+
+def progressed(tracked: Tracked, observation: Observation, fact: Progressed) -> None:
+    task = tracked.task
+    # The specification has progress increase with each notification, so a smaller one is late.
+    behind = fact.progress is not None and task.progress is not None and fact.progress < task.progress
+    if behind or task.ended_at or not tracked.watch:
+        return
+    if (fact.progress, fact.total, fact.message) != (task.progress, task.progress_total, task.progress_message):
+        task.progress, task.progress_total, task.progress_message = fact.progress, fact.total, fact.message
+        task.changed_at = max(task.changed_at, observation.at)
+        tracked.add_event(EventKind.PROGRESS, observation.at, fact.message, fact.raw)
+
+
+def _is_stale(tracked: Tracked, observation: Observation, fact: Seen) -> bool:
+    watch = tracked.watch
+    if watch is None:
+        return True
+    if watch.asked_at is None or watch.checked_at is None:
+        return False
+    if observation.asked_at < watch.asked_at:
+        return True
+    # Our clock can't order overlapping requests or repeated notifications; the server's can.
+    unordered = fact.route is Route.PUSHED or observation.asked_at < watch.checked_at
+    updated_at = fact.snapshot.updated_at
+    return bool(unordered and updated_at and watch.remote_updated_at and updated_at < watch.remote_updated_at)
+
+
+def _take_status(tracked: Tracked, observation: Observation, fact: Seen) -> None:
+    task, snapshot = tracked.task, fact.snapshot
+    if (snapshot.status, snapshot.message) == (task.status, task.status_message):
+        return
+    kind = EventKind.PROGRESS if snapshot.status == task.status else EventKind.STATUS
+    task.status, task.status_message = snapshot.status, snapshot.message
+    task.changed_at = max(task.changed_at, observation.at)
+    tracked.add_event(kind, observation.at, snapshot.message, snapshot.raw)
+
+
+def _take_details(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Snapshot) -> None:
+    task, watch = tracked.task, tracked.watch
+    task.ttl = task.ttl if snapshot.ttl is None else snapshot.ttl
+    if snapshot.is_terminal:
+        endings.note_end(tracked, observation.at, snapshot)
+    if watch:
+        watch.poll_hint = watch.poll_hint if snapshot.poll_hint is None else snapshot.poll_hint
+        watch.asked_at, watch.remote_updated_at = observation.asked_at, snapshot.updated_at
+        watch.checked_at = max(watch.checked_at or observation.at, observation.at)
+        inputs.follow_status(tracked, watch, observation.at, snapshot)
+    cancels.follow_status(batch, tracked, observation)
+    if snapshot.is_terminal:
+        endings.take_inline_result(batch, tracked, observation.at, snapshot)
+    elif task.result_kind and watch and watch.doubt_at and observation.asked_at > watch.doubt_at:
+        endings.discard_early_result(tracked)
+
+
+def _after_the_end(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -> None:
+    task, snapshot = tracked.task, fact.snapshot
+    if snapshot.status == task.status:
+        endings.take_inline_result(batch, tracked, observation.at, snapshot)
+        return
+    is_later = snapshot.is_terminal or (fact.route is not Route.PUSHED and observation.asked_at > task.changed_at)
+    if is_later and snapshot.status != task.contradiction:
+        task.contradiction = snapshot.status
+        words = f"The server now says {snapshot.status}. Its first final status, {task.status}, stands."
+        tracked.add_event(EventKind.CONTRADICTION, observation.at, words, snapshot.raw)
+
+
+def _explain_missing_result(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Snapshot) -> None:
+    if snapshot.status != tracked.task.status:
+        if observation.task:
+            endings.result_unavailable(batch, tracked, observation.at, "The server took its final status back.")
+    elif not versions.has_result_method(tracked.task.protocol):
+        why = "It is too large for Tasklens to read." if snapshot.partial else "The server sent none."
+        endings.result_unavailable(batch, tracked, observation.at, why, final=True)
+
+
+def _revive(tracked: Tracked, observation: Observation, fact: Seen) -> None:
+    task = tracked.task
+    task.outcome = task.note = ""
+    task.ended_at = task.duration = None
+    task.changed_at = observation.at
+    reach.start_watching(tracked, observation, fact.wire_id)
+    tracked.add_event(EventKind.REVIVED, observation.at, "The server knows this task after all.")

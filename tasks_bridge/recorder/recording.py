@@ -1,0 +1,156 @@
+"""Takes each observation to the rule that applies it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from django.db.models import Q
+
+from tasks_bridge.database import UNAVAILABLE
+from tasks_bridge.models import Agent, EventKind
+from tasks_bridge.observations import Observation, NotSent, Surveyed
+from tasks_bridge.protocol import facts
+from tasks_bridge.recorder import arrivals, cancels, endings, identity, inputs, reach, readings, servers, sessions
+from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
+from tasks_bridge.recorder.review import review
+
+logger = logging.getLogger(__name__)
+
+# The gateway repeats AgentWaiting well within this time for as long as it holds.
+AGENT_WAIT_LASTS = timedelta(seconds=25)
+_AGENT_ASKS = (facts.Created, facts.ReadFailed, facts.ResultRead, facts.CancelReplied, facts.InputAnswered)
+
+
+def record(observations: Sequence[Observation]) -> None:
+    """All or nothing."""
+    if not observations:
+        return
+    with open_batch(observation.server for observation in observations) as batch:
+        observations = [observation for observation in observations if observation.server in batch.servers]
+        if not observations:
+            return
+        batch.actions(Q(pk__in={observation.action for observation in observations if observation.action}))
+        identity.load_candidates(batch, observations)
+        sessions.load(batch, observations)
+        for observation in observations:
+            for tracked in _apply(batch, observation):
+                review(batch, tracked, observation)
+
+
+def record_each(observations: Sequence[Observation], reject: Callable[[int, Exception], None], first: int = 0) -> None:
+    """Record all that can be. `reject` gets the index of each one that can't. An unavailable database still raises."""
+    try:
+        record(observations)
+    except UNAVAILABLE:
+        raise
+    except Exception as error:
+        if len(observations) == 1:
+            logger.exception("Couldn't record a %s", type(observations[0].fact).__name__)
+            reject(first, error)
+            return
+        middle = len(observations) // 2
+        record_each(observations[:middle], reject, first)
+        record_each(observations[middle:], reject, first + middle)
+
+
+def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
+    """Returns the tasks that it touched."""
+    server, fact, caller = batch.servers[observation.server], observation.fact, observation.caller
+    if caller and caller.agent:
+        server.traffic_at = batch.agents_seen[caller.agent] = observation.at
+    match fact:
+        case facts.TaskFact():
+            tracked = _find_or_add(batch, observation, fact)
+            return [tracked] if tracked else []
+        case facts.SessionClosed():
+            return reach.session_closed(batch, observation)
+        case facts.Contacted():
+            servers.contacted(server, observation, fact.failure)
+            if caller and caller.identity and not fact.failure:
+                return reach.offer_credential(batch, observation, caller)
+        case facts.ServerDescribed():
+            servers.described(server, observation, fact)
+        case facts.ToolsListed():
+            servers.tools_listed(server, fact)
+        case facts.RanInline():
+            servers.ran_inline(batch, observation, fact)
+        case facts.Unobserved():
+            servers.unobserved(batch, server, observation, fact)
+        case Surveyed():
+            servers.surveyed(server, observation, fact)
+        case NotSent() if (tracked := batch.tasks.get(observation.task or 0)) and tracked.watch:
+            tracked.watch.poll_at, tracked.watch.leased_until = observation.at, None
+        case NotSent() if (action := batch.action(observation.action or 0)) and action.due_at:
+            action.due_at, action.attempts = observation.at, action.attempts - 1
+    return []
+
+
+def _find_or_add(batch: Batch, observation: Observation, fact: facts.TaskFact) -> Tracked | None:
+    tracked: Tracked | None
+    if isinstance(fact, facts.Created):
+        tracked = arrivals.created(batch, observation, fact)
+    elif tracked := (identity.find if fact.wire_id else _find_by_token)(batch, observation, fact):
+        _apply_to_task(batch, tracked, observation, fact)
+    elif isinstance(fact, facts.Seen):
+        tracked = arrivals.found(batch, observation, fact)
+    if tracked and tracked.watch and observation.caller and observation.caller.agent:
+        _note_agents_interest(tracked, observation, fact)
+    return tracked
+
+
+def _find_by_token(batch: Batch, observation: Observation, fact: facts.TaskFact) -> Tracked | None:
+    scope = identity.scope_of(observation)
+    if isinstance(fact, facts.Progressed):
+        field, token = "progress_token", fact.token
+    else:
+        field, token = "input_key", fact.request_key if isinstance(fact, facts.InputAnswered) else ""
+    if not token:
+        return None
+    candidates = batch.watched(observation.server, Q(scope=scope, **{f"watch__{field}": token}))
+    matching = [t for t in candidates if t.task.scope == scope and getattr(t.watch, field) == token]
+    return max(matching, key=lambda t: t.task.first_seen_at, default=None)
+
+
+def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fact: facts.TaskFact) -> None:
+    if observation.task and isinstance(fact, facts.Seen | facts.ReadFailed):
+        failure = fact.failure if isinstance(fact, facts.ReadFailed) else None
+        servers.contacted(batch.servers[observation.server], observation, failure)
+    match fact:
+        case facts.Seen():
+            readings.seen(batch, tracked, observation, fact)
+        case facts.ReadFailed():
+            reach.read_failed(batch, tracked, observation, fact.failure)
+            if observation.task:
+                cancels.follow_failed_read(batch, tracked, observation.at)
+        case facts.ResultRead():
+            endings.result_read(batch, tracked, observation, fact)
+        case facts.Progressed():
+            readings.progressed(tracked, observation, fact)
+        case facts.InputAsked():
+            inputs.asked(tracked, observation.at, fact)
+        case facts.InputAnswered():
+            inputs.answered(tracked, observation.at, fact, _agent_name(observation))
+        case facts.Logged():
+            tracked.add_event(EventKind.LOG, observation.at, fact.message, fact.raw)
+        case facts.CancelReplied() if observation.action:
+            cancels.replied(batch, tracked, observation, fact)
+        case facts.CancelReplied() if not fact.failure or identity.scope_of(observation) == tracked.task.scope:
+            cancels.by_agent(batch, tracked, observation, fact, _agent_name(observation))
+
+
+def _note_agents_interest(tracked: Tracked, observation: Observation, fact: facts.TaskFact) -> None:
+    watch, at = tracked.watch, observation.at
+    assert watch
+    is_own = identity.scope_of(observation) == tracked.task.scope
+    if isinstance(fact, facts.AgentWaiting):
+        if is_own or watch.agent_seen_at:
+            watch.agent_seen_at = at + AGENT_WAIT_LASTS if fact.still else at
+    elif (isinstance(fact, facts.Seen) and fact.route is facts.Route.READ) or (
+        is_own and isinstance(fact, _AGENT_ASKS)
+    ):
+        watch.agent_seen_at = max(watch.agent_seen_at or at, at)
+
+
+def _agent_name(observation: Observation) -> str:
+    assert observation.caller
+    return f"agent:{Agent.objects.get(pk=observation.caller.agent or 0).name}"

@@ -1,0 +1,92 @@
+"""What we learn about a server itself."""
+
+from datetime import timedelta
+
+from tasks_bridge import schedule
+from tasks_bridge.models import InlineCalls, Server, Tool
+from tasks_bridge.observations import Observation, Surveyed
+from tasks_bridge.protocol.facts import Failure, RanInline, ServerDescribed, ToolsListed, Trouble, Unobserved
+from tasks_bridge.recorder import sessions
+from tasks_bridge.recorder.batch import Batch
+
+_OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY)
+
+
+def contacted(server: Server, observation: Observation, failure: Failure | None) -> None:
+    if failure is None or failure.kind not in _OUT_OF_SERVICE:
+        if server.problem_since is None or observation.at >= server.problem_since:
+            server.reached_at = max(server.reached_at or observation.at, observation.at)
+            server.problem, server.problem_since = "", None
+    # One request that hangs while others are answered is no outage.
+    elif server.reached_at is None or server.reached_at <= observation.asked_at:
+        server.problem, server.problem_since = failure.message, server.problem_since or observation.at
+    if failure and failure.retry_after and not observation.caller:
+        server.paused_until = observation.at + timedelta(seconds=min(failure.retry_after, schedule.LONGEST_RETRY_AFTER))
+
+
+def described(server: Server, observation: Observation, fact: ServerDescribed) -> None:
+    # A server may speak several versions; the page shows the newest that we have seen in use.
+    if fact.protocol >= server.protocol or not observation.caller:
+        server.protocol, server.capabilities = fact.protocol, fact.capabilities
+        server.software = fact.software or server.software
+
+
+def tools_listed(server: Server, fact: ToolsListed) -> None:
+    if fact.complete:
+        server.tools.update(offered=False)
+    tools = {
+        tool.name: Tool(
+            server=server,
+            name=tool.name,
+            folded=tool.name.casefold(),
+            offered=True,
+            description=tool.description,
+            mode=tool.mode,
+            input_schema=tool.input_schema,
+        )
+        for tool in fact.tools
+    }
+    Tool.objects.bulk_create(
+        tools.values(),
+        update_conflicts=True,
+        unique_fields=["server", "name"],
+        update_fields=["offered", "description", "mode", "input_schema"],
+    )
+
+
+def ran_inline(batch: Batch, observation: Observation, fact: RanInline) -> None:
+    client = fact.client or sessions.client_of(batch, observation)
+    InlineCalls.objects.update_or_create(
+        server_id=observation.server,
+        tool=fact.tool,
+        client=client.name,
+        defaults={
+            "declares_tasks": client.declares_tasks,
+            "declares_other_extensions": client.declares_other_extensions,
+            "last_at": observation.at,
+        },
+    )
+
+
+def unobserved(batch: Batch, server: Server, observation: Observation, fact: Unobserved) -> None:
+    server.unobserved += fact.count
+    server.unobserved_cause = fact.cause
+    if observation.caller is None:
+        detail = f"{fact.count:,} observations since {observation.asked_at:%Y-%m-%d %H:%M:%S} UTC. {fact.cause}"
+        batch.audit(server.pk, None, at=observation.at, actor="tasklens", action="history.gap", detail=detail)
+
+
+def surveyed(server: Server, observation: Observation, fact: Surveyed) -> None:
+    # An edit during the survey may have changed the address.
+    if observation.used != server.address:
+        return
+    server.own_access, server.survey_leased_until = fact.own_access, None
+    server.has_listed |= fact.listed > 0
+    server.check_trouble = fact.failure.kind if fact.failure else ""
+    server.check_problem = fact.failure.message if fact.failure else ""
+    if fact.checked:
+        server.checked_at = observation.at
+    if server.check_asked_at and server.check_asked_at <= observation.asked_at:
+        server.check_asked_at = None
+    server.survey_at = observation.at + timedelta(seconds=0 if server.check_asked_at else fact.next_in)
+    contacted(server, observation, fact.failure)

@@ -1,0 +1,49 @@
+"""Which client software is behind a session."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from tasks_bridge.models import AgentSession
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol.facts import Client, Created, RanInline, Seen, SessionOpened
+from tasks_bridge.recorder.batch import Batch
+
+# A session unused for this long is forgotten; its tasks keep the client's name.
+_REMEMBERED = timedelta(days=30)
+
+
+def load(batch: Batch, observations: Sequence[Observation]) -> None:
+    """Store the sessions that these observations open, and read those that they use."""
+    opened = {
+        (o.server, o.caller.scope, o.caller.agent): AgentSession(
+            server_id=o.server,
+            scope=o.caller.scope,
+            agent_id=o.caller.agent,
+            client=o.fact.client.name,
+            declares_tasks=o.fact.client.declares_tasks,
+            declares_other_extensions=o.fact.client.declares_other_extensions,
+            used_at=o.at,
+        )
+        for o in observations
+        if isinstance(o.fact, SessionOpened) and o.caller and o.caller.agent
+    }
+    now = observations[-1].at
+    if opened:
+        AgentSession.objects.filter(server__in=batch.servers, used_at__lt=now - _REMEMBERED).delete()
+        AgentSession.objects.bulk_create(
+            opened.values(),
+            update_conflicts=True,
+            unique_fields=["scope", "server", "agent"],
+            update_fields=["client", "declares_tasks", "declares_other_extensions", "used_at"],
+        )
+    scopes = {o.caller.scope for o in observations if o.caller and isinstance(o.fact, Created | Seen | RanInline)}
+    for session in AgentSession.objects.filter(scope__in=scopes, server__in=batch.servers):
+        client = Client(session.client, session.declares_tasks, session.declares_other_extensions)
+        batch.clients[session.server_id, session.scope, session.agent_id] = client
+        if now - session.used_at > timedelta(days=1):
+            batch.track(session).used_at = now
+
+
+def client_of(batch: Batch, observation: Observation) -> Client:
+    caller = observation.caller
+    return (caller and batch.clients.get((observation.server, caller.scope, caller.agent))) or Client()

@@ -1,0 +1,182 @@
+"""What each field of the query language matches."""
+
+import difflib
+import operator
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from functools import reduce
+from typing import NamedTuple
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from tasks_bridge.models import Agent, Attention, Cancel, Outcome, SearchEntry, Server, Source, Task, Tool
+from tasks_bridge.search import indexing, ranges
+from tasks_bridge.search.syntax import Term, parse
+
+STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
+STATES = {"live": Q(outcome=""), "ended": ~Q(outcome=""), "snoozed": Q(outcome="", snoozed_until__isnull=False)}
+_MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
+
+
+class Context(NamedTuple):
+    now: datetime
+    negated: bool
+
+
+class Field(NamedTuple):
+    about: str
+    match: Callable[[str, Context], Q]
+    # Values to suggest.
+    examples: Callable[[], Iterable[str]] = tuple
+
+
+def _unknown(what: str, value: str, known: Iterable[str]) -> ValueError:
+    known = list(known)
+    if close := difflib.get_close_matches(value.casefold(), known, 1):
+        return ValueError(f"There is no {what} “{value}”. Did you mean {close[0]}?")
+    return ValueError(f"There is no {what} “{value}”." + (f" Try {', '.join(known)}." if 0 < len(known) < 11 else ""))
+
+
+def _one_of(what: str, about: str, options: dict[str, Q]) -> Field:
+    def match(value: str, context: Context) -> Q:
+        if value.casefold() not in options:
+            raise _unknown(what, value, options)
+        return options[value.casefold()]
+
+    return Field(about, match, options.keys)
+
+
+def _named(what: str, about: str, rows: Callable[[], QuerySet[Server] | QuerySet[Agent]]) -> Field:
+    def match(value: str, context: Context) -> Q:
+        if ids := list(rows().filter(name__iexact=value).values_list("pk", flat=True)):
+            return Q(**{f"{what}__in": ids})
+        raise _unknown(what, value, names())
+
+    def names() -> list[str]:
+        return list(rows().values_list("name", flat=True).distinct())
+
+    return Field(about, match, names)
+
+
+def _tool_names() -> Iterable[str]:
+    return Tool.objects.order_by("name").values_list("name", flat=True).distinct()[:2000]
+
+
+def _tool(value: str, context: Context) -> Q:
+    folded = value.casefold()
+    tools = Tool.objects.filter(Q(folded__startswith=folded[:-1]) if folded.endswith("*") else Q(folded=folded))
+    names = set(tools.values_list("name", flat=True)[:501])
+    # A tool may not have run yet. But leaving out a misspelt one would match more than was meant.
+    if context.negated and not names:
+        raise _unknown("tool", value, _tool_names())
+    return Q(tool__in=names if len(names) < 500 else tools.values("name"))
+
+
+def _open_ended(column: str, lookup: str, usual: tuple[str, ...] = ()) -> Callable[[str, Context], Q]:
+    def match(value: str, context: Context) -> Q:
+        condition = Q(**{f"{column}__{lookup}": value})
+        if value.casefold() not in usual and (usual or context.negated) and not Task.objects.filter(condition).exists():
+            if context.negated or difflib.get_close_matches(value.casefold(), usual, 1, 0.8):
+                raise _unknown(f"task with the {column}", value, usual)
+        return condition
+
+    return match
+
+
+def _ago(column: str, bounds: dict[str, float], now: datetime) -> Q:
+    return Q(**{f"{column}__{_MIRRORED[lookup]}": now - timedelta(seconds=value) for lookup, value in bounds.items()})
+
+
+def _duration(value: str, context: Context) -> Q:
+    bounds = ranges.length_bounds(value)
+    ended = Q(**{f"duration__{lookup}": seconds for lookup, seconds in bounds.items()})
+    return ended | (Q(outcome="", ended_at=None) & _ago("created_at", bounds, context.now))
+
+
+def _moment(column: str) -> Callable[[str, Context], Q]:
+    def match(value: str, context: Context) -> Q:
+        if re.search(r"[a-su-y]", value, re.IGNORECASE) and not re.search(r"\d{4}-", value):
+            return _ago(column, ranges.length_bounds(value), context.now)
+        return Q(**{f"{column}__{lookup}": at for lookup, at in ranges.moment_bounds(value).items()})
+
+    return match
+
+
+def _id(value: str, context: Context) -> Q:
+    is_ours = re.fullmatch(r"[0-9]{1,18}", value)
+    return Q(pk=int(value)) if is_ours else Q(task_id=value)
+
+
+def _with_bit(reason: Attention) -> Q:
+    return Q(attention__gt=0, attention__in=[mask for mask in range(1 << len(Attention)) if mask & reason.bit])
+
+
+def _values(column: str, values: list[str]) -> dict[str, Q]:
+    return {value: Q(**{column: value}) for value in values}
+
+
+def _any_or_none(column: str, values: list[str]) -> dict[str, Q]:
+    return {**_values(column, values), "any": ~Q(**{column: ""}), "none": Q(**{column: ""})}
+
+
+FIELDS = {
+    "is": _one_of("state", "Live, ended or snoozed", STATES),
+    "attention": _one_of(
+        "reason for attention",
+        "Why it looks stuck",
+        {"any": Q(attention__gt=0), **{r.value: _with_bit(r) for r in Attention}, "none": Q(attention=0)},
+    ),
+    "server": _named("server", "The server's name", Server.objects.all),
+    "tool": Field("The tool; end with * to match a prefix", _tool, _tool_names),
+    "agent": _named("agent", "The agent's name", Agent.objects.all),
+    "status": Field("The server's last word", _open_ended("status", "iexact", STATUSES), lambda: STATUSES),
+    "outcome": _one_of("outcome", "How it ended", _any_or_none("outcome", Outcome.values)),
+    "cancel": _one_of("cancel state", "The state of its cancel", _any_or_none("cancel", Cancel.values)),
+    "source": _one_of("source", "How it became known", _values("source", Source.values)),
+    "client": Field("The client software, by its start", _open_ended("client", "istartswith")),
+    "age": Field(
+        "Time since it was created",
+        lambda value, context: _ago("created_at", ranges.length_bounds(value), context.now),
+        lambda: (">5m", ">1h", "<5m", "1h..1d"),
+    ),
+    "duration": Field("How long it ran, or has run", _duration, lambda: (">30s", ">5m", "<1s", "1m..5m")),
+    "created": Field("A UTC date or range, or how long ago", _moment("created_at"), lambda: ("<1h", "<1d")),
+    "changed": Field("When it last changed", _moment("changed_at"), lambda: ("<1m", ">5m")),
+    "ended": Field("When it ended", _moment("ended_at"), lambda: ("<1h", "<1d")),
+    "id": Field("Our number for it, or the server's id", _id),
+}
+ARGUMENTS = "args."
+
+
+def _in_arguments(**condition: str) -> Q:
+    return Q(Exists(SearchEntry.objects.filter(task=OuterRef("pk"), **condition)))
+
+
+def _match(term: Term, value: str, now: datetime) -> Q:
+    if not term.field:
+        text = value.casefold()
+        ours = Q(pk=int(number[1])) if (number := re.fullmatch(r"#?([0-9]{1,18})", value)) else Q()
+        return ours | Q(folded__contains=text) | _in_arguments(text__contains=text)
+    if term.field.startswith(ARGUMENTS) and (path := term.field.removeprefix(ARGUMENTS)):
+        line = indexing.path_line(path, None) if value == "*" else indexing.path_line(path, value) + "\n"
+        return _in_arguments(paths__contains=f"\n{line}")
+    if term.field in FIELDS:
+        return FIELDS[term.field].match(value, Context(now, term.negated))
+    if term.field.rstrip(".") == "args":
+        raise ValueError("Name the argument too, as in args.customer.id:42")
+    close = difflib.get_close_matches(term.field, FIELDS, 1)
+    hint = f"Did you mean {close[0]}:?" if close else "To search for this text, put it in quotes."
+    raise ValueError(f"There is no field “{term.field}”. {hint}")
+
+
+def condition_for(query: str, now: datetime) -> Q:
+    """Raises QueryError."""
+    condition = Q()
+    for term in parse(query):
+        try:
+            any_value = reduce(operator.or_, (_match(term, value, now) for value in term.values))
+        except ValueError as error:
+            raise term.error(str(error)) from None
+        condition &= ~any_value if term.negated else any_value
+    return condition

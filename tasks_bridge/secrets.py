@@ -1,0 +1,53 @@
+"""Encryption, fingerprints and keys. All derive from the installation's secret."""
+
+import base64
+import hashlib
+import secrets
+from functools import cache
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
+
+
+class WrongSecret(Exception):
+    def __init__(self) -> None:
+        super().__init__("This data was encrypted with another secret key. Restore the TASKLENS_SECRET_KEY it used.")
+
+
+@cache
+def _derive(secret: str, purpose: bytes) -> bytes:
+    return hashlib.blake2b(secret.encode(), digest_size=32, person=purpose).digest()
+
+
+@cache
+def _cipher() -> MultiFernet:
+    known = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
+    return MultiFernet([Fernet(base64.urlsafe_b64encode(_derive(str(secret), b"seal"))) for secret in known])
+
+
+def seal(text: str) -> str:
+    return _cipher().encrypt(text.encode()).decode()
+
+
+def unseal(sealed: str) -> str:
+    try:
+        return _cipher().decrypt(sealed).decode()
+    except InvalidToken:
+        raise WrongSecret from None
+
+
+def fingerprint(text: str) -> str:
+    """Lets two secrets be compared without keeping either. Keyed, because an agent's password may be guessable."""
+    if not text:
+        return ""
+    key = _derive(settings.SECRET_KEY, b"fingerprint")
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), key=key, digest_size=12).hexdigest()
+
+
+def new_key(kind: str) -> str:
+    return f"tl_{kind}_{secrets.token_urlsafe(32)}"
+
+
+def hash_key(key: str) -> str:
+    """Our keys are random, so a fast hash is enough."""
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()

@@ -1,0 +1,89 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.agent import OLD
+from tests.support.instance import Tasklens
+from tests.support.peers import Peer
+from tests.support.scripted import Scripted
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_tasklens(tmp_path_factory):
+    instance = Tasklens(tmp_path_factory.mktemp("tasklens"))
+    yield instance
+    instance.close()
+
+
+@pytest.fixture
+def lens(shared_tasklens):
+    """A running Tasklens that tests share. Each adds servers of its own, and must cause no error in the log."""
+    logged = len(shared_tasklens.process.output)
+    yield shared_tasklens
+    for server in shared_tasklens.get("/servers")["items"]:
+        shared_tasklens.api.delete(f"/servers/{server['name']}")
+    assert shared_tasklens.process.output[logged:] == ""
+
+
+@pytest.fixture
+def start_tasklens(tmp_path):
+    """For tests that stop, restart or configure it."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Tasklens(tmp_path, *arguments, **options))
+        return started[-1]
+
+    yield start
+    for instance in started:
+        instance.close()
+
+
+@pytest.fixture
+def start_peer(tmp_path):
+    started = []
+
+    def start(name, **env):
+        started.append(Peer(name, tmp_path, **env))
+        return started[-1]
+
+    yield start
+    for peer in started:
+        peer.stop()
+
+
+@pytest.fixture
+def scripted():
+    started = []
+
+    def start(version=OLD):
+        started.append(Scripted(version))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def connect(lens, scripted):
+    """A scripted server, its name in Tasklens, and an agent that calls it through the gateway."""
+
+    def start(version=OLD, **settings):
+        server = scripted(version)
+        name = lens.add_server(server.url, **settings)
+        return server, name, lens.agent(name, version)
+
+    return start

@@ -1,0 +1,88 @@
+"""A real `tasklens up`, driven from outside."""
+
+import os
+import re
+import subprocess
+import sys
+import uuid
+
+import httpx2
+
+from tests.support.agent import Agent
+from tests.support.processes import ROOT, Process, eventually, free_port
+
+COMMAND = [sys.executable, "-m", "dashboard"]
+
+
+def unique(prefix):
+    return f"{prefix}-{uuid.uuid4().hex[:6]}"
+
+
+class Tasklens:
+    def __init__(self, folder, *arguments, env=None, command="up"):
+        self.folder, self.data = folder, folder / "data"
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {"TASKLENS_DATA_DIR": str(self.data), **(env or {})}
+        self._command, self._arguments = command, arguments
+        self.start()
+        demo = [argument for argument in arguments if argument == "--demo"]
+        self.api = self.client(self.run("token", "create", "tests", "--role", "admin", *demo).stdout.strip())
+        self.agent_name = unique("agent")
+        self.key = self.post("/agents", name=self.agent_name)["key"]
+
+    def start(self):
+        command = [*COMMAND, self._command, "--port", self.port, *self._arguments]
+        self.process = Process(command, self.folder / f"{self._command}-{self.port}.log", self.env, cwd=ROOT)
+        self.link = self.process.wait_for(lambda: re.search(r"    (http\S+)\n", self.process.output))[1]
+
+    def close(self):
+        self.process.stop()
+        self.api.close()
+
+    def run(self, *arguments, check=True, **options):
+        env = {**os.environ, **self.env, **options.pop("env", {})}
+        done = subprocess.run([*COMMAND, *arguments], env=env, cwd=ROOT, capture_output=True, text=True, **options)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def client(self, token):
+        return httpx2.Client(base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=30)
+
+    def get(self, path, **params):
+        response = self.api.get(path, params=params)
+        assert response.is_success, response.text
+        return response.json()
+
+    def post(self, path, **body):
+        response = self.api.post(path, json=body)
+        assert response.is_success, response.text
+        return response.json()
+
+    def add_server(self, url, **settings):
+        return self.post("/servers", **{"name": unique("server"), "url": url, **settings})["name"]
+
+    def agent(self, server, version, **options):
+        headers = {"Tasklens-Key": options.pop("key", self.key), **options.pop("headers", {})}
+        return Agent(f"{self.url}/mcp/{server}", version, headers, **options)
+
+    def tasks(self, query, **params):
+        return self.get("/tasks", q=query, limit=500, **params)["items"]
+
+    def task(self, server, task_id, /, timeout=20, **expected):
+        """The newest task with that id, in full, once it has the expected values."""
+
+        def find():
+            found = [task for task in self.tasks(f"server:{server}") if task["task_id"] == task_id]
+            assert found, f"task {task_id} hasn't appeared"
+            task = self.get(f"/tasks/{found[0]['id']}")
+            assert {name: task[name] for name in expected} == expected, task
+            return task
+
+        return eventually(find, timeout)
+
+    def cancel(self, task, reason="a test"):
+        return self.post(f"/tasks/{task['id']}/cancel", reason=reason)
+
+    def audit(self, task):
+        return [entry for entry in self.get("/audit", limit=500)["items"][::-1] if entry["task"] == task["id"]]

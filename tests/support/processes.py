@@ -1,0 +1,79 @@
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def need(program):
+    """The program's path. The test skips without it, which fails in CI."""
+    return shutil.which(program) or pytest.skip(f"{program} isn't installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(check, timeout=20, every=0.1):
+    """The first true value of `check`. A failed assertion inside it counts as "not yet"."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            value = check()
+            assert value, f"still {value!r} after {timeout} s"
+            return value
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(every)
+
+
+class Process:
+    """A child in its own process group, with its output in a file."""
+
+    def __init__(self, command, log, env=None, **options):
+        self.log = log
+        with log.open("ab") as output:
+            self._start = output.tell()
+            self.popen = subprocess.Popen(
+                [str(part) for part in command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, **(env or {})},
+                start_new_session=True,
+                **options,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_bytes()[self._start :].decode(errors="replace")
+
+    def wait_for(self, check, timeout=60):
+        def ready():
+            if self.popen.poll() is not None:
+                raise RuntimeError(f"{self.popen.args} exited:\n{self.output}")
+            return check()
+
+        return eventually(ready, timeout, every=0.05)
+
+    def wait_for_port(self, port, timeout=60):
+        # Only a TCP connection: an HTTP request would break the sdk1 peer.
+        def is_open():
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+                return True
+
+        self.wait_for(is_open, timeout)
+
+    def stop(self, how=signal.SIGKILL, timeout=20):
+        if self.popen.poll() is None:
+            os.killpg(self.popen.pid, how)
+        return self.popen.wait(timeout)
