@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
-_django = get_asgi_application()
+_django: Any = get_asgi_application()
 
 from dashboard.live.consumer import socket_application  # noqa: E402
 from tasks_bridge.gateway.app import PREFIX, Gateway  # noqa: E402

@@ -1,5 +1,8 @@
 """The addresses that we give out."""
 
+import json
+from typing import Any
+
 from django.conf import settings
 from django.http import HttpRequest
 
@@ -9,3 +12,13 @@ from tasks_bridge.gateway.app import PREFIX
 def gateway_url(request: HttpRequest, server: str) -> str:
     base = settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
     return f"{base}{PREFIX}{server}"
+
+
+def client_configuration(request: HttpRequest, servers: list[str], key: str = "YOUR_AGENT_KEY") -> dict[str, Any]:
+    """What to put in an agent's settings: as mcp.json, and as URLs for clients that can't set a header."""
+    urls = {name: gateway_url(request, name) for name in servers or ["SERVER"]}
+    entries = {name: {"type": "http", "url": url, "headers": {"Tasklens-Key": key}} for name, url in urls.items()}
+    return {
+        "mcp_json": json.dumps({"mcpServers": entries}, indent=2),
+        "urls": [f"{url}/{key}" for url in urls.values()],
+    }

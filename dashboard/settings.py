@@ -50,7 +50,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "allauth.account.middleware.AccountMiddleware",
-    "django_htmx.middleware.HtmxMiddleware",
+    "dashboard.pages.errors.ExplainErrors",
     "dashboard.accounts.middleware.SignInRequired",
 ]
 TEMPLATES = [
@@ -80,6 +80,7 @@ if _public_host := urlsplit(PUBLIC_URL).hostname:
 SESSION_COOKIE_NAME = "tasklens_demo_session" if DEMO else "tasklens_session"
 CSRF_COOKIE_NAME = "tasklens_csrf"
 CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "dashboard.pages.errors.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 CONTENT_SECURITY_POLICY = {

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Value
+from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Result, Value
 
 
 class Caller(Value, frozen=True):
@@ -34,9 +34,19 @@ class Surveyed(Fact, frozen=True):
     failure: Failure | None = None
 
 
+class Replied(Fact, frozen=True):
+    """A server's reply to an answer, or to a launch that made no task."""
+
+    failure: Failure | None = None
+    result: Result | None = None
+    input_requests: str = ""
+    # Sealed: the call to send again once the input has been given.
+    resume: str = ""
+
+
 class Observation(Value, frozen=True):
     server: int
-    fact: AnyFact | NotSent | Surveyed
+    fact: AnyFact | NotSent | Surveyed | Replied
     # The fact was true at some moment between these two.
     asked_at: datetime
     at: datetime

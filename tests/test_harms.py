@@ -65,7 +65,8 @@ def test_requests_that_the_agent_has_in_flight_are_all_answered(lens, start_peer
     with ThreadPoolExecutor(12) as pool:
         replies = list(pool.map(lambda task_id: agent.request("tasks/result", {"taskId": task_id}), tasks))
     assert sorted(reply["id"] for reply in replies if "result" in reply) == list(range(12))
-    assert "step 3 of 4" in [event["message"] for event in lens.task(server, tasks[0], outcome="succeeded")["events"]]
+    # Only our own polls could have shown progress.
+    assert "progress" in [event["kind"] for event in lens.task(server, tasks[0], outcome="succeeded")["events"]]
 
 
 @pytest.mark.parametrize("name", ["fastmcp3", "ts1"])

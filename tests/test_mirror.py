@@ -46,8 +46,8 @@ def test_our_2026_requests_carry_the_routing_headers_and_both_sets_of_capabiliti
         }
 
 
-def test_an_agent_that_polls_spares_the_server_our_polls(lens, connect):
-    server, name, agent = connect()
+def test_an_agent_that_polls_spares_the_server_our_polls(connect):
+    server, _, agent = connect()
     server.poll_hint = 2000
     task_id = agent.start("work")
     for _ in range(12):

@@ -1,5 +1,6 @@
 """Odd replies. None may stop a batch or lose a task."""
 
+import itertools
 import json
 import time
 from pathlib import Path
@@ -47,7 +48,7 @@ def test_wire_case(lens, connect, case, framing):
     if case["expect"]["outcome"] is None:
         eventually(lambda: len(server.ours("tasks/get")) >= 4)
         times = [received.at for received in server.ours("tasks/get")]
-        assert min(later - earlier for earlier, later in zip(times, times[1:], strict=False)) > 0.45
+        assert min(later - earlier for earlier, later in itertools.pairwise(times)) > 0.45
     task = lens.task(name, "odd", tool="work", **case["expect"])
     if case["name"] == "result-unavailable":
         assert task["result"] is None

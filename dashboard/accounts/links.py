@@ -13,7 +13,7 @@ FIRST_ADMIN = "admin"
 class _LinkTokens(PasswordResetTokenGenerator):
     key_salt = "tasklens.sign-in-link"
 
-    def _make_hash_value(self, user: User, timestamp: int) -> str:  # type: ignore[override]
+    def _make_hash_value(self, user: User, timestamp: int) -> str:
         # Signing in changes last_login, which ends the link. Django's own value drops the microseconds.
         return f"{user.pk}{user.password}{user.last_login}{timestamp}"
 

@@ -42,6 +42,12 @@ def add_agent(request: Request, body: NewAgent) -> Status[dict[str, str]]:
     return Status(201, {"name": agent.name, "key": key})
 
 
+@router.post("/{name}/key", response=AgentWithKey)
+def replace_key(request: Request, name: str) -> dict[str, str]:
+    """The old key stops working."""
+    return {"name": name, "key": actions.replace_key(request.auth, agent_or_404(name))}
+
+
 @router.delete("/{name}", response={204: None})
 def revoke_agent(request: Request, name: str) -> Status[None]:
     """Its key stops working, and its history stays."""

@@ -5,7 +5,8 @@ from ninja import Router, Schema
 
 from dashboard.api.base import Request
 from dashboard.api.tasks import LARGEST_PAGE, Limit
-from tasks_bridge.search.audit import audit_page
+from tasks_bridge.models import AuditEntry
+from tasks_bridge.search.paging import page_by_id
 
 router = Router(tags=["audit"])
 
@@ -32,4 +33,4 @@ class AuditPage(Schema):
 @router.get("", response=AuditPage)
 def list_audit_entries(request: Request, cursor: str = "", limit: Limit = 50) -> dict[str, Any]:
     """Newest first."""
-    return audit_page(cursor, min(limit, LARGEST_PAGE))._asdict()
+    return page_by_id(AuditEntry.objects.all(), cursor, min(limit, LARGEST_PAGE))._asdict()

@@ -1,13 +1,16 @@
 from datetime import datetime
 from typing import Any
 
+from django.http import HttpResponse
 from ninja import Router, Schema, Status
 
-from dashboard.api.base import Input, Request
+from dashboard.api.base import Input, Request, respond
 from dashboard.api.shapes import parsed
 from dashboard.lookups import server_or_404
 from dashboard.public import gateway_url
 from tasks_bridge.actions import servers as actions
+from tasks_bridge.actions.launches import mode_of
+from tasks_bridge.diagnosis import diagnose
 from tasks_bridge.models import Server
 
 router = Router(tags=["servers"])
@@ -65,6 +68,29 @@ class ServerItem(Schema):
         return server.problem or server.check_problem
 
 
+class FindingItem(Schema):
+    level: str
+    code: str
+    title: str
+    detail: str
+    fix: str
+
+
+class Findings(Schema):
+    items: list[FindingItem]
+
+
+class ToolItem(Schema):
+    name: str
+    description: str
+    mode: str | None
+    input_schema: Any
+
+
+class Tools(Schema):
+    items: list[ToolItem]
+
+
 class Servers(Schema):
     items: list[ServerItem]
 
@@ -83,6 +109,28 @@ def add_server(request: Request, body: NewServer) -> Status[Server]:
 @router.get("/{name}", response=ServerItem)
 def get_server(request: Request, name: str) -> Server:
     return server_or_404(name)
+
+
+@router.get("/{name}/findings", response=Findings)
+def list_findings(request: Request, name: str) -> dict[str, Any]:
+    """What Tasklens can see there, and what is wrong."""
+    return {"items": [finding._asdict() for finding in diagnose(server_or_404(name))]}
+
+
+@router.get("/{name}/tools", response=Tools)
+def list_tools(request: Request, name: str) -> HttpResponse:
+    """`mode` is null where the server decides for each call whether to make a task."""
+    server = server_or_404(name)
+    items = [
+        {
+            "name": t.name,
+            "description": t.description,
+            "mode": mode_of(server, t) or None,
+            "input_schema": parsed(t.input_schema),
+        }
+        for t in server.tools.filter(offered=True).order_by("name")
+    ]
+    return respond({"items": items})
 
 
 @router.patch("/{name}", response=ServerItem)

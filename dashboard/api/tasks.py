@@ -13,7 +13,7 @@ from tasks_bridge.search.paging import Sort
 
 router = Router(tags=["tasks"])
 LARGEST_PAGE = 500
-Limit = Annotated[int, Query(ge=1, description=f"More than {LARGEST_PAGE} gives {LARGEST_PAGE}.")]  # type: ignore[type-arg]
+Limit = Annotated[int, Query(ge=1, description=f"More than {LARGEST_PAGE} gives {LARGEST_PAGE}.")]
 
 
 class Follow(Input):

@@ -1,7 +1,10 @@
-from dashboard.api import agents, audit, servers, tasks
+from dashboard.api import agents, audit, bulk, overview, runs, servers, tasks
 from dashboard.api.base import api
 
 api.add_router("/tasks", tasks.router)
+api.add_router("", bulk.router)
+api.add_router("", runs.router)
+api.add_router("", overview.router)
 api.add_router("/servers", servers.router)
 api.add_router("/agents", agents.router)
 api.add_router("/audit", audit.router)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 from django.utils.safestring import SafeString, mark_safe
@@ -66,10 +67,10 @@ def regions_for(view: Callable[..., Any] | None, viewer: Viewer, arguments: dict
 
 
 def render_page(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
-    """The template finds each region's HTML in `live`, under its element id."""
+    """The template finds each region's HTML in `live`, under its element id with underscores for dashes."""
     match, actor = request.resolver_match, actor_of(request)
     shown: dict[str, SafeString] = {}
-    for region in regions_for(match and match.func, Viewer(actor, request.GET), match.kwargs if match else {}):
+    for region in regions_for(match.func if match else None, Viewer(actor, request.GET), match.kwargs if match else {}):
         for element, html in region.fragments().items():
-            shown[element] = mark_safe(html if isinstance(html, str) else "".join(html.values()))
-    return render(request, template, {"live": shown, "actor": actor, **context}, status=status)
+            shown[element.replace("-", "_")] = mark_safe(html if isinstance(html, str) else "".join(html.values()))
+    return render(request, template, {"live": shown, "actor": actor, "demo": settings.DEMO, **context}, status=status)

@@ -1,3 +1,119 @@
+"""Small pieces of HTML that many templates use."""
+
+from datetime import datetime
+from functools import cache
+from urllib.parse import urlencode
+
 from django import template
+from django.templatetags.static import static
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from dashboard.display.json_tree import json_tree
+from tasks_bridge import explanations
+from tasks_bridge.models import Task
+from tasks_bridge.search.syntax import quote
 
 register = template.Library()
+register.filter("json_tree", json_tree)
+register.filter("quoted", quote)
+register.filter("why_not_cancellable", explanations.why_not_cancellable)
+
+_STATE_ICONS = {
+    "working": "working",
+    "input_required": "question",
+    "succeeded": "check",
+    "completed": "check",
+    "tool_error": "alert",
+    "failed": "cross",
+    "cancelled": "stop",
+    "lost": "lost",
+}
+
+
+@register.simple_tag
+@cache
+def icon(name: str) -> SafeString:
+    return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("icons.svg"), name)
+
+
+@register.simple_tag
+def state_icon(word: str) -> SafeString:
+    tone = word if word in _STATE_ICONS else "other"
+    return format_html('<span class="ink {}">{}</span>', tone, icon(_STATE_ICONS.get(word, "dots")))
+
+
+@register.filter
+def words(identifier: str) -> str:
+    return identifier.replace("_", " ")
+
+
+@register.simple_tag
+def badge(word: str) -> SafeString:
+    """A status or an outcome. A status that we don't know is shown as the server spelled it."""
+    if word in _STATE_ICONS:
+        return format_html(
+            '<span class="badge {}">{}{}</span>', word, icon(_STATE_ICONS[word]), words(word).capitalize()
+        )
+    return format_html('<span class="badge other">{}<bdi>{}</bdi></span>', icon("dots"), word or "Not read yet")
+
+
+@register.simple_tag
+def task_badge(task: Task) -> SafeString:
+    if task.outcome:
+        return badge(task.outcome)
+    if task.ended_at:
+        # "Completed" would suggest success, and the result may yet show a tool error.
+        return format_html('<span class="badge other">{}Reading result</span>', icon("dots"))
+    return badge(task.status)
+
+
+@register.simple_tag
+def time_of(at: datetime | None, style: str = "ago") -> SafeString:
+    """static/js/time.js fills it in: as "ago", "since" (a ticking length), "local", "clock", "minute" or "day"."""
+    if at is None:
+        return SafeString("never")
+    exact = f"{at:%Y-%m-%d %H:%M:%S}.{at.microsecond // 1000:03}"
+    return format_html(
+        '<time datetime="{}Z" title="{} UTC" data-show="{}" hx-morph-skip-children></time>',
+        exact.replace(" ", "T"),
+        exact,
+        style,
+    )
+
+
+@register.simple_tag
+def duration_of(task: Task) -> SafeString:
+    if task.ended_at is None:
+        return time_of(task.created_at, "since")
+    return format_html("{}", span(task.duration))
+
+
+@register.filter
+def span(seconds: float | None) -> str:
+    return "–" if seconds is None else explanations.span(seconds)
+
+
+@register.filter
+def sentences(task: Task) -> list[explanations.Sentence]:
+    return explanations.attention_sentences(task)
+
+
+@register.simple_tag
+def tasks_url(*terms: str, **fields: object) -> str:
+    query = " ".join(
+        [*filter(None, terms), *(f"{name}:{quote(str(value))}" for name, value in fields.items() if value)]
+    )
+    return f"/tasks?{urlencode({'q': query})}" if query else "/tasks"
+
+
+@register.simple_tag
+def disabled_if(why: str) -> SafeString:
+    """Unlike `disabled`, this leaves the button able to say why, by hover, focus or touch."""
+    return format_html('aria-disabled="true" title="{}"', why) if why else SafeString("")
+
+
+@register.simple_tag
+def server_clock() -> int:
+    return int(timezone.now().timestamp() * 1000)

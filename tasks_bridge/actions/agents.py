@@ -27,3 +27,13 @@ def revoke_agent(actor: Actor, agent: Agent) -> None:
     with writing():
         if Agent.objects.filter(pk=agent.pk, revoked_at=None).update(revoked_at=timezone.now()):
             actor.log("agent.revoke", target=agent.name)
+
+
+@action("agent.replace_key", Role.ADMIN)
+def replace_key(actor: Actor, agent: Agent) -> str:
+    """The old key stops working."""
+    key = secrets.new_key("key")
+    with writing():
+        Agent.objects.filter(pk=agent.pk).update(key_hash=secrets.hash_key(key), key_ending=key[-4:])
+        actor.log("agent.replace_key", target=agent.name)
+    return key

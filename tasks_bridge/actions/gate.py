@@ -39,6 +39,18 @@ class Actor:
     def administers(self) -> bool:
         return self.has(Role.ADMIN)
 
+    def lacks(self, role: Role) -> str:
+        """Why this actor can't act in that role, if so."""
+        return "" if self.has(role) else f"This needs the {role} role, and yours is {self.role}."
+
+    @property
+    def why_not_operate(self) -> str:
+        return self.lacks(Role.OPERATOR)
+
+    @property
+    def why_not_administer(self) -> str:
+        return self.lacks(Role.ADMIN)
+
     def log(self, action: str, **fields: Any) -> None:
         audit.log(actor=self.name, address=self.address, action=action, **{"result": "done", **fields})
 
@@ -72,8 +84,8 @@ def action(
         @wraps(function)
         def guarded(actor: Actor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
             try:
-                if not actor.has(role):
-                    raise Forbidden(f"This needs the {role} role, and yours is {actor.role}.")
+                if why := actor.lacks(role):
+                    raise Forbidden(why)
                 return function(actor, *args, **kwargs)
             except Refused as refusal:
                 result = "denied" if isinstance(refusal, Forbidden) else "rejected"

@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import os
 import socket
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -56,7 +57,7 @@ def new_session(*, decompress: bool) -> aiohttp.ClientSession:
 
 def network_failure(error: BaseException) -> Failure:
     """In words that hold no URL, which may carry a secret."""
-    cause = getattr(error, "os_error", error)
+    cause: Any = getattr(error, "os_error", error)
     if isinstance(error, TimeoutError):
         words = "The server didn't answer in time"
     elif isinstance(error, aiohttp.ClientConnectorDNSError):
@@ -71,7 +72,8 @@ def network_failure(error: BaseException) -> Failure:
         words = "The server's reply isn't valid HTTP"
     else:
         words = "The server closed the connection before it had answered"
-    return Failure(Trouble.DOWN, words)
+    never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    return Failure(Trouble.DOWN, words, may_have_arrived=not never_connected)
 
 
 def redirect_failure(target: str) -> Failure:

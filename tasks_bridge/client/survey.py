@@ -131,7 +131,7 @@ class Survey:
 
     async def _pages(self, access: Access, method: str) -> AsyncIterator[rpc.Reply]:
         params: Json = {}
-        cursors = set()
+        cursors: set[object] = set()
         while True:
             reply = await self._call(access, method, params)
             self.failure = reply.failure

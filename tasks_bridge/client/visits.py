@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from tasks_bridge.access import Access, unseal_access
 from tasks_bridge.client import rpc
-from tasks_bridge.observations import Observation
+from tasks_bridge.observations import Observation, Replied
 from tasks_bridge.protocol import snapshots, versions
 from tasks_bridge.protocol.facts import AnyFact, CancelReplied, Failure, ReadFailed, ResultRead, Seen, Trouble
 from tasks_bridge.protocol.jsontext import Json
@@ -32,7 +32,7 @@ class Visit:
     due_at: datetime
     action: int | None = None
 
-    def observed(self, fact: AnyFact, reply: rpc.Reply, used: str) -> Observation:
+    def observed(self, fact: AnyFact | Replied, reply: rpc.Reply, used: str) -> Observation:
         return Observation(self.server, fact, reply.asked_at, reply.at, task=self.task, action=self.action, used=used)
 
     def opened(self, used: str) -> Access | None:
@@ -75,6 +75,11 @@ async def cancel(session: aiohttp.ClientSession, visit: Visit) -> Observation:
     reply = await visit.ask(session, visit.access, "tasks/cancel")
     raw = keep_raw(reply.message) if reply.message else ""
     return visit.observed(CancelReplied(visit.wire_id, reply.failure, raw), reply, visit.access)
+
+
+async def answer(session: aiohttp.ClientSession, visit: Visit, responses: Json) -> Observation:
+    reply = await visit.ask(session, visit.access, "tasks/update", inputResponses=responses)
+    return visit.observed(Replied(reply.failure), reply, visit.access)
 
 
 async def _read(session: aiohttp.ClientSession, visit: Visit, used: str) -> Observation:

@@ -15,6 +15,7 @@ from tasks_bridge.gateway.drain import Drainer
 from tasks_bridge.gateway.journal import Journal
 from tasks_bridge.gateway.observer import Memory, Observer
 from tasks_bridge.gateway.relay import Receive, Relay, Send, send_error
+from tasks_bridge.secrets import hash_key
 
 PREFIX = "/mcp/"
 _ROUNDS_EVERY = 2.0
@@ -46,7 +47,8 @@ class Gateway:
             return await send_error(send, 403, "this host name isn't ours. Set TASKLENS_PUBLIC_URL to the URL in use.")
         if "origin" in named and not origins.is_our_origin(named["origin"], host):
             return await send_error(send, 403, "requests from other web pages aren't allowed.")
-        agent, upstream = await self._directory.look_up(key, name)
+        key_hash = hash_key(key) if key else ""
+        agent, upstream = await self._directory.look_up(key_hash, name)
         if key and not self._directory.is_loaded:
             return await send_error(send, 503, "the database has been unavailable since the gateway started.")
         if agent is None:
@@ -58,7 +60,7 @@ class Gateway:
             url = URL(f"{url}{'&' if url.query_string else '?'}{query}", encoded=True)
         fields = headers.to_server(fields, named.get("connection", ""), key)
         observer = Observer(self._memory, upstream.id, agent, url, scope["method"], fields)
-        relay = Relay(name, agent, observer, self._journal, receive, send)
+        relay = Relay(name, key_hash, observer, self._journal, receive, send)
         self._relays.add(relay)
         try:
             await relay.run(self._session, scope["method"], url, fields)
@@ -83,9 +85,8 @@ class Gateway:
         while True:
             for _ in range(_ROUNDS_PER_REMINDER):
                 await asyncio.sleep(_ROUNDS_EVERY)
-                revoked = {a for a in {relay.agent for relay in self._relays} if not self._directory.knows_agent(a)}
                 for relay in self._relays:
-                    if relay.agent in revoked:
+                    if not self._directory.knows_key(relay.key_hash):
                         relay.hang_up()
             for relay in self._relays:
                 relay.observer.still_waiting()

@@ -31,7 +31,10 @@ class Decoder:
     def decode(self, chunk: bytes) -> Iterator[bytes]:
         produced = 0
         while chunk or self._decompressor.data_available:
-            piece, chunk = self._decompressor.decompress_sync(chunk, _PIECE), b""
+            try:
+                piece, chunk = self._decompressor.decompress_sync(chunk, _PIECE), b""
+            except Exception as error:  # Each library has its own.
+                raise Unreadable("A compressed body was damaged.") from error
             produced += len(piece)
             yield piece
             if produced > limits.OBSERVED_MESSAGE:

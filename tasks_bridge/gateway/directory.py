@@ -11,7 +11,6 @@ from yarl import URL
 from tasks_bridge.access import unseal_access
 from tasks_bridge.database import reconnect
 from tasks_bridge.models import Agent, Server
-from tasks_bridge.secrets import hash_key
 
 logger = logging.getLogger(__name__)
 
@@ -37,17 +36,16 @@ class Directory:
         self._next_load = asyncio.Event()
         self._failing = False
 
-    async def look_up(self, key: str, name: str) -> tuple[int | None, Upstream | None]:
-        key_hash = hash_key(key)
-        if key and not (key_hash in self._agents and name in self._servers) and not self._failing:
+    async def look_up(self, key_hash: str, name: str) -> tuple[int | None, Upstream | None]:
+        if key_hash and not (key_hash in self._agents and name in self._servers) and not self._failing:
             # It may have been added a moment ago.
             self._wanted.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._next_load.wait(), _LONGEST_WAIT)
         return self._agents.get(key_hash), self._servers.get(name)
 
-    def knows_agent(self, agent: int) -> bool:
-        return agent in self._agents.values()
+    def knows_key(self, key_hash: str) -> bool:
+        return key_hash in self._agents
 
     async def keep_fresh(self) -> None:
         while True:

@@ -120,7 +120,7 @@ class Observer:
             self._request.feed(piece)
         for frame in self._request.finish() if last else ():
             for message in self._parse(frame):
-                for fact in self.conversation.from_agent(message):
+                for fact in self.conversation.from_agent(message, whole=frame.whole):
                     if isinstance(fact, facts.RanInline):
                         self._ran_inline = fact
                     else:

@@ -32,8 +32,8 @@ async def send_error(send: Send, status: int, words: str, request_id: object = N
 
 
 class Relay:
-    def __init__(self, server: str, agent: int, observer: Observer, journal: Journal, receive: Receive, send: Send):
-        self.agent = agent
+    def __init__(self, server: str, key_hash: str, observer: Observer, journal: Journal, receive: Receive, send: Send):
+        self.key_hash = key_hash
         self.observer = observer
         self.is_open_ended = False
         self._server, self._journal, self._receive, self._send = server, journal, receive, send

@@ -170,6 +170,16 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Rollup",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("span", models.IntegerField()),
+                ("start", models.BigIntegerField()),
+                ("tool", models.TextField()),
+                ("figures", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Server",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -202,6 +212,16 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["name"],
             },
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("tool", models.TextField()),
+                ("status", models.TextField()),
+                ("outcome", models.TextField()),
+                ("count", models.BigIntegerField(default=0)),
+            ],
         ),
         migrations.CreateModel(
             name="TaskEvent",
@@ -357,6 +377,7 @@ class Migration(migrations.Migration):
                 ("problem", models.TextField(default="")),
                 ("gone_since", models.DateTimeField(null=True)),
                 ("result_attempts", models.PositiveSmallIntegerField(default=0)),
+                ("cancel_at", models.DateTimeField(null=True)),
                 ("progress_token", models.TextField(default="")),
                 ("input_digest", models.TextField(default="")),
                 ("input_key", models.TextField(default="")),
@@ -395,7 +416,7 @@ class Migration(migrations.Migration):
                 ("address", models.TextField(default="")),
                 ("reason", models.TextField(default="")),
                 ("params", models.TextField(default="")),
-                ("summary", models.JSONField(null=True)),
+                ("summary", models.JSONField(default=dict)),
                 ("state", models.TextField()),
                 ("detail", models.TextField(default="")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
@@ -455,6 +476,13 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="rollup",
+            name="server",
+            field=models.ForeignKey(
+                db_index=False, on_delete=django.db.models.deletion.CASCADE, to="tasks_bridge.server"
+            ),
+        ),
+        migrations.AddField(
             model_name="inlinecalls",
             name="server",
             field=models.ForeignKey(
@@ -476,6 +504,20 @@ class Migration(migrations.Migration):
             name="server",
             field=models.ForeignKey(
                 db_index=False, on_delete=django.db.models.deletion.PROTECT, to="tasks_bridge.server"
+            ),
+        ),
+        migrations.AddField(
+            model_name="tally",
+            name="agent",
+            field=models.ForeignKey(
+                db_index=False, null=True, on_delete=django.db.models.deletion.CASCADE, to="tasks_bridge.agent"
+            ),
+        ),
+        migrations.AddField(
+            model_name="tally",
+            name="server",
+            field=models.ForeignKey(
+                db_index=False, on_delete=django.db.models.deletion.CASCADE, to="tasks_bridge.server"
             ),
         ),
         migrations.AddField(
@@ -549,8 +591,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
+                condition=models.Q(("snoozed_until__isnull", False)), fields=["snoozed_until"], name="task_snoozed"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
                 condition=models.Q(("rerun_of__isnull", False)), fields=["rerun_of"], name="task_reruns"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="rollup",
+            constraint=models.UniqueConstraint(fields=("span", "start", "server", "tool"), name="one_rollup_a_span"),
         ),
         migrations.AddConstraint(
             model_name="inlinecalls",
@@ -563,6 +615,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="action",
             index=models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="action_due"),
+        ),
+        migrations.AddIndex(
+            model_name="tally",
+            index=models.Index(fields=["server", "tool"], name="tally_by_tool"),
         ),
         migrations.AddConstraint(
             model_name="tool",

@@ -1,7 +1,8 @@
-from tasks_bridge.models.actions import Action, ActionKind, BulkCancel
+from tasks_bridge.models.actions import Action, ActionKind, BulkCancel, Step
 from tasks_bridge.models.agents import Agent, AgentSession
 from tasks_bridge.models.audit import AuditEntry, AuditHead
 from tasks_bridge.models.servers import InlineCalls, Server, Tool
+from tasks_bridge.models.summaries import Rollup, Tally
 from tasks_bridge.models.system import JournalCursor, Outage, Pulse
 from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
 from tasks_bridge.models.watches import Watch
@@ -25,9 +26,12 @@ __all__ = [
     "Payload",
     "Pulse",
     "ResultKind",
+    "Rollup",
     "SearchEntry",
     "Server",
     "Source",
+    "Step",
+    "Tally",
     "Task",
     "TaskEvent",
     "Tool",

@@ -12,6 +12,18 @@ class ActionKind(models.TextChoices):
     LAUNCH = "launch"
 
 
+class Step(models.TextChoices):
+    """The states of an answer or a launch. A cancel's are in Cancel."""
+
+    REQUESTED = "requested", "Waiting to be sent"
+    ACKNOWLEDGED = "acknowledged", "Accepted"
+    STARTED = "started", "Started a task"
+    RETURNED = "returned", "Returned at once"
+    INPUT_REQUIRED = "input_required", "Needs input"
+    FAILED = "failed", "Failed"
+    UNKNOWN = "unknown", "Unknown"
+
+
 class BulkCancel(models.Model):
     """A fixed set of tasks. It is drafted when the count is shown, so that confirming acts on that very set."""
 
@@ -27,6 +39,9 @@ class BulkCancel(models.Model):
     position = models.PositiveIntegerField(default=0)
     unfolding = models.BooleanField(default=False, db_index=True)
 
+    def __str__(self) -> str:
+        return f"bulk cancel {self.pk}"
+
 
 class Action(models.Model):
     """Something that a server is asked to do, from the request to its result."""
@@ -40,8 +55,8 @@ class Action(models.Model):
     reason = models.TextField(default="")
     # Sealed, and erased once sent.
     params = models.TextField(default="")
-    # For a launch: the tool, its redacted arguments, and what came back if it wasn't a task.
-    summary = models.JSONField(null=True)
+    # What may be shown: an answer's key, or a launch's tool, arguments and reply. Redacted.
+    summary = models.JSONField(default=dict)
 
     state = models.TextField()
     detail = models.TextField(default="")
@@ -54,3 +69,6 @@ class Action(models.Model):
     class Meta:
         ordering = ["id"]
         indexes = [models.Index(fields=["due_at"], name="action_due", condition=Q(due_at__isnull=False))]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.pk}"

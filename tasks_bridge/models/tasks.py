@@ -77,6 +77,7 @@ class Task(models.Model):
             models.Index(fields=["created_at", "id"], name="task_attention", condition=Q(attention__gt=0)),
             models.Index(fields=["ended_at"], name="task_ended", condition=Q(ended_at__isnull=False)),
             models.Index(fields=["duration", "id"], name="task_duration", condition=Q(duration__isnull=False)),
+            models.Index(fields=["snoozed_until"], name="task_snoozed", condition=Q(snoozed_until__isnull=False)),
             models.Index(fields=["rerun_of"], name="task_reruns", condition=Q(rerun_of__isnull=False)),
         ]
 

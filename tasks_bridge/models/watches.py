@@ -40,6 +40,9 @@ class Watch(models.Model):
     gone_since = models.DateTimeField(null=True)
     result_attempts = models.PositiveSmallIntegerField(default=0)
 
+    # For a run with a poll_timeout.
+    cancel_at = models.DateTimeField(null=True)
+
     progress_token = models.TextField(default="")
     input_digest = models.TextField(default="")
     # The id of a request for input that went to the agent and is not answered yet.

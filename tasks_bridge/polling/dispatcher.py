@@ -5,7 +5,6 @@ import logging
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Coroutine
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -21,9 +20,11 @@ from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import UNAVAILABLE, reconnect, writing
 from tasks_bridge.models import Action
-from tasks_bridge.observations import Observation, NotSent
+from tasks_bridge.observations import NotSent, Observation
 from tasks_bridge.polling import claims
+from tasks_bridge.polling.errands import carry_out
 from tasks_bridge.protocol.facts import ReadFailed
+from tasks_bridge.recorder import bulk
 from tasks_bridge.schedule import LONGEST_RETRY_AFTER, TICK
 
 logger = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ class Dispatcher:
     def dispatch_due(self) -> None:
         """Claims a batch of each kind of work, starts it, and returns without waiting."""
         with self._claiming:
+            bulk.unfold_next()
             now = timezone.now()
             for action, visit in claims.claim_actions(now, self._actions.waiting()):
                 self._actions.count(action.server_id, 1)
@@ -156,10 +158,8 @@ class Dispatcher:
                 self._outbox.put([Observation(server, NotSent(), now, now, action=action.pk)])
                 return
             try:
-                if visit:
-                    visit = replace(visit, action=action.pk)
-                    self._outbox.put([await visits.cancel(self._session, visit)])
-                    self._outbox.put(await visits.poll(self._session, visit))
+                async for observations in carry_out(self._session, action, visit):
+                    self._outbox.put(observations)
             finally:
                 self._actions.leave(server)
         finally:

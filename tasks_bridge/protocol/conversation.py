@@ -9,7 +9,7 @@ from tasks_bridge.protocol import descriptions, facts, snapshots, versions
 from tasks_bridge.protocol.facts import AnyFact
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep, keep_name, keep_raw, keep_text
+from tasks_bridge.protocol.keeping import CUT, keep, keep_name, keep_raw, keep_text
 from tasks_bridge.protocol.snapshots import number, related_task, task_id_in, wire_id_of
 
 _ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
@@ -19,9 +19,10 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
 class Request:
-    __slots__ = ("birth", "method", "params")
+    __slots__ = ("birth", "method", "params", "whole")
 
-    def __init__(self, method: str, params: Json) -> None:
+    def __init__(self, method: str, params: Json, whole: bool) -> None:
+        self.whole = whole
         self.method = method
         self.params = params
         self.birth = ""
@@ -83,21 +84,21 @@ class Conversation:
                 awaited += map(wire_id_of, ids) if isinstance(ids, list) else []
         return [wire_id for wire_id in awaited if wire_id]
 
-    def from_agent(self, message: Json) -> Iterator[AnyFact]:
+    def from_agent(self, message: Json, *, whole: bool = True) -> Iterator[AnyFact]:
         method = message.get("method")
         if not isinstance(method, str):
             yield facts.InputAnswered("", wire_id_of(message.get("id")), keep_raw(message))
             return
         if method.startswith("notifications/"):
             return
-        request = Request(method, member(message, "params"))
+        request = Request(method, member(message, "params"), whole)
         key = wire_id_of(message.get("id"))
         self._requests[key] = request
         self._unanswered.add(key)
         if isinstance(version := request.meta.get(versions.META_VERSION), str):
             self.version = version
             self.capabilities = member(request.meta, versions.META_CAPABILITIES)
-        if method == "tools/call" and "task" not in request.params:
+        if method == "tools/call" and whole and "task" not in request.params:
             client = request.client
             if not (client and client.declares_tasks):
                 yield facts.RanInline(keep_name(request.params.get("name")), client)
@@ -150,10 +151,13 @@ class Conversation:
     def _call(self, request: Request) -> facts.Call:
         params, meta = request.params, request.meta
         trace = _TRACEPARENT.match(str(meta.get("traceparent") or self._traceparent))
+        arguments = params.get("arguments")
+        if not request.whole:
+            arguments = {**member(arguments), "…": f"{CUT}: the request was too large, so this is only its start]"}
         return facts.Call(
             method=keep_name(request.method),
             name=keep_name(params.get("name", params.get("uri"))),
-            arguments="" if params.get("arguments") is None else keep(params["arguments"]),
+            arguments="" if arguments is None else keep(arguments),
             client=descriptions.software_name(member(meta, versions.META_CLIENT)),
             trace_id=trace[1] if trace else "",
             progress_token=wire_id_of(meta.get("progressToken")),

@@ -61,6 +61,8 @@ class Failure(Value, frozen=True):
     retry_after: float | None = None
     # The JSON-RPC error object, if there was one.
     error: str = ""
+    # The request was sent and no reply came.
+    may_have_arrived: bool = False
 
     @property
     def is_gone(self) -> bool:

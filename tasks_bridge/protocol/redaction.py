@@ -31,7 +31,7 @@ _SHAPES = [
         ("xox", r"xox[abeprs]-[A-Za-z0-9-]{10,}", REDACTED),
         ("hooks.slack.com/", r"(hooks\.slack\.com/services/)[\w/]+", _HIDE_REST),
         ("akia", r"\bAKIA[A-Z0-9]{16}\b", REDACTED),
-        ("aiza", r"\bAIza[\w-]{35}", REDACTED),
+        ("aiza", r"\bAIza[\w-]{35}(?![\w+/-])", REDACTED),
         ("hf_", r"\bhf_[A-Za-z0-9]{30,}", REDACTED),
         ("npm_", r"\bnpm_[A-Za-z0-9]{36}", REDACTED),
         ("tl_", r"tl_(?:key|token)_[\w-]{20,}", REDACTED),

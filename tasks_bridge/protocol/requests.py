@@ -60,6 +60,14 @@ def build(
     return headers, json.dumps(message).encode()
 
 
+def call_params(version: str, tool: str, arguments: Json, *, as_task: bool, ttl: float | None) -> Json:
+    """From 2026-07-28 the server alone decides whether a call becomes a task, and for how long it is kept."""
+    params: Json = {"name": tool, "arguments": arguments}
+    if as_task and not versions.is_sessionless(version):
+        params["task"] = {"ttl": round(ttl * 1000)} if ttl else {}
+    return params
+
+
 def initialize_params() -> Json:
     # No elicitation: in a session it arrives only on streams that we never open.
     return {"protocolVersion": versions.CORE_TASKS, "capabilities": {}, "clientInfo": CLIENT_INFO}

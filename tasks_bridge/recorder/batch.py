@@ -29,6 +29,7 @@ from tasks_bridge.models import (
     Watch,
 )
 from tasks_bridge.protocol.facts import Client
+from tasks_bridge.recorder import summaries
 from tasks_bridge.search import indexing
 
 Row = TypeVar("Row", bound=models.Model)
@@ -166,6 +167,10 @@ class Batch:
         self._insert_tasks()
         self._insert_actions()
         visible = self._save_tasks()
+        summaries.update(
+            [(self._before[id(t.task)][1], t.task.__dict__) for t in self.tasks.values()]
+            + [(None, t.task.__dict__) for t in self._new_tasks]
+        )
         changes: dict[type[models.Model], dict[Any, dict[str, Any]]] = defaultdict(dict)
         for row, _ in self._before.values():
             changes[type(row)][row.pk] = self._changes(row)
@@ -210,7 +215,8 @@ class Batch:
                 event.task_id = pk
             events += tracked.events
             if arguments := tracked.payload.get("arguments"):
-                entries.append(SearchEntry(pk, *indexing.index_arguments(arguments)))
+                text, paths = indexing.index_arguments(arguments)
+                entries.append(SearchEntry(task_id=pk, text=text, paths=paths))
             if tracked.watch is not tracked.stored_watch:
                 if tracked.stored_watch:
                     ended.append(pk)

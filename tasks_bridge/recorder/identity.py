@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from django.db.models import Max, Q
 
-from tasks_bridge.models import Task
+from tasks_bridge.models import Outcome, Task
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Created, Route, Seen, Snapshot, TaskFact
 from tasks_bridge.protocol.keeping import keep_id
@@ -75,7 +75,9 @@ def namesakes(batch: Batch, server_id: int, wire_id: str) -> list[Tracked]:
 
 def find(batch: Batch, observation: Observation, fact: TaskFact) -> Tracked | None:
     if observation.task:
-        return batch.tasks.get(observation.task)
+        # A poll that was already on its way when the task was closed may be about its id's next owner.
+        tracked = batch.tasks.get(observation.task)
+        return tracked if tracked and (tracked.watch) else None
     candidates = namesakes(batch, observation.server, fact.wire_id)
     scope = scope_of(observation)
     own = next((t for t in candidates if t.task.scope == scope), None)
@@ -86,7 +88,8 @@ def find(batch: Batch, observation: Observation, fact: TaskFact) -> Tracked | No
     if own in born_then or (isinstance(fact, Seen) and fact.route is Route.LISTED and born_then):
         return own if own in born_then else born_then[0]
     # FastMCP 3 puts a different createdAt in some notifications.
-    if own and (not own.task.remote_created_firm or (isinstance(fact, Seen) and fact.route is Route.PUSHED)):
+    is_pushed = isinstance(fact, Seen) and fact.route is Route.PUSHED
+    if own and own.task.outcome != Outcome.LOST and (is_pushed or not own.task.remote_created_firm):
         return own
     return next(iter(born_then or [t for t in candidates if t.task.remote_created_at is None]), None)
 

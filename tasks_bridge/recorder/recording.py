@@ -8,9 +8,20 @@ from django.db.models import Q
 
 from tasks_bridge.database import UNAVAILABLE
 from tasks_bridge.models import Agent, EventKind
-from tasks_bridge.observations import Observation, NotSent, Surveyed
+from tasks_bridge.observations import NotSent, Observation, Replied, Surveyed
 from tasks_bridge.protocol import facts
-from tasks_bridge.recorder import arrivals, cancels, endings, identity, inputs, reach, readings, servers, sessions
+from tasks_bridge.recorder import (
+    arrivals,
+    cancels,
+    endings,
+    identity,
+    inputs,
+    reach,
+    readings,
+    replies,
+    servers,
+    sessions,
+)
 from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
 from tasks_bridge.recorder.review import review
 
@@ -59,6 +70,8 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
     if caller and caller.agent:
         server.traffic_at = batch.agents_seen[caller.agent] = observation.at
     match fact:
+        case Replied():
+            return replies.replied(batch, observation, fact)
         case facts.TaskFact():
             tracked = _find_or_add(batch, observation, fact)
             return [tracked] if tracked else []
@@ -89,6 +102,8 @@ def _find_or_add(batch: Batch, observation: Observation, fact: facts.TaskFact) -
     tracked: Tracked | None
     if isinstance(fact, facts.Created):
         tracked = arrivals.created(batch, observation, fact)
+        if tracked and observation.action:
+            replies.launched(batch, tracked, observation)
     elif tracked := (identity.find if fact.wire_id else _find_by_token)(batch, observation, fact):
         _apply_to_task(batch, tracked, observation, fact)
     elif isinstance(fact, facts.Seen):

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from tasks_bridge import attention, schedule
-from tasks_bridge.models import Attention, Cancel, EventKind, Watch
+from tasks_bridge.models import Action, Attention, Cancel, EventKind, Watch
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Created, ReadFailed, Route, Seen
 from tasks_bridge.recorder import cancels
@@ -24,12 +24,17 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     )
     if is_reading and watch.doubt_at and observation.asked_at >= watch.doubt_at:
         watch.doubt_at = None
+    if watch.cancel_at and watch.cancel_at <= observation.at:
+        watch.cancel_at = None
+        if not tracked.task.ended_at:
+            cancels.request(batch, tracked, Action(actor="tasklens", reason="The run's poll_timeout has passed."))
     if watch.leased_until and watch.leased_until > observation.at:
         return
     if watch.doubt_at or (tracked.task.ended_at and not watch.result_attempts):
         watch.poll_at = min(watch.poll_at, observation.at)
     elif is_reading or watch.result_attempts:
         watch.poll_at = observation.at + timedelta(seconds=_pause(batch, tracked, watch, observation, needed_in))
+        watch.poll_at = min(watch.poll_at, watch.cancel_at or watch.poll_at)
 
 
 def _pause(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation, needed_in: float) -> float:

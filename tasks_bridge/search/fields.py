@@ -15,7 +15,12 @@ from tasks_bridge.search import indexing, ranges
 from tasks_bridge.search.syntax import Term, parse
 
 STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
-STATES = {"live": Q(outcome=""), "ended": ~Q(outcome=""), "snoozed": Q(outcome="", snoozed_until__isnull=False)}
+STATES = {
+    "live": Q(outcome=""),
+    "ended": ~Q(outcome=""),
+    "snoozed": Q(snoozed_until__isnull=False),
+    "unnamed": Q(tool=""),
+}
 _MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
 
 
@@ -76,9 +81,10 @@ def _tool(value: str, context: Context) -> Q:
 def _open_ended(column: str, lookup: str, usual: tuple[str, ...] = ()) -> Callable[[str, Context], Q]:
     def match(value: str, context: Context) -> Q:
         condition = Q(**{f"{column}__{lookup}": value})
-        if value.casefold() not in usual and (usual or context.negated) and not Task.objects.filter(condition).exists():
-            if context.negated or difflib.get_close_matches(value.casefold(), usual, 1, 0.8):
-                raise _unknown(f"task with the {column}", value, usual)
+        folded = value.casefold()
+        may_be_mistake = folded not in usual and (context.negated or difflib.get_close_matches(folded, usual, 1, 0.8))
+        if may_be_mistake and not Task.objects.filter(condition).exists():
+            raise _unknown(f"task with the {column}", value, usual)
         return condition
 
     return match
@@ -121,7 +127,7 @@ def _any_or_none(column: str, values: list[str]) -> dict[str, Q]:
 
 
 FIELDS = {
-    "is": _one_of("state", "Live, ended or snoozed", STATES),
+    "is": _one_of("state", "Live, ended, snoozed, or of an unnamed tool", STATES),
     "attention": _one_of(
         "reason for attention",
         "Why it looks stuck",

@@ -1,14 +1,16 @@
 """Orders tasks and cuts them into pages by key, so that a deep page costs no more than the first."""
 
 import base64
+import re
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from tasks_bridge.models import Task
 
+Row = TypeVar("Row", bound=Model)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # Sorts after every real duration.
@@ -51,21 +53,29 @@ _ORDERS = {
 def page_of(tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: datetime) -> Page:
     try:
         after, now = _read_cursor(cursor, sort) if cursor else (None, now)
-        if sort is Sort.LONGEST:
-            places = _longest(tasks, after, size + 1, now)
-        else:
-            column, descending = _ORDERS[sort]
-            start = after and (_EPOCH + after.key * _MICROSECOND, after.id)
-            places = [
-                Place(_micros(at), pk) for at, pk in _slice(tasks, column, descending, descending, start, size + 1)
-            ]
+        places = _places(tasks, sort, after, size + 1, now)
     except OverflowError:
         raise BadCursor from None
-    more = places[size - 1] if len(places) > size else None
-    text = more and f"{sort} {more.key} {more.id} {_micros(now)}"
     return Page(
-        [place.id for place in places[:size]], base64.urlsafe_b64encode(text.encode()).decode() if text else None
+        [place.id for place in places[:size]], _cursor(sort, places[size - 1], now) if len(places) > size else None
     )
+
+
+def cursor_after(pk: int, sort: Sort, now: datetime) -> str | None:
+    places = _places(Task.objects.filter(pk=pk), sort, None, 1, now)
+    return _cursor(sort, places[0], now) if places else None
+
+
+def _places(tasks: QuerySet[Task], sort: Sort, after: Place | None, size: int, now: datetime) -> list[Place]:
+    if sort is Sort.LONGEST:
+        return _longest(tasks, after, size, now)
+    column, descending = _ORDERS[sort]
+    start = after and (_EPOCH + after.key * _MICROSECOND, after.id)
+    return [Place(_micros(at), pk) for at, pk in _slice(tasks, column, descending, descending, start, size)]
+
+
+def _cursor(sort: Sort, place: Place, now: datetime) -> str:
+    return base64.urlsafe_b64encode(f"{sort} {place.key} {place.id} {_micros(now)}".encode()).decode()
 
 
 def _micros(at: datetime) -> int:
@@ -108,3 +118,16 @@ def _longest(tasks: QuerySet[Task], after: Place | None, size: int, now: datetim
         unknown = unknown.filter(id__lt=after.id) if after and after.key == _UNKNOWN else unknown
         places += [Place(_UNKNOWN, pk) for pk in unknown.values_list("id", flat=True)[:size]]
     return sorted(places, reverse=True)[:size]
+
+
+class Listed(NamedTuple, Generic[Row]):
+    items: list[Row]
+    next_cursor: str | None
+
+
+def page_by_id(rows: QuerySet[Row], cursor: str, size: int) -> Listed[Row]:
+    """Any rows, newest first."""
+    if not re.fullmatch(r"[0-9]{0,18}", cursor):
+        raise BadCursor
+    found = list((rows.filter(pk__lt=int(cursor)) if cursor else rows).order_by("-pk")[: size + 1])
+    return Listed(found[:size], str(found[size - 1].pk) if len(found) > size else None)

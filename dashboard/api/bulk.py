@@ -1,0 +1,73 @@
+from datetime import datetime
+from typing import Any
+
+from ninja import Router, Schema, Status
+
+from dashboard.api.base import Request
+from dashboard.api.tasks import LARGEST_PAGE, Limit, Reason
+from dashboard.lookups import bulk_or_404
+from tasks_bridge.actions import bulk as actions
+from tasks_bridge.actions.gate import Refused
+from tasks_bridge.search.paging import page_by_id
+
+router = Router(tags=["bulk cancels"])
+
+
+class Selection(Reason):
+    q: str = ""
+    ids: list[int] | None = None
+
+
+class BulkItem(Schema):
+    id: int
+    q: str
+    actor: str
+    reason: str
+    confirmed_at: datetime | None
+    count: int
+    settled: int
+    states: dict[str, int]
+
+
+class ResultItem(Schema):
+    task_id: int
+    state: str
+    detail: str
+
+
+class Results(Schema):
+    items: list[ResultItem]
+    next_cursor: str | None
+
+
+def _item(pk: int) -> dict[str, Any]:
+    bulk = bulk_or_404(pk)
+    progress = actions.progress_of(bulk)
+    return {
+        **vars(bulk),
+        "q": bulk.query,
+        "count": bulk.total,
+        "settled": progress.settled,
+        "states": progress.by_state,
+    }
+
+
+@router.post("/tasks/cancel", response={202: BulkItem})
+def cancel_matching(request: Request, body: Selection) -> Status[dict[str, Any]]:
+    """Cancel the live tasks that match `q` now, or those among `ids`. For all of them, send `is:live`."""
+    if request.auth.operates and not body.q.strip() and body.ids is None:
+        raise Refused("Say which tasks. To cancel every live one, send q as is:live.", "q")
+    bulk = actions.draft_bulk_cancel(request.auth, body.q, body.ids)
+    actions.confirm_bulk_cancel(request.auth, bulk, body.reason)
+    return Status(202, _item(bulk.pk))
+
+
+@router.get("/cancels/{int:id}", response=BulkItem)
+def get_bulk_cancel(request: Request, id: int) -> dict[str, Any]:
+    return _item(id)
+
+
+@router.get("/cancels/{int:id}/results", response=Results)
+def list_results(request: Request, id: int, cursor: str = "", limit: Limit = 50) -> dict[str, Any]:
+    """`task_id` here is our own id for the task."""
+    return page_by_id(bulk_or_404(id).actions.all(), cursor, min(limit, LARGEST_PAGE))._asdict()

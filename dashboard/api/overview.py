@@ -1,0 +1,76 @@
+from typing import Any, Literal
+
+from django.utils import timezone
+from ninja import Router, Schema, Status
+
+from dashboard import saved_views
+from dashboard.api.base import Input, Request
+from dashboard.lookups import view_or_404
+from dashboard.models import SavedView
+from tasks_bridge.figures import Figures
+from tasks_bridge.periods import PERIODS, moment
+from tasks_bridge.search.facets import facet_counts
+from tasks_bridge.search.paging import Sort
+from tasks_bridge.statistics import statistics
+
+router = Router(tags=["counts and views"])
+
+
+class NewView(Input):
+    name: str
+    q: str
+    sort: Sort = Sort.NEWEST
+
+
+class ViewItem(Schema):
+    id: int
+    name: str
+    q: str
+    sort: str
+
+    @staticmethod
+    def resolve_q(view: SavedView) -> str:
+        return view.query
+
+
+class Views(Schema):
+    items: list[ViewItem]
+
+
+def _figures(figures: Figures) -> dict[str, Any]:
+    return {"runs": figures.total, "outcomes": figures.outcomes, "p50": figures.p50, "p95": figures.p95}
+
+
+@router.get("/facets")
+def count_facets(request: Request, q: str = "") -> dict[str, Any]:
+    """The sidebar's counts. Where `capped` is true, there are at least that many."""
+    return {facet: {"counts": counts.by_value, "capped": counts.is_capped} for facet, counts in facet_counts(q).items()}
+
+
+@router.get("/statistics")
+def get_statistics(request: Request, period: Literal["15m", "1h", "24h", "7d", "30d"] = "1h") -> dict[str, Any]:
+    """Tasks that ended in the period. Percentiles are of successful runs, in seconds."""
+    found = statistics(PERIODS[period], timezone.now())
+    return {
+        **_figures(found.overall),
+        "buckets": [{"start": moment(start), **_figures(figures)} for start, figures in found.buckets.items()],
+        "tools": [
+            {"server": server, "tool": tool, **_figures(figures)} for (server, tool), figures in found.tools.items()
+        ],
+    }
+
+
+@router.get("/views", response=Views)
+def list_views(request: Request) -> dict[str, Any]:
+    return {"items": SavedView.objects.all()}
+
+
+@router.post("/views", response={201: ViewItem})
+def save_view(request: Request, body: NewView) -> Status[SavedView]:
+    return Status(201, saved_views.save_view(request.auth, body.name, body.q, body.sort))
+
+
+@router.delete("/views/{int:id}", response={204: None})
+def delete_view(request: Request, id: int) -> Status[None]:
+    saved_views.delete_view(request.auth, view_or_404(id))
+    return Status(204, None)

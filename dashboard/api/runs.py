@@ -1,0 +1,101 @@
+from typing import Any, Literal
+
+from django.http import HttpResponse
+from ninja import Router, Schema
+
+from dashboard.api.base import Input, Request, respond
+from dashboard.api.shapes import TaskItem, parsed, task_item
+from dashboard.lookups import run_or_404, server_or_404, task_or_404
+from tasks_bridge.actions import answers, launches
+from tasks_bridge.actions.gate import Conflict
+from tasks_bridge.protocol.jsontext import Json, member
+
+router = Router(tags=["runs and answers"])
+
+
+class Options(Input):
+    as_task: bool | None = None
+    ttl: float | None = None
+    poll_timeout: float | None = None
+    reason: str = ""
+
+    def options(self, **more: Any) -> launches.RunOptions:
+        return launches.RunOptions(self.as_task, self.ttl, self.poll_timeout, reason=self.reason, **more)
+
+
+class NewRun(Options):
+    server: str
+    tool: str
+    arguments: Json = {}
+
+
+class Rerun(Options):
+    arguments: Json = {}
+
+
+class Answer(Input):
+    key: str
+    action: Literal["accept", "decline"] = "accept"
+    content: Json = {}
+
+    @property
+    def accepted(self) -> Json | None:
+        return self.content if self.action == "accept" else None
+
+
+class RunItem(Schema):
+    id: int
+    server: str
+    tool: str
+    arguments: Any
+    state: str
+    detail: str
+    task: int | None
+    result: Any
+    input_requests: Any
+
+
+def _run(pk: int, status: int = 200) -> HttpResponse:
+    run = run_or_404(pk)
+    shown = {name: parsed(run.summary.get(name) or "") for name in ("arguments", "result", "input_requests")}
+    item = {"id": pk, "server": run.server.name, "tool": run.summary["tool"], "state": run.state, "detail": run.detail}
+    return respond({**item, "task": run.task_id, **shown}, status)
+
+
+@router.post("/runs", response={202: RunItem})
+def run_tool(request: Request, body: NewRun) -> HttpResponse:
+    """`ttl` and `poll_timeout` are seconds. A task still live after `poll_timeout` is cancelled."""
+    return _run(
+        launches.launch_tool(request.auth, server_or_404(body.server), body.tool, body.arguments, body.options()).pk,
+        202,
+    )
+
+
+@router.get("/runs/{int:id}", response=RunItem)
+def get_run(request: Request, id: int) -> HttpResponse:
+    return _run(id)
+
+
+@router.post("/runs/{int:id}/answer", response={202: RunItem})
+def answer_run(request: Request, id: int, body: Answer) -> HttpResponse:
+    launches.answer_launch(request.auth, run_or_404(id), body.key, body.accepted)
+    return _run(id, 202)
+
+
+@router.post("/tasks/{int:id}/rerun", response={202: RunItem})
+def rerun_task(request: Request, id: int, body: Rerun = Rerun()) -> HttpResponse:
+    """`arguments` replace the stored ones by name. Any that were redacted must be given."""
+    task = task_or_404(id)
+    if why := launches.why_not_rerunnable(task):
+        raise Conflict(why)
+    arguments = {**member(parsed(task.payload.arguments)), **body.arguments}
+    return _run(
+        launches.launch_tool(request.auth, task.server, task.tool, arguments, body.options(rerun_of=task)).pk, 202
+    )
+
+
+@router.post("/tasks/{int:id}/answer", response={202: TaskItem})
+def answer_task(request: Request, id: int, body: Answer) -> HttpResponse:
+    """`key` is one of the task's `input_requests`."""
+    answers.answer_task(request.auth, task_or_404(id), body.key, body.accepted)
+    return respond(task_item(task_or_404(id)), 202)

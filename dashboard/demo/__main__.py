@@ -1,0 +1,47 @@
+"""The demo's child process.
+
+Arguments: the ports to try for `billing` and `research`. It prints their URLs, reads one line of JSON with the
+gateway's URL and the agents' keys, and exits when standard input closes.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+import sys
+
+import uvicorn
+
+from dashboard.demo import agents, tools
+from dashboard.demo.servers import CoreTasksServer, ExtensionTasksServer
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError:
+        return socket.create_server(("127.0.0.1", 0))
+
+
+async def main(ports: list[int]) -> None:
+    servers = {
+        "billing": CoreTasksServer("demo-billing", tools.BILLING),
+        "research": ExtensionTasksServer("demo-research", tools.RESEARCH),
+    }
+    async with asyncio.TaskGroup() as running:
+        urls = {}
+        for (name, server), port in zip(servers.items(), ports, strict=True):
+            listener = listen(port)
+            urls[name] = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+            running.create_task(uvicorn.Server(uvicorn.Config(server.application(), log_config=None)).serve([listener]))
+        print(json.dumps(urls), flush=True)
+        if line := await asyncio.to_thread(sys.stdin.readline):
+            running.create_task(agents.keep_busy(**json.loads(line)))
+            await asyncio.to_thread(sys.stdin.read)
+        # Nothing here is worth saving, and open streams would hold up an orderly stop.
+        os._exit(0)
+
+
+logging.disable(logging.ERROR)
+asyncio.run(main([int(port) for port in sys.argv[1:]]))

@@ -1,0 +1,1 @@
+"""Turns stored values into what templates draw."""

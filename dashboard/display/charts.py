@@ -1,0 +1,111 @@
+"""Chart geometry, in percent, for templates to draw as SVG."""
+
+import math
+from datetime import datetime
+from typing import NamedTuple
+
+from dashboard.templatetags.display import tasks_url
+from tasks_bridge import attention
+from tasks_bridge.explanations import span
+from tasks_bridge.figures import Figures
+from tasks_bridge.models import Outcome
+from tasks_bridge.periods import Period, moment
+
+_ROUND_SECONDS = (0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600, 7200, 14400, 43200, 86400)
+
+
+class Mark(NamedTuple):
+    x: float
+    width: float
+    top: float
+    height: float
+    tone: str
+    title: str
+    url: str
+
+    @property
+    def middle(self) -> float:
+        return round(self.x + self.width / 2, 2)
+
+    @property
+    def bottom(self) -> float:
+        return round(self.top + self.height, 2)
+
+
+class Chart(NamedTuple):
+    marks: list[Mark]
+    # From the top down.
+    scale: list[str]
+    times: list[datetime]
+
+
+def _columns(period: Period, buckets: dict[int, Figures]) -> list[tuple[float, float, str, Figures]]:
+    slot = 100 / period.buckets
+    return [
+        (round((index + 0.14) * slot, 2), round(0.72 * slot, 2), ended_between(start, start + period.span), figures)
+        for index, (start, figures) in enumerate(buckets.items())
+    ]
+
+
+def ended_between(start: int, end: int | None = None) -> str:
+    first = f"{moment(start):%Y-%m-%dT%H:%M:%S}"
+    return f"ended:{first}..{moment(end - 1):%Y-%m-%dT%H:%M:%S}" if end else f"ended:>={first}"
+
+
+def _times(period: Period, buckets: dict[int, Figures]) -> list[datetime]:
+    return [moment(min(buckets) + half * period.span * period.buckets // 2) for half in range(3)]
+
+
+def throughput_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
+    tallest = max(figures.total for figures in buckets.values())
+    power = 10 ** math.floor(math.log10(max(tallest, 1)))
+    top = next(step * power for step in (2, 4, 6, 8, 10) if step * power >= tallest)
+    marks = []
+    for x, width, ended, figures in _columns(period, buckets):
+        reached = 0
+        for outcome in Outcome:
+            if count := figures.outcomes.get(outcome, 0):
+                reached += count
+                y, height = round(100 - 100 * reached / top, 2), round(100 * count / top, 2)
+                title = f"{outcome.label}: {count:,} of {figures.total:,}"
+                marks.append(Mark(x, width, y, height, outcome.value, title, tasks_url(ended, outcome=outcome.value)))
+    return Chart(marks, [f"{top:,}", f"{top // 2:,}", "0"], _times(period, buckets))
+
+
+def duration_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
+    """Each mark reaches from the median up to the 95th percentile."""
+    columns = [(x, width, ended, figures.p50, figures.p95) for x, width, ended, figures in _columns(period, buckets)]
+    longest = max((p95 or 0 for *_, p95 in columns), default=0)
+    top = next((seconds for seconds in _ROUND_SECONDS if seconds >= longest), math.ceil(longest / 172800) * 172800)
+    marks = [
+        Mark(
+            x,
+            width,
+            round(100 - 100 * p95 / top, 2),
+            round(100 * (p95 - p50) / top, 2),
+            "working",
+            f"p50 {span(p50)}, p95 {span(p95)}",
+            tasks_url(ended, outcome="succeeded") + "&sort=longest",
+        )
+        for x, width, ended, p50, p95 in columns
+        if p50 is not None and p95 is not None
+    ]
+    return Chart(marks, [span(top), span(top / 2), "0"], _times(period, buckets))
+
+
+class Comparison(NamedTuple):
+    usual: attention.Usual
+    # Positions in percent.
+    runs: list[float]
+    this_run: float
+    longest: float
+    slower_than: int
+
+
+def compare(seconds: float, earlier: list[float]) -> Comparison | None:
+    usual = attention.usual(earlier)
+    if usual.runs < attention.RUNS_FOR_USUAL:
+        return None
+    longest = max(*earlier, seconds, 0.001)
+    runs = sorted({round(100 * duration / longest, 1) for duration in earlier})
+    return Comparison(usual, runs, round(100 * seconds / longest, 1), longest, sum(d < seconds for d in earlier))

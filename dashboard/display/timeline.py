@@ -1,0 +1,77 @@
+"""A task's history: a bar of its states, and its events with runs of progress folded."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+
+from tasks_bridge.models import EventKind, Task, TaskEvent
+
+LATEST_EVENTS = 150
+_MOST_STATES = 200
+_STATE_EVENTS = (EventKind.CREATED, EventKind.FOUND, EventKind.STATUS, EventKind.LOST, EventKind.REVIVED)
+
+
+class Segment(NamedTuple):
+    status: str
+    start: float
+    width: float
+    seconds: float
+
+
+class Step(NamedTuple):
+    event: TaskEvent
+    # Earlier events of the same run, oldest first.
+    folded: list[TaskEvent]
+
+
+class Timeline(NamedTuple):
+    steps: list[Step]
+    hidden: int
+
+
+def light_events(task: Task) -> QuerySet[TaskEvent]:
+    """Raw messages are loaded only when somebody opens one."""
+    return task.events.defer("raw").annotate(has_raw=ExpressionWrapper(~Q(raw=""), BooleanField()))
+
+
+def timeline_of(task: Task) -> Timeline:
+    """The latest events and, of those before them, all but progress."""
+    events = list(light_events(task).order_by("-pk")[:LATEST_EVENTS])
+    hidden = 0
+    if len(events) == LATEST_EVENTS:
+        earlier = light_events(task).filter(pk__lt=events[-1].pk)
+        kept = list(earlier.exclude(kind__in=(EventKind.PROGRESS, EventKind.LOG)).order_by("pk")[:LATEST_EVENTS])
+        hidden, events = earlier.count() - len(kept), events + kept
+    steps = []
+    for kind, run in groupby(sorted(events, key=lambda event: (event.at, event.pk)), lambda event: event.kind):
+        group = list(run)
+        if kind in (EventKind.PROGRESS, EventKind.LOG):
+            steps.append(Step(group[-1], group[:-1]))
+        else:
+            steps += [Step(event, []) for event in group]
+    return Timeline(steps, hidden)
+
+
+def segments_of(task: Task) -> list[Segment]:
+    """In percent of the time from its creation to its end, or to the last reading."""
+    changes = task.events.filter(kind__in=_STATE_EVENTS).values_list("at", "kind", "status")[:_MOST_STATES]
+    states = [(at, "lost" if kind == EventKind.LOST else status) for at, kind, status in changes]
+    if len(states) == _MOST_STATES:
+        states[-1] = (states[-1][0], "many more changes")
+    return _segments(sorted(states, key=lambda state: state[0]), task.created_at, task.ended_at or task.confirmed_at)
+
+
+def _segments(states: Sequence[tuple[datetime, str]], start: datetime, end: datetime | None) -> list[Segment]:
+    if not states or end is None or end <= start:
+        return []
+    whole = (end - start).total_seconds()
+    segments = []
+    for (since, status), (until, _) in zip(states, [*states[1:], (end, "")], strict=True):
+        seconds = (min(until, end) - since).total_seconds()
+        if seconds > 0:
+            offset = (since - start).total_seconds()
+            segments.append(Segment(status, round(100 * offset / whole, 2), round(100 * seconds / whole, 2), seconds))
+    return segments

@@ -1,0 +1,56 @@
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login, logout, update_session_auth_hash
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_GET, require_POST
+
+from dashboard.accounts import links
+from dashboard.accounts.actors import actor_of
+from dashboard.live.regions import render_page
+from dashboard.models import User
+from dashboard.pages.forms import posted
+from tasks_bridge.actions.gate import Forbidden
+from tasks_bridge.database import writing
+
+_CAME_BY_LINK = "came_by_link"
+
+
+@login_not_required
+@require_GET
+def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
+    with writing():
+        user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
+        if user and links.tokens.check_token(user, token):
+            login(request, user, settings.AUTHENTICATION_BACKENDS[0])
+            request.session[_CAME_BY_LINK] = True
+            return redirect("account" if user.has_usable_password() else "overview")
+    if request.user.is_authenticated:
+        return redirect("overview")
+    command = f"tasklens sign-in-link{' --demo' * settings.DEMO}"
+    raise Forbidden(f"This link has been used, or has expired. To get another, run: {command}")
+
+
+@require_POST
+def sign_out(request: HttpRequest) -> HttpResponse:
+    logout(request)
+    return redirect("account_login")
+
+
+def account(request: HttpRequest) -> HttpResponse:
+    user = request.user
+    assert isinstance(user, User)
+    knows_password = user.has_usable_password() and not request.session.get(_CAME_BY_LINK)
+    form = (PasswordChangeForm if knows_password else SetPasswordForm)(user, posted(request))
+    form.fields["new_password1"].help_text = "Ten characters or more."
+    form.fields["new_password2"].help_text = ""
+    if form.is_valid():
+        form.save()
+        update_session_auth_hash(request, user)
+        request.session.pop(_CAME_BY_LINK, None)
+        actor_of(request).log("user.set_password", target=user.username)
+        messages.success(request, "Your password is saved.")
+        return redirect("overview")
+    return render_page(request, "account/page.html", {"form": form})

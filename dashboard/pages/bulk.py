@@ -1,0 +1,77 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.actors import actor_of
+from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.lookups import bulk_or_404
+from dashboard.pages.forms import ReasonForm, dialog, go_to
+from tasks_bridge.actions import bulk as actions
+from tasks_bridge.actions.gate import Refused
+from tasks_bridge.models import BulkCancel, Cancel, Task
+from tasks_bridge.recorder.cancels import ALREADY_REQUESTED
+from tasks_bridge.search.paging import page_by_id
+
+RESULTS_A_PAGE = 100
+_SAMPLE = 5
+
+
+def _about(bulk: BulkCancel) -> dict[str, object]:
+    sample = Task.objects.filter(pk__in=bulk.task_ids[:_SAMPLE]).select_related("server").order_by("pk")
+    return {"bulk": bulk, "sample": sample, "more": bulk.total - _SAMPLE, "action": f"/cancels/{bulk.pk}/confirm"}
+
+
+@require_POST
+def draft(request: HttpRequest) -> HttpResponse:
+    ticked = request.POST.get("ids")
+    try:
+        ids = None if ticked is None else [int(pk) % 2**63 for pk in ticked.split(",")]
+    except ValueError:
+        raise Refused("Tick at least one task.") from None
+    bulk = actions.draft_bulk_cancel(actor_of(request), "" if ids else request.POST.get("q", ""), ids)
+    return render(request, "dialogs/bulk_cancel.html", {"form": ReasonForm(), "ticked": len(ids or ()), **_about(bulk)})
+
+
+@require_POST
+def confirm(request: HttpRequest, pk: int) -> HttpResponse:
+    bulk = bulk_or_404(pk)
+
+    def perform(data: dict[str, str]) -> HttpResponse:
+        actions.confirm_bulk_cancel(actor_of(request), bulk, data["reason"])
+        return go_to(f"/cancels/{pk}")
+
+    return dialog(request, "bulk_cancel", ReasonForm(request.POST), perform, **_about(bulk))
+
+
+def _progress(pk: int, state: str, cursor: str) -> Fragments:
+    bulk = bulk_or_404(pk)
+    progress = actions.progress_of(bulk)
+    results = bulk.actions.filter(state=state) if state else bulk.actions.all()
+    states = [
+        (state, progress.by_state[state]) for state in (*Cancel.values, ALREADY_REQUESTED) if progress.by_state[state]
+    ]
+    page = page_by_id(results.select_related("task", "server"), cursor, RESULTS_A_PAGE)
+    context = {"bulk": bulk, "settled": progress.settled, "states": states, "chosen": state, "page": page}
+    return {"progress": render_to_string("cancels/progress.html", context)}
+
+
+def _regions(viewer: Viewer, pk: int) -> list[Region]:
+    state = viewer.query.get("state", "")
+    return [
+        Region(
+            _progress,
+            (pk, state if state in (*Cancel.values, ALREADY_REQUESTED) else "", viewer.query.get("cursor", "")),
+            gap=0.3,
+        )
+    ]
+
+
+@live(_regions)
+def bulk_page(request: HttpRequest, pk: int) -> HttpResponse:
+    return render_page(request, "cancels/page.html", {"bulk": bulk_or_404(pk)})
+
+
+def bulk_list(request: HttpRequest) -> HttpResponse:
+    confirmed = BulkCancel.objects.exclude(confirmed_at=None).defer("task_ids")
+    return render_page(request, "cancels/list.html", {"page": page_by_id(confirmed, request.GET.get("cursor", ""), 50)})

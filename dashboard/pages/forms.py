@@ -1,0 +1,57 @@
+"""How a page or a dialog submits a form to an action."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
+
+from tasks_bridge import limits
+from tasks_bridge.actions.gate import Forbidden, Refused
+from tasks_bridge.search.syntax import QueryError
+
+
+class ReasonForm(forms.Form):
+    reason = forms.CharField(max_length=limits.REASON_LENGTH, help_text="It goes into the audit log with your name.")
+
+
+def posted(request: HttpRequest) -> Any:
+    return request.POST if request.method == "POST" else None
+
+
+def attempt(form: forms.BaseForm, perform: Callable[[dict[str, Any]], HttpResponse]) -> HttpResponse | None:
+    """The action's response, or None if the form has to be shown, with whatever the action objected to."""
+    if not form.is_valid():
+        return None
+    try:
+        return perform(form.cleaned_data)
+    except Forbidden:
+        raise
+    except Refused as refusal:
+        field = getattr(form, "field_for", {}).get(refusal.field, refusal.field)
+        form.add_error(field if field in form.fields else None, str(refusal))
+    except QueryError as error:
+        form.add_error(None, error.message)
+    return None
+
+
+def dialog(
+    request: HttpRequest,
+    template: str,
+    form: forms.BaseForm,
+    perform: Callable[[dict[str, Any]], HttpResponse],
+    **context: object,
+) -> HttpResponse:
+    context = {"form": form, "action": request.get_full_path(), **context}
+    return attempt(form, perform) or render(request, f"dialogs/{template}.html", context)
+
+
+def done(message: str) -> HttpResponse:
+    """Closes the dialog. The page's live regions show the effect."""
+    return trigger_client_event(HttpResponse(status=204), "done", {"message": message})
+
+
+def go_to(url: str) -> HttpResponse:
+    return HttpResponseClientRedirect(url)

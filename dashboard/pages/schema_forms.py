@@ -1,0 +1,157 @@
+"""A form made from a JSON Schema. Whatever is too complex for a plain field gets a JSON editor."""
+
+import json
+import math
+from typing import Any
+
+from django import forms
+
+from tasks_bridge.actions.launches import is_incomplete
+from tasks_bridge.protocol import jsontext
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep_name, keep_text
+from tasks_bridge.protocol.redaction import is_secret_name
+
+MOST_FIELDS = 40
+WHOLE = "json"
+_ABSENT: Any = object()
+_ENTER_AGAIN = "This was redacted or cut when it was stored. Enter the real value."
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"{text} isn't a number that JSON can carry")
+    return value
+
+
+class JsonField(forms.CharField):
+    widget = forms.Textarea(attrs={"rows": 5, "class": "code", "spellcheck": "false"})
+
+    def clean(self, value: Any) -> Any:
+        text = super().clean(value)
+        try:
+            return json.loads(text, parse_float=_finite, parse_constant=_finite) if text else _ABSENT
+        except (ValueError, RecursionError) as error:
+            raise forms.ValidationError(f"That isn't JSON: {error}.") from None
+
+
+class TextField(forms.CharField):
+    def clean(self, value: Any) -> Any:
+        # Browsers send a textarea's line ends as CRLF.
+        return super().clean(value).replace("\r\n", "\n")
+
+
+class ChoiceField(forms.TypedChoiceField):
+    """Options are sent by position, so that any JSON value can be one."""
+
+    def __init__(self, options: list[tuple[Any, str]], initial: Any, **kwargs: Any) -> None:
+        choices = [("", "Choose…"), *((str(index), label) for index, (_, label) in enumerate(options))]
+        chosen = next((str(i) for i, (value, _) in enumerate(options) if _same(value, initial)), "")
+        super().__init__(
+            choices=choices, initial=chosen, coerce=lambda i: options[int(i)][0], empty_value=_ABSENT, **kwargs
+        )
+
+
+def _same(one: Any, other: Any) -> bool:
+    return type(one) is type(other) and one == other
+
+
+def _plain(schema: Json, root: Json) -> Json:
+    """Sees through the wrappers that Pydantic puts around an optional value or an enum."""
+    variants = schema.get("anyOf")
+    if isinstance(variants, list) and len(real := [v for v in variants if member(v).get("type") != "null"]) == 1:
+        schema = {**member(real[0]), **{key: value for key, value in schema.items() if key != "anyOf"}}
+    if str(reference := schema.get("$ref")).startswith("#/"):
+        schema = {**member(root, *str(reference)[2:].split("/")), **schema}
+    return schema
+
+
+def _options(schema: Json) -> list[tuple[Any, str]]:
+    if schema.get("type") == "boolean":
+        return [(True, "Yes"), (False, "No")]
+    if isinstance(values := schema.get("enum"), list):
+        names = schema.get("enumNames")
+        labels = names if isinstance(names, list) and len(names) == len(values) else values
+        return [(value, keep_name(label) or "null") for value, label in zip(values, labels, strict=True)]
+    variants = schema.get("oneOf") or schema.get("anyOf")
+    if isinstance(variants, list) and all("const" in member(variant) for variant in variants):
+        return [(variant["const"], keep_name(variant.get("title", variant["const"]))) for variant in variants]
+    return []
+
+
+def _field(name: str, schema: Json, root: Json, initial: Any, **common: Any) -> forms.Field:
+    kind, given = schema.get("type"), initial is not _ABSENT and initial is not None
+    options = _options(schema)
+    if options and (not given or any(_same(value, initial) for value, _ in options)):
+        return ChoiceField(options, initial, **common)
+    if kind == "array" and (many := _options(_plain(member(schema, "items"), root))):
+        values = [value for value, _ in many]
+        if not given or (isinstance(initial, list) and initial == [value for value in values if value in initial]):
+            return forms.TypedMultipleChoiceField(
+                choices=[(str(index), label) for index, (_, label) in enumerate(many)],
+                initial=[str(index) for index, value in enumerate(values) if given and value in initial],
+                coerce=lambda index: values[int(index)],
+                widget=forms.CheckboxSelectMultiple,
+                **{**common, "required": False},
+            )
+    if kind == "string" and (not given or (isinstance(initial, str) and initial == jsontext.storable(initial))):
+        is_long = given and ("\n" in initial or len(initial) > 200)
+        secret = forms.PasswordInput({"autocomplete": "off"}, render_value=True)
+        widget = forms.Textarea({"rows": 4}) if is_long else secret if is_secret_name(name[-100:]) else None
+        return TextField(initial=initial if given else "", strip=False, widget=widget, **common)
+    # A number is typed as text, because a browser's number box rounds big integers.
+    is_number = kind in ("integer", "number") and not isinstance(initial, dict | list)
+    shown = jsontext.storable(json.dumps(initial, indent=2, ensure_ascii=False)) if given else ""
+    return JsonField(initial=shown, widget=forms.TextInput({"inputmode": "decimal"}) if is_number else None, **common)
+
+
+class SchemaForm(forms.Form):
+    def __init__(self, schema: Json, data: Any, values: Json | None = None, *, as_json: bool = False) -> None:
+        """`values` are an earlier run's arguments, which take the place of the schema's defaults."""
+        super().__init__(data)
+        properties, required = member(schema, "properties"), schema.get("required")
+        self._required = required if isinstance(required, list) else []
+        self._earlier = values or {}
+        self.field_for: dict[str, str] = {}
+        self.fits_fields = len(properties) <= MOST_FIELDS and self._earlier.keys() <= properties.keys()
+        self.as_json = as_json or not self.fits_fields
+        if self.as_json:
+            note = "Replace each [redacted] or cut value with the real one." if is_incomplete(values) else ""
+            shown = jsontext.storable(json.dumps(self._earlier, indent=2, ensure_ascii=False))
+            self.fields[WHOLE] = JsonField(label="As JSON", initial=shown, help_text=note)
+            self.fields[WHOLE].widget.attrs["rows"] = 12
+            return
+        for index, (name, described) in enumerate(properties.items()):
+            described = _plain(member(described), schema)
+            initial = described.get("default", _ABSENT) if values is None else values.get(name, _ABSENT)
+            must_repeat = values is not None and name in values and is_incomplete(initial)
+            self.field_for[name] = f"f{index}"
+            self.fields[f"f{index}"] = _field(
+                name,
+                described,
+                schema,
+                _ABSENT if must_repeat and isinstance(initial, str) else initial,
+                label=keep_name(described.get("title") or name),
+                help_text=_ENTER_AGAIN if must_repeat else keep_text(described.get("description"), 500),
+                required=must_repeat or (name in self._required and self._earlier.get(name, 1) not in (None, "")),
+            )
+
+    def clean(self) -> None:
+        if not isinstance(self.cleaned_data.get(WHOLE, {}), dict):
+            self.add_error(WHOLE, 'Give an object, such as {"name": "value"}.')
+
+    def values(self) -> Json:
+        """An empty optional field is left out, unless the earlier run sent it empty."""
+        if self.as_json:
+            return dict(self.cleaned_data[WHOLE])
+        values = {}
+        for name, field in self.field_for.items():
+            value = self.cleaned_data[field]
+            is_empty = value is _ABSENT or (
+                value in ("", []) and not isinstance(self.fields[field], JsonField | ChoiceField)
+            )
+            if not is_empty or (value == [] and name in self._required):
+                values[name] = value
+            elif self._earlier.get(name, 1) in (None, "", []):
+                values[name] = self._earlier[name]
+        return values

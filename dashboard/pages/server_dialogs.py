@@ -1,0 +1,125 @@
+from dataclasses import asdict
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.actors import actor_of
+from dashboard.lookups import server_or_404
+from dashboard.pages.forms import dialog, done, go_to, posted
+from tasks_bridge import attention
+from tasks_bridge.access import unseal_access
+from tasks_bridge.actions import servers as actions
+from tasks_bridge.models import Task
+from tasks_bridge.protocol.keeping import keep_name
+
+_THRESHOLDS = {
+    "silent_after": "Silent: seconds with no change",
+    "slow_factor": "Slow: times the tool's p95",
+    "abandoned_after": "Abandoned: seconds since its agent asked",
+    "waiting_after": "Waiting: seconds without an answer",
+    "cancel_ignored_after": "Cancel ignored: seconds after acceptance",
+    "unreachable_polls": "Unreachable: failed polls in a row",
+}
+
+
+class HeadersField(forms.CharField):
+    widget = forms.Textarea(
+        {"rows": 2, "class": "code", "placeholder": "Authorization: Bearer …", "spellcheck": "false"}
+    )
+
+    def clean(self, value: Any) -> dict[str, str]:
+        lines = [line.partition(":") for line in super().clean(value).splitlines() if line.strip()]
+        if not all(colon for _, colon, _ in lines):
+            raise forms.ValidationError("Write each header on its own line, as “Name: value”.")
+        return {name.strip(): text.strip() for name, _, text in lines}
+
+
+class AddressForm(forms.Form):
+    url = forms.CharField(
+        label="URL",
+        help_text="The server's Streamable HTTP endpoint.",
+        widget=forms.TextInput({"placeholder": "http://localhost:9000/mcp", "spellcheck": "false"}),
+    )
+    headers = HeadersField(
+        required=False,
+        help_text="Only for Tasklens's own requests: to list, follow and run tasks. Agents keep sending their own.",
+    )
+
+
+class ServerForm(AddressForm):
+    name = forms.CharField(
+        help_text="It becomes part of the gateway URL.", widget=forms.TextInput({"placeholder": "billing"})
+    )
+    field_order = ["name"]
+
+
+def add(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        server = actions.add_server(actor_of(request), data["name"], data["url"], data["headers"])
+        is_first_step = not Task.objects.exists() and not (server.problem or server.check_problem)
+        return go_to("/" if is_first_step else f"/servers/{server.name}")
+
+    return dialog(request, "form", ServerForm(posted(request)), perform, title="Add a server", verb="Check and add")
+
+
+def edit(request: HttpRequest, name: str) -> HttpResponse:
+    server = server_or_404(name)
+    form = AddressForm(posted(request), initial={"url": server.url})
+    if stored := ", ".join(unseal_access(server.address).headers):
+        form.fields["headers"].help_text = f"Leave this empty to keep the stored ones: {stored}."
+        form.fields["forget"] = forms.BooleanField(label="Remove the stored headers", required=False)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        headers = data["headers"] or ({} if data.get("forget") else None)
+        actions.change_address(actor_of(request), server, data["url"], headers)
+        return go_to(f"/servers/{name}")
+
+    return dialog(request, "form", form, perform, title=f"Edit {name}", verb="Check and save")
+
+
+def thresholds(request: HttpRequest, name: str) -> HttpResponse:
+    server, tool = server_or_404(name), keep_name(request.GET.get("tool"))
+    inherited = asdict(attention.thresholds_for(server, "") if tool else attention.Thresholds())
+    own = server.tool_thresholds.get(tool, {}) if tool else server.thresholds
+    form = forms.Form(posted(request), initial={field: f"{value:.10g}" for field, value in own.items()})
+    for field, label in _THRESHOLDS.items():
+        widget = forms.NumberInput({"placeholder": f"{inherited[field]:.10g}"})
+        form.fields[field] = forms.FloatField(label=label, required=False, widget=widget)
+
+    def perform(data: dict[str, float | None]) -> HttpResponse:
+        actions.set_thresholds(actor_of(request), server, tool, {k: v for k, v in data.items() if v is not None})
+        return done("Thresholds saved.")
+
+    words = f"An empty box keeps {'the value for the whole server' if tool else 'the default'}."
+    return dialog(
+        request, "form", form, perform, title=f"When is {tool or f'a task on {name}'} stuck?", verb="Save", words=words
+    )
+
+
+@require_POST
+def check(request: HttpRequest, name: str) -> HttpResponse:
+    actions.check_server(actor_of(request), server_or_404(name))
+    return done("Checking…")
+
+
+def remove(request: HttpRequest, name: str) -> HttpResponse:
+    server = server_or_404(name)
+
+    def perform(_: object) -> HttpResponse:
+        actions.remove_server(actor_of(request), server)
+        return go_to("/servers")
+
+    words = (
+        "Agents can no longer reach it through the gateway, and its live tasks are recorded as lost. Its history stays."
+    )
+    return dialog(
+        request,
+        "confirm",
+        forms.Form(posted(request)),
+        perform,
+        title=f"Remove {name}?",
+        verb="Remove server",
+        words=words,
+    )

@@ -1,0 +1,101 @@
+"""The dialogs that act on one task."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.actors import actor_of
+from dashboard.lookups import task_or_404
+from dashboard.pages.forms import ReasonForm, dialog, done, go_to, posted
+from dashboard.pages.schema_forms import SchemaForm
+from tasks_bridge import limits
+from tasks_bridge.actions import answers, tasks
+from tasks_bridge.actions.gate import Conflict
+from tasks_bridge.models import Server
+from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.questions import questions_in
+
+
+class SnoozeForm(forms.Form):
+    seconds = forms.TypedChoiceField(
+        label="For",
+        coerce=int,
+        initial=3600,
+        choices=[(900, "15 minutes"), (3600, "1 hour"), (14400, "4 hours"), (86400, "1 day"), (604800, "1 week")],
+    )
+    note = forms.CharField(required=False, max_length=limits.REASON_LENGTH, help_text="For whoever looks next.")
+
+
+class FollowForm(forms.Form):
+    server = forms.ModelChoiceField(Server.objects.current(), to_field_name="name", empty_label=None)
+    task_id = forms.CharField(label="Task id", help_text="The taskId that the server gave.")
+
+
+def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    task = task_or_404(pk)
+
+    def perform(data: dict[str, str]) -> HttpResponse:
+        tasks.cancel_task(actor_of(request), task, data["reason"])
+        return done("Cancel requested.")
+
+    return dialog(request, "cancel", ReasonForm(posted(request)), perform, task=task)
+
+
+def snooze(request: HttpRequest, pk: int) -> HttpResponse:
+    task = task_or_404(pk)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        tasks.snooze_task(actor_of(request), task, data["seconds"], data["note"])
+        return done("Snoozed.")
+
+    return dialog(request, "snooze", SnoozeForm(posted(request)), perform, task=task)
+
+
+@require_POST
+def wake(request: HttpRequest, pk: int) -> HttpResponse:
+    tasks.snooze_task(actor_of(request), task_or_404(pk), 0, "")
+    return done("The snooze has ended.")
+
+
+def give_up(request: HttpRequest, pk: int) -> HttpResponse:
+    task = task_or_404(pk)
+
+    def perform(data: dict[str, str]) -> HttpResponse:
+        tasks.give_up_on_task(actor_of(request), task, data["reason"])
+        return done("The task is recorded as lost.")
+
+    return dialog(request, "give_up", ReasonForm(posted(request)), perform, task=task)
+
+
+def follow(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        task = tasks.follow_task(actor_of(request), data["server"], data["task_id"])
+        return go_to(f"/tasks/{task.pk}")
+
+    return dialog(request, "follow", FollowForm(posted(request)), perform)
+
+
+def answer(request: HttpRequest, pk: int) -> HttpResponse:
+    task = task_or_404(pk)
+    return answer_dialog(
+        request,
+        task.payload.input_requests,
+        lambda key, content: answers.answer_task(actor_of(request), task, key, content),
+    )
+
+
+def answer_dialog(request: HttpRequest, input_requests: str, send: Callable[[str, Json | None], None]) -> HttpResponse:
+    question = next((q for q in questions_in(input_requests) if q.ref == request.GET.get("question")), None)
+    if question is None:
+        raise Conflict("That question isn't open any more.")
+    declines = "decline" in request.POST
+    form = forms.Form(request.POST) if declines else SchemaForm(question.schema, posted(request))
+
+    def perform(_: object) -> HttpResponse:
+        send(question.key, form.values() if isinstance(form, SchemaForm) else None)
+        return done("Declined." if declines else "Your answer is on its way.")
+
+    return dialog(request, "answer", form, perform, question=question)

@@ -1,0 +1,176 @@
+from urllib.parse import urlencode
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from dashboard import saved_views
+from dashboard.accounts.actors import actor_of
+from dashboard.display.rows import task_rows
+from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.lookups import view_or_404
+from dashboard.models import SavedView
+from dashboard.pages.forms import dialog, go_to, posted
+from tasks_bridge import limits
+from tasks_bridge.models import Attention, Outcome
+from tasks_bridge.search import facets
+from tasks_bridge.search.finding import find_page, matching
+from tasks_bridge.search.paging import BadCursor, Sort, cursor_after
+from tasks_bridge.search.suggestions import suggest
+from tasks_bridge.search.syntax import QueryError, quote
+
+PAGE_SIZE = 50
+SORTS = {
+    Sort.NEWEST: "Newest first",
+    Sort.OLDEST: "Oldest first",
+    Sort.LONGEST: "Longest duration",
+    Sort.CHANGED: "Last changed",
+    Sort.QUIETEST: "Longest unchanged",
+}
+_VALUES_SHOWN = 8
+_FIXED_VALUES = {
+    "is": ["live", "ended", "snoozed"],
+    "attention": ["any", *Attention.values],
+    "status": ["working", "input_required"],
+    "outcome": Outcome.values,
+}
+_TITLES = {"is": "State", "attention": "Needs attention", "status": "Live, by status", "outcome": "Ended, by outcome"}
+
+
+def list_url(query: str, sort: str = Sort.NEWEST, cursor: str = "") -> str:
+    given = {"q": query, "sort": "" if sort == Sort.NEWEST else sort, "cursor": cursor}
+    return f"/tasks?{urlencode({name: value for name, value in given.items() if value})}".removesuffix("?")
+
+
+def _read(parameters: QueryDict) -> tuple[str, Sort, str]:
+    """`?status=working&server=billing` is short for the same terms in `q`."""
+    terms = [f"{name}:{quote(value)}" for name in facets.FACETS for value in parameters.getlist(name) if value]
+    sort = parameters.get("sort", "")
+    return (
+        " ".join([parameters.get("q", ""), *terms]).strip(),
+        Sort(sort) if sort in SORTS else Sort.NEWEST,
+        parameters.get("cursor", ""),
+    )
+
+
+def _rows(query: str, sort: Sort, cursor: str, held: tuple[int, ...] | None, operates: bool) -> Fragments:
+    try:
+        page = find_page(query, sort, cursor, PAGE_SIZE)
+    except (QueryError, BadCursor):
+        return {}
+    waiting = len(set(page.ids) - set(held)) if held is not None else 0
+    next_cursor = page.next_cursor
+    if held and waiting and next_cursor:
+        # The next page starts after the last row on the screen, which is no longer the last of this one.
+        next_cursor = cursor_after(held[-1], sort, timezone.now()) or next_cursor
+    context = {
+        "is_empty": not (held or page.ids),
+        "query": query,
+        "first": cursor and list_url(query, sort),
+        "next": next_cursor and list_url(query, sort, next_cursor),
+    }
+    return {
+        "rows": task_rows(page.ids if held is None else held, operates),
+        "waiting": f"+{waiting}{' or more' * (waiting == PAGE_SIZE)} new" if waiting else "",
+        "list-end": render_to_string("tasks/list_end.html", context),
+    }
+
+
+def _facets(query: str, sort: Sort) -> Fragments:
+    try:
+        counts = facets.facet_counts(query)
+    except QueryError:
+        return {}
+    groups = []
+    for field, found in counts.items():
+        chosen, fixed = facets.chosen(query, field), _FIXED_VALUES.get(field, [])
+        by_size = [value for value, _ in sorted(found.by_value.items(), key=lambda item: (-item[1], item[0]))]
+        # In the order of their names, so that a choice doesn't move as its count changes.
+        others = sorted(
+            {*by_size[:_VALUES_SHOWN], *(value for value in by_size if value.casefold() in chosen)} - set(fixed)
+        )
+        choices = [
+            {
+                "value": value,
+                "count": found.by_value[value],
+                "chosen": (is_chosen := value.casefold() in chosen),
+                "url": list_url(
+                    facets.without(query, field) if is_chosen else facets.choosing(query, field, value), sort
+                ),
+            }
+            for value in fixed + others
+        ]
+        more = max(len(by_size) - len(choices), 0)
+        groups.append(
+            {
+                "field": field,
+                "title": _TITLES.get(field, field.capitalize()),
+                "choices": choices,
+                "capped": found.is_capped,
+                "is_ours": bool(fixed),
+                "more": more,
+            }
+        )
+    groups.sort(key=lambda group: facets.FACETS.index(str(group["field"])))
+    total, is_capped = facets.count_matches(query)
+    return {
+        "facets": render_to_string("tasks/facets.html", {"groups": groups}),
+        "total": f"{total:,}{'+' * is_capped} task{'s' * (total != 1)}",
+    }
+
+
+def _regions(viewer: Viewer) -> list[Region]:
+    query, sort, cursor = _read(viewer.query)
+    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor.operates))
+    return [rows, Region(_facets, (query, sort), gap=0.5)]
+
+
+@live(_regions)
+def task_list(request: HttpRequest) -> HttpResponse:
+    query, sort, cursor = _read(request.GET)
+    views = [
+        (view, list_url(view.query, view.sort), (view.query, view.sort) == (query, sort))
+        for view in SavedView.objects.all()
+    ]
+    context = {"query": query, "sort": sort, "sorts": SORTS, "views": views, "longest_query": limits.QUERY_LENGTH}
+    try:
+        find_page(query, sort, cursor, 1) if cursor else matching(query)
+    except QueryError as error:
+        pieces = {"before": query[: error.start], "wrong": query[error.start : error.end], "after": query[error.end :]}
+        return render_page(
+            request, "tasks/list.html", {**context, "mistake": {"message": error.message, **pieces}}, 400
+        )
+    return render_page(request, "tasks/list.html", context)
+
+
+def suggestions(request: HttpRequest) -> HttpResponse:
+    typed = request.GET.get("typed", "")[: limits.QUERY_LENGTH]
+    return render(request, "tasks/suggestions.html", {"suggestions": suggest(typed)})
+
+
+class ViewForm(forms.Form):
+    name = forms.CharField(max_length=saved_views.LONGEST_NAME, help_text="Everyone sees saved views.")
+
+
+def save_view(request: HttpRequest) -> HttpResponse:
+    query, sort, _ = _read(request.GET)
+
+    def save(data: dict[str, str]) -> HttpResponse:
+        saved_views.save_view(actor_of(request), data["name"], query, sort)
+        return go_to(list_url(query, sort))
+
+    return dialog(request, "save_view", ViewForm(posted(request)), save, query=query)
+
+
+def delete_view(request: HttpRequest, pk: int) -> HttpResponse:
+    view = view_or_404(pk)
+
+    def delete(_: object) -> HttpResponse:
+        saved_views.delete_view(actor_of(request), view)
+        return go_to(list_url(view.query, view.sort))
+
+    return dialog(
+        request, "confirm", forms.Form(posted(request)), delete, title=f"Delete the view “{view}”?", verb="Delete view"
+    )

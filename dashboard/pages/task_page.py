@@ -1,0 +1,111 @@
+from functools import lru_cache
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+
+from dashboard.display import charts, timeline
+from dashboard.display.results import blocks_of
+from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.lookups import task_or_404
+from tasks_bridge import explanations
+from tasks_bridge.actions import answers, launches
+from tasks_bridge.actions.gate import Actor
+from tasks_bridge.models import ActionKind, Attention, Outcome, Task, Tool
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.questions import questions_in
+from tasks_bridge.recorder.cancels import ALREADY_REQUESTED
+from tasks_bridge.search.paging import page_by_id
+
+PAYLOADS = ("arguments", "result", "error")
+EVENTS_A_PAGE = 200
+
+
+@lru_cache(maxsize=8)
+def _payloads(pk: int, arguments: str, result: str, error: str, missing: str, saw_call: bool) -> str:
+    """Cached, because a payload may be megabytes and changes at most once."""
+    context = {
+        "pk": pk,
+        "arguments": arguments,
+        "result": result,
+        "error": error,
+        "missing": missing,
+        "saw_call": saw_call,
+    }
+    return render_to_string("tasks/payloads.html", {**context, "blocks": blocks_of(result) if result else []})
+
+
+def _why_no_result(task: Task) -> str:
+    if task.outcome in (Outcome.CANCELLED, Outcome.LOST):
+        return f"There is none: the task was {task.outcome}."
+    return task.note or ("Reading it now." if task.ended_at else "None yet.")
+
+
+def _comparison(task: Task) -> charts.Comparison | None:
+    earlier = (
+        Tool.objects.filter(server=task.server_id, name=task.tool).values_list("durations", flat=True).first() or []
+    )
+    if task.timed and task.outcome == Outcome.SUCCEEDED and round(task.duration or 0, 3) in earlier:
+        earlier.remove(round(task.duration or 0, 3))
+    so_far = task.confirmed_at and not task.ended_at and (task.confirmed_at - task.created_at).total_seconds()
+    seconds = so_far or task.duration
+    return charts.compare(seconds, earlier) if seconds else None
+
+
+def _task(pk: int, role: str) -> Fragments:
+    task, actor = task_or_404(pk), Actor("", role)
+    watch, payload = getattr(task, "watch", None), task.payload
+    questions = questions_in(payload.input_requests)
+    cancels = task.actions.filter(kind=ActionKind.CANCEL, state=task.cancel).exclude(state=ALREADY_REQUESTED)
+    context = {
+        "task": task,
+        "actor": actor,
+        "why_not_cancel": actor.why_not_operate or explanations.why_not_cancellable(task),
+        "why_not_rerun": actor.why_not_operate or launches.why_not_rerunnable(task),
+        "is_unreachable": Attention.UNREACHABLE in (task.evidence or {}),
+        "trouble": watch and watch.problem and explanations.trouble_in_words(watch.trouble, watch.problem),
+        "cancel": cancels.last() if task.cancel else None,
+        "cancel_at": watch and watch.cancel_at,
+        "questions": questions,
+        "answered": answers.answered_keys(task) if questions else (),
+        "only_the_agent": "" if versions.lets_others_answer(task.protocol) else answers.ONLY_THE_AGENT,
+        "reruns": task.reruns.order_by("-pk").values_list("pk", flat=True)[:20],
+        "launch": task.actions.filter(kind=ActionKind.LAUNCH).first() if task.source == "launch" else None,
+        "segments": timeline.segments_of(task),
+        "timeline": timeline.timeline_of(task),
+        "comparison": _comparison(task),
+    }
+    return {
+        **{part: render_to_string(f"tasks/{part}.html", context) for part in ("summary", "facts", "run", "timeline")},
+        "payloads": _payloads(
+            pk, payload.arguments, payload.result, payload.error, _why_no_result(task), bool(task.method)
+        ),
+    }
+
+
+def _regions(viewer: Viewer, pk: int) -> list[Region]:
+    return [Region(_task, (pk, viewer.actor.role), gap=0.15, refresh=1)]
+
+
+@live(_regions)
+def task_page(request: HttpRequest, pk: int) -> HttpResponse:
+    return render_page(request, "tasks/page.html", {"task": task_or_404(pk)})
+
+
+def payload(request: HttpRequest, pk: int, part: str) -> HttpResponse:
+    if part not in PAYLOADS or not (text := getattr(task_or_404(pk).payload, part)):
+        raise Http404("This task has no such payload.")
+    return HttpResponse(text, content_type="application/json")
+
+
+def all_events(request: HttpRequest, pk: int) -> HttpResponse:
+    task = task_or_404(pk)
+    page = page_by_id(timeline.light_events(task), request.GET.get("cursor", ""), EVENTS_A_PAGE)
+    return render_page(request, "tasks/events.html", {"task": task, "page": page})
+
+
+def raw_message(request: HttpRequest, pk: int, event: int) -> HttpResponse:
+    raw = task_or_404(pk).events.filter(pk=event).values_list("raw", flat=True).first()
+    if not raw:
+        raise Http404("This event has no message.")
+    return render(request, "tasks/raw.html", {"raw": raw})

@@ -1,0 +1,27 @@
+from dashboard.models import SavedView
+from tasks_bridge.actions.gate import Actor, Refused, Role, action
+from tasks_bridge.database import writing
+from tasks_bridge.search.finding import matching
+from tasks_bridge.search.paging import Sort
+
+LONGEST_NAME = 64
+
+
+@action("view.save", Role.OPERATOR)
+def save_view(actor: Actor, name: str, query: str, sort: Sort) -> SavedView:
+    """Replaces a view of the same name. Raises QueryError."""
+    name = " ".join(name.split())
+    if not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
+        raise Refused(f"A view's name has 1 to {LONGEST_NAME} printable characters.", "name")
+    matching(query)
+    with writing():
+        view, _ = SavedView.objects.update_or_create(name=name, defaults={"query": query, "sort": sort})
+        actor.log("view.save", target=name, detail=query)
+    return view
+
+
+@action("view.delete", Role.OPERATOR)
+def delete_view(actor: Actor, view: SavedView) -> None:
+    with writing():
+        view.delete()
+        actor.log("view.delete", target=view.name, detail=view.query)

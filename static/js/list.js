@@ -1,0 +1,77 @@
+// Ticking rows, and holding the list still while somebody is using it.
+import { send } from "./connection.js";
+
+const POINTER_RESTS_MS = 2000;
+const SCROLLED_PX = 120;
+const list = document.getElementById("list");
+const byId = (id) => document.getElementById(id);
+const boxes = () => [...list.querySelectorAll(".pick input")];
+const ticked = new Set();
+let anchor;
+let pointedAt = -Infinity;
+let held = null;
+
+export const hasTicks = () => ticked.size > 0;
+
+function showTicks() {
+  if (!byId("tick-all")) return;
+  for (const box of boxes()) box.checked = ticked.has(box.value);
+  const all = boxes().length;
+  byId("tick-all").checked = all > 0 && ticked.size >= all;
+  byId("tick-all").indeterminate = ticked.size > 0 && ticked.size < all;
+  byId("ticked").textContent = ticked.size ? `${ticked.size} ticked` : "";
+  byId("cancel-ticked").hidden = !ticked.size;
+  byId("ticked-ids").value = [...ticked].join(",");
+}
+
+function updateHold() {
+  const inUse =
+    ticked.size > 0 ||
+    scrollY > SCROLLED_PX ||
+    performance.now() - pointedAt < POINTER_RESTS_MS ||
+    byId("dialog").open ||
+    byId("rows").querySelector(".name:focus");
+  const rows = [...byId("rows").children];
+  if (Boolean(inUse && rows.length) === (held !== null)) return;
+  held = held ? null : rows.map((row) => Number(row.id.slice("task-".length)));
+  send({ hold: held });
+}
+
+export function release() {
+  if (!list) return;
+  ticked.clear();
+  pointedAt = -Infinity;
+  if (list.contains(document.activeElement)) document.activeElement.blur();
+  showTicks();
+  updateHold();
+}
+
+function tickRange(box, withShift) {
+  const all = boxes();
+  const ends = [all.indexOf(box), all.findIndex(({ value }) => withShift && value === anchor)];
+  const range = ends[1] < 0 ? [box] : all.slice(Math.min(...ends), Math.max(...ends) + 1);
+  for (const { value } of range) box.checked ? ticked.add(value) : ticked.delete(value);
+  anchor = box.value;
+}
+
+if (list) {
+  list.addEventListener("click", ({ target, shiftKey }) => {
+    if (target.id === "waiting") return scrollTo(0, 0), release();
+    if (target.id === "tick-all") target.checked ? boxes().forEach(({ value }) => ticked.add(value)) : ticked.clear();
+    else if (target.matches(".pick input")) tickRange(target, shiftKey);
+    else return;
+    showTicks();
+    updateHold();
+  });
+  byId("rows").addEventListener("pointermove", () => ((pointedAt = performance.now()), updateHold()));
+  byId("rows").addEventListener("focusin", updateHold);
+  addEventListener("scroll", updateHold, { passive: true });
+  setInterval(updateHold, 300);
+  document.addEventListener("htmx:ws:after:connection", () => held && send({ hold: held }));
+  document.addEventListener("htmx:ws:after:message:incoming", showTicks);
+}
+
+for (const filters of document.querySelectorAll("[data-closed-when-narrow]")) {
+  const narrow = matchMedia("(max-width: 860px)");
+  (narrow.onchange = () => (filters.open = !narrow.matches))();
+}

@@ -1,0 +1,62 @@
+"""Answering a request for input in the agent's place."""
+
+import json
+
+from django.db.models import Q
+from django.utils import timezone
+
+from tasks_bridge import recorder, schemas, secrets, tasks
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.models import Action, ActionKind, Payload, Step, Task
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.keeping import keep_raw
+from tasks_bridge.protocol.questions import questions_in
+
+ONLY_THE_AGENT = (
+    "On this protocol version the question goes to the agent's own connection, so only the agent can answer it. "
+    "You can still cancel the task."
+)
+
+
+def checked_response(input_requests: str, key: str, content: Json | None) -> Json:
+    """The response that accepts with `content` or, if that is None, declines."""
+    question = next((question for question in questions_in(input_requests) if question.key == key), None)
+    if question is None:
+        raise Conflict("That question isn't open any more.", "key")
+    if not question.is_elicitation or (content is not None and question.kind != "form"):
+        raise Refused("Tasklens shows this kind of request, but never opens or runs it.", "key")
+    if content is None:
+        return {"action": "decline"}
+    if problem := schemas.problem_with(content, question.schema):
+        raise Refused(problem[1], problem[0])
+    return {"action": "accept", "content": content}
+
+
+def answered_keys(task: Task) -> set[str]:
+    sent = task.actions.filter(kind=ActionKind.ANSWER, state__in=(Step.REQUESTED, Step.ACKNOWLEDGED))
+    return {json.loads(summary["key"]) for summary in sent.values_list("summary", flat=True)}
+
+
+@action("task.answer", Role.OPERATOR)
+def answer_task(actor: Actor, task: Task, key: str, content: Json | None) -> None:
+    if not versions.lets_others_answer(task.protocol):
+        raise Conflict(ONLY_THE_AGENT)
+    with recorder.open_batch([task.server_id]) as batch:
+        (tracked,), now = batch.load(Q(pk=task.pk)), timezone.now()
+        responses = {key: checked_response(Payload.objects.get(pk=task.pk).input_requests, key, content)}
+        if key in answered_keys(task):
+            raise Conflict("That question has been answered already.", "key")
+        answer = Action(
+            kind=ActionKind.ANSWER,
+            server_id=task.server_id,
+            actor=actor.name,
+            address=actor.address,
+            params=secrets.seal(json.dumps(responses)),
+            summary={"key": json.dumps(key), "raw": keep_raw(responses)},
+            state=Step.REQUESTED,
+            detail="Declined." if content is None else "Accepted.",
+            due_at=now,
+        )
+        batch.audit_action(batch.link(answer, tracked.task), tracked.task, now)
+        tasks.dispatch_after_commit()

@@ -1,0 +1,62 @@
+"""Cancelling many tasks: first fix the set and show its size, then confirm."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db.models import Count
+from django.utils import timezone
+
+from tasks_bridge import broadcast, tasks
+from tasks_bridge.actions.gate import Actor, Refused, Role, action, checked_reason
+from tasks_bridge.database import writing
+from tasks_bridge.models import BulkCancel
+from tasks_bridge.models.words import CANCEL_UNDER_WAY
+from tasks_bridge.search.finding import matching
+
+MOST_TASKS = 100_000
+_DRAFT_LASTS = timedelta(days=1)
+
+
+class Progress(NamedTuple):
+    settled: int
+    by_state: Counter[str]
+
+
+@action("task.bulk_cancel", Role.OPERATOR)
+def draft_bulk_cancel(actor: Actor, query: str, ids: Sequence[int] | None = None) -> BulkCancel:
+    """The live tasks that match `query`, or those among `ids`. Raises QueryError."""
+    live = matching(query).filter(outcome="", ended_at=None)
+    chosen = list(
+        (live if ids is None else live.filter(pk__in=ids)).order_by("pk").values_list("pk", flat=True)[: MOST_TASKS + 1]
+    )
+    if len(chosen) > MOST_TASKS:
+        raise Refused(f"That is more than {MOST_TASKS:,} tasks. Narrow the query, and cancel them in parts.", "q")
+    with writing():
+        BulkCancel.objects.filter(confirmed_at=None, created_at__lt=timezone.now() - _DRAFT_LASTS).delete()
+        return BulkCancel.objects.create(query=query, task_ids=chosen, total=len(chosen), actor=actor.name)
+
+
+@action("task.bulk_cancel", Role.OPERATOR)
+def confirm_bulk_cancel(actor: Actor, bulk: BulkCancel, reason: str) -> None:
+    """Confirming twice changes nothing."""
+    reason = checked_reason(reason)
+    with writing():
+        if BulkCancel.objects.filter(pk=bulk.pk, confirmed_at=None).update(
+            confirmed_at=timezone.now(),
+            actor=actor.name,
+            address=actor.address,
+            reason=reason,
+            unfolding=bulk.total > 0,
+        ):
+            detail = f"Bulk cancel {bulk.pk}, of {bulk.total:,} tasks."
+            actor.log("task.bulk_cancel", target=bulk.query, reason=reason, result="requested", detail=detail)
+            tasks.dispatch_after_commit()
+            broadcast.after_commit()
+
+
+def progress_of(bulk: BulkCancel) -> Progress:
+    by_state = Counter(dict(bulk.actions.order_by().values_list("state").annotate(number=Count("*"))))
+    under_way = sum(by_state[state] for state in CANCEL_UNDER_WAY)
+    return Progress(bulk.position - under_way, by_state)

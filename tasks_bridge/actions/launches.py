@@ -1,0 +1,139 @@
+"""Running a tool from Tasklens."""
+
+import json
+from dataclasses import dataclass, replace
+
+from django.utils import timezone
+
+from tasks_bridge import schemas, tasks
+from tasks_bridge.actions.answers import checked_response
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, checked_reason
+from tasks_bridge.actions.servers import ask_for_check
+from tasks_bridge.client.launches import Launch
+from tasks_bridge.database import writing
+from tasks_bridge.models import Action, ActionKind, Server, Step, Task, Tool
+from tasks_bridge.protocol import jsontext, versions
+from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.keeping import CUT, keep, keep_name
+from tasks_bridge.protocol.redaction import REDACTED
+
+LONGEST = 365 * 86400
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    # None: as a task wherever the tool allows it.
+    as_task: bool | None = None
+    ttl: float | None = None
+    poll_timeout: float | None = None
+    rerun_of: Task | None = None
+    reason: str = ""
+
+
+def mode_of(server: Server, tool: Tool) -> str:
+    """Empty where the server decides for each call."""
+    return "" if versions.is_sessionless(server.protocol) else tool.mode or "forbidden"
+
+
+def takes_tasks(server: Server) -> bool:
+    """Some servers run tasks without declaring it."""
+    return server.task_support.runs_tools or server.tasks.exists()
+
+
+def is_incomplete(value: object) -> bool:
+    """Whether part of a stored value was redacted or cut."""
+    text = jsontext.dump(value)
+    return REDACTED in text or CUT in text
+
+
+def why_not_rerunnable(task: Task) -> str:
+    if task.method != "tools/call":
+        return (
+            "Only tool calls can be run again." if task.method else "Tasklens didn't see the call that made this task."
+        )
+    return "Its server has been removed." if task.server.removed_at else ""
+
+
+@action("task.launch", Role.OPERATOR)
+def launch_tool(actor: Actor, server: Server, name: str, arguments: Json, options: RunOptions) -> Action:
+    """It uses the server's own credential, never an agent's."""
+    tool = server.tools.filter(name=keep_name(name)).first()
+    if tool is None:
+        raise Refused(
+            f"{server.name} has no tool named {keep_name(name)}. If it is new, check the server first.", "tool"
+        )
+    for field, seconds in (("ttl", options.ttl), ("poll_timeout", options.poll_timeout)):
+        if seconds is not None and not 0 < seconds <= LONGEST:
+            raise Refused(f"{field} must be more than zero seconds, and a year at most.", field)
+    if options.rerun_of and (missing := next((k for k, v in arguments.items() if is_incomplete(v)), None)):
+        raise Refused(f"{keep_name(missing)} was redacted or cut when it was stored. Enter its real value.", missing)
+    schema = jsontext.parse(tool.input_schema or "{}")
+    if problem := schemas.problem_with(arguments, schema):
+        raise Refused(problem[1], problem[0])
+    wanted = Launch(name, arguments, _as_task(server, tool, options.as_task), options.ttl, _headers(schema, arguments))
+    summary = {"tool": tool.name, "arguments": keep(arguments), "poll_timeout": options.poll_timeout}
+    with writing():
+        launch = Action.objects.create(
+            kind=ActionKind.LAUNCH,
+            server=server,
+            actor=actor.name,
+            address=actor.address,
+            reason=checked_reason(options.reason),
+            params=wanted.seal(),
+            summary={**summary, "rerun_of": options.rerun_of and options.rerun_of.pk},
+            state=Step.REQUESTED,
+            due_at=timezone.now(),
+        )
+        if not server.own_access:
+            ask_for_check(server)
+        again = f"Runs task {options.rerun_of.pk} again." if options.rerun_of else ""
+        actor.log(
+            "task.launch", server=server.name, target=tool.name, reason=launch.reason, result=launch.state, detail=again
+        )
+        tasks.dispatch_after_commit()
+    return launch
+
+
+@action("task.answer", Role.OPERATOR)
+def answer_launch(actor: Actor, launch: Action, key: str, content: Json | None) -> None:
+    """Once every question has its answer, the call is sent again."""
+    with writing():
+        launch = Action.objects.select_for_update().get(pk=launch.pk)
+        if launch.state != Step.INPUT_REQUIRED:
+            raise Conflict("This run isn't waiting for input.")
+        response = checked_response(launch.summary["input_requests"], key, content)
+        wanted = Launch.unseal(launch.params)
+        responses = {**wanted.resumed.get("inputResponses", {}), key: response}
+        launch.params = replace(wanted, resumed={**wanted.resumed, "inputResponses": responses}).seal()
+        still_open = {k: v for k, v in json.loads(launch.summary["input_requests"]).items() if k != key}
+        launch.summary["input_requests"] = jsontext.dump(still_open)
+        if not still_open:
+            launch.state, launch.attempts = Step.REQUESTED, 0
+            launch.due_at = launch.changed_at = timezone.now()
+        launch.save()
+        actor.log("task.answer", server=launch.server.name, target=launch.summary["tool"], detail=f"Run {launch.pk}.")
+        tasks.dispatch_after_commit()
+
+
+def _as_task(server: Server, tool: Tool, asked: bool | None) -> bool:
+    mode = mode_of(server, tool)
+    if not mode:
+        return True
+    if asked is not None and mode == ("forbidden" if asked else "required"):
+        raise Refused(f"Running {tool.name} as a task is {mode}.", "as_task")
+    if (asked or mode == "required") and not takes_tasks(server):
+        raise Refused(
+            f"{server.name} doesn't declare tasks for tool calls, so a client may not ask for one.", "as_task"
+        )
+    return mode != "forbidden" and asked is not False and takes_tasks(server)
+
+
+def _headers(schema: Json, arguments: Json) -> dict[str, str]:
+    if "x-mcp-header" not in jsontext.dump(schema):
+        return {}
+    # The SDK takes most of a second to import.
+    from mcp.shared import inbound
+
+    if why := inbound.find_invalid_x_mcp_header(schema):
+        raise Refused(f"The specification has clients reject this tool: {keep_name(why)}", "tool")
+    return inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), arguments)

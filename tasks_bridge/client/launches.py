@@ -1,0 +1,72 @@
+"""Calls a tool under the server's own credential."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+
+import aiohttp
+
+from tasks_bridge import secrets
+from tasks_bridge.access import unseal_access
+from tasks_bridge.client import rpc
+from tasks_bridge.observations import Caller, Observation, Replied
+from tasks_bridge.protocol import credentials, requests, snapshots, versions
+from tasks_bridge.protocol.conversation import Conversation
+from tasks_bridge.protocol.facts import Created
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep
+
+# Within the action's lease.
+TIMEOUT = 28.0
+
+
+@dataclass
+class Launch:
+    tool: str
+    arguments: Json
+    as_task: bool
+    ttl: float | None
+    # From the tool's x-mcp-header parameters.
+    headers: dict[str, str]
+    # inputResponses and requestState, when the call is sent again with input.
+    resumed: Json = field(default_factory=dict)
+
+    def seal(self) -> str:
+        return secrets.seal(json.dumps(asdict(self)))
+
+    @classmethod
+    def unseal(cls, sealed: str) -> "Launch":
+        return cls(**json.loads(secrets.unseal(sealed)))
+
+
+async def launch(
+    session: aiohttp.ClientSession, server: int, action: int, own_access: str, wanted: Launch
+) -> Observation:
+    access = unseal_access(own_access)
+    params = requests.call_params(access.version, wanted.tool, wanted.arguments, as_task=wanted.as_task, ttl=wanted.ttl)
+    headers = wanted.headers if versions.is_sessionless(access.version) else {}
+    reply = await rpc.call(
+        session, access, "tools/call", params | wanted.resumed, patience=TIMEOUT, extra_headers=headers
+    )
+    fact: Created | Replied = Replied(reply.failure) if reply.failure else _read(reply, params, wanted)
+    identity = credentials.identity_in(access.headers)
+    caller = Caller(
+        None, access.version, secrets.fingerprint(access.session), secrets.fingerprint(identity), own_access
+    )
+    return Observation(server, fact, reply.asked_at, reply.at, caller, action=action)
+
+
+def _read(reply: rpc.Reply, params: Json, wanted: Launch) -> Created | Replied:
+    conversation = Conversation()
+    list(
+        conversation.from_agent(
+            {"method": "tools/call", "params": {**params, "_meta": {versions.META_CLIENT: requests.CLIENT_INFO}}}
+        )
+    )
+    for fact in conversation.from_server(reply.message, whole=reply.whole):
+        if isinstance(fact, Created):
+            return fact
+    if reply.result.get("resultType") == "input_required":
+        state = {"requestState": reply.result["requestState"]} if "requestState" in reply.result else {}
+        asked = keep(member(reply.result, "inputRequests"), describes=True)
+        return Replied(input_requests=asked, resume=replace(wanted, resumed=state).seal())
+    return Replied(result=snapshots.read_result(reply.message["result"]))

@@ -1,0 +1,147 @@
+"""What Tasklens can see on a server, what is wrong there, and the fix."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from django.utils import timezone
+
+from tasks_bridge.models import Server, Tally
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.facts import Trouble
+
+_RECENT = timedelta(days=7)
+_USE_THE_GATEWAY = "Point your agents at the gateway URL, where Tasklens sees each task as it is created."
+
+
+class Finding(NamedTuple):
+    level: Literal["bad", "warn", "info", "good"]
+    code: str
+    title: str
+    detail: str = ""
+    fix: str = ""
+
+
+def health(server: Server) -> Finding:
+    if server.problem:
+        fix = "Check that the server is running, and that Tasklens can reach its URL."
+        return Finding("bad", "unreachable", "Unreachable", f"{server.problem}.", fix)
+    if server.check_trouble == Trouble.UNAUTHORISED:
+        return Finding(
+            "info" if server.traffic_at else "warn",
+            "unauthorised",
+            "Needs a credential",
+            f"It refuses Tasklens's own requests ({server.check_problem}). Tasks that come through the gateway "
+            "aren't affected: they are read with their agent's credential.",
+            "To list, follow or run tasks, edit the server and give it an Authorization header.",
+        )
+    if server.check_problem:
+        fix = "Check that the URL is the server's Streamable HTTP endpoint, which usually ends in /mcp."
+        return Finding("warn", "check_failed", "Check failed", f"{server.check_problem}.", fix)
+    return (
+        Finding("good", "reachable", "Reachable")
+        if server.reached_at
+        else Finding("info", "unchecked", "Not checked yet")
+    )
+
+
+def diagnose(server: Server) -> list[Finding]:
+    """Worst first."""
+    tools_with_tasks = set(Tally.objects.filter(server=server, count__gt=0).values_list("tool", flat=True))
+    findings = [health(server), *_unobserved(server), *_inline_calls(server, tools_with_tasks)]
+    if server.capabilities:
+        findings += [_generation(server), *_capability(server, bool(tools_with_tasks)), _listing(server)]
+    return sorted(findings, key=lambda finding: ("bad", "warn", "info", "good").index(finding.level))
+
+
+def _generation(server: Server) -> Finding:
+    if versions.is_sessionless(server.protocol):
+        detail = "The server decides which calls become tasks. Operators can answer their questions."
+    elif server.protocol >= versions.CORE_TASKS:
+        detail = "A client asks for a task on each call, and a task usually belongs to its session."
+    else:
+        fix = f"Upgrade the server's SDK to one that speaks {versions.CORE_TASKS} or later."
+        return Finding("warn", "generation", f"Speaks MCP {server.protocol}", "That version has no tasks.", fix)
+    return Finding("good", "generation", f"Speaks MCP {server.protocol}", detail)
+
+
+def _capability(server: Server, has_tasks: bool) -> Iterator[Finding]:
+    support = server.task_support
+    synchronous = "Clients that go by the specification, such as VS Code, will call its tools synchronously."
+    if not support.declared_in:
+        seen = "It runs tasks all the same, and Tasklens tracks those. " if has_tasks else ""
+        fix = "Turn tasks on in the server's SDK, or upgrade it. FastMCP 2.14.0 leaves the capability out over HTTP."
+        yield Finding("warn", "capability_missing", "Doesn't declare tasks", seen + synchronous, fix)
+        return
+    if support.declared_in == "experimental":
+        fix = "Upgrade the server's SDK, or declare them at capabilities.tasks."
+        yield Finding("warn", "capability_experimental", "Declares tasks only under “experimental”", synchronous, fix)
+    if not support.runs_tools:
+        detail = f"tasks.requests.tools.call is missing. {synchronous}"
+        yield Finding(
+            "warn",
+            "capability_incomplete",
+            "Its tasks capability is incomplete",
+            detail,
+            "Upgrade the server's SDK, or add that key.",
+        )
+    if not support.cancels:
+        detail = "Tasklens will still send a cancel, and show what comes of it."
+        yield Finding(
+            "warn", "cancel_missing", "Doesn't declare tasks.cancel", detail, "Add it, if the server can cancel."
+        )
+    if support.declared_in != "experimental" and support.runs_tools and support.cancels:
+        yield Finding("good", "capability", "Declares tasks, and can cancel them")
+
+
+def _listing(server: Server) -> Finding:
+    if server.has_listed:
+        detail = "Tasklens mirrors them without the gateway, but a listing doesn't name the tool, arguments or agent."
+        return Finding("good", "lists", "Lists its tasks", detail)
+    offered = server.task_support.lists and not versions.is_sessionless(server.protocol)
+    title = "tasks/list shows Tasklens nothing" if offered else "Has no tasks/list"
+    if server.traffic_at:
+        return Finding(
+            "good", "lists_nothing", "Agents come through the gateway", f"{title}, so other agents' tasks aren't seen."
+        )
+    detail = "Most servers list only the caller's own tasks. " if offered else ""
+    return Finding(
+        "warn", "lists_nothing", title, f"{detail}No agent has come through the gateway yet.", _USE_THE_GATEWAY
+    )
+
+
+def _unobserved(server: Server) -> Iterator[Finding]:
+    if server.unobserved:
+        title = (
+            f"{server.unobserved:,} message{'s were' if server.unobserved > 1 else ' was'} forwarded but not fully read"
+        )
+        yield Finding("warn", "unobserved", title, f"The latest: {server.unobserved_cause} Agents weren't affected.")
+
+
+def _inline_calls(server: Server, tools_with_tasks: set[str]) -> Iterator[Finding]:
+    modern = versions.is_sessionless(server.protocol)
+    capable = tools_with_tasks | set(
+        server.tools.filter(mode__in=("optional", "required")).values_list("name", flat=True)
+    )
+    # From 2026-07-28 a tool doesn't say whether it can be a task. Until one has been, any might.
+    unsure = modern and not capable and server.task_support.runs_tools
+    calls = server.inline_calls.filter(last_at__gte=timezone.now() - _RECENT).order_by("client", "tool")
+    for client, group in groupby(
+        (call for call in calls[:500] if unsure or call.tool in capable), lambda call: call.client
+    ):
+        seen = list(group)
+        latest = max(seen, key=lambda call: call.last_at)
+        if latest.declares_other_extensions and not latest.declares_tasks:
+            why = "It declares other extensions, but not tasks: one declaration may be overwriting the other."
+        else:
+            why = "It doesn't declare the tasks extension." if modern else "It doesn't ask for a task when it calls."
+        tools = ", ".join(call.tool for call in seen[:8]) + ("…" if len(seen) > 8 else "")
+        yield Finding(
+            "info" if unsure else "warn",
+            "ran_synchronously",
+            f"{client or 'An unnamed client'} calls synchronously",
+            f"It called {tools}, which {'may be able to' if unsure else 'can'} run as a task. {why} "
+            "Tasklens can't show or cancel such calls.",
+            "Turn tasks on in that client. In Strands, pass tasks_config to MCPClient.",
+        )

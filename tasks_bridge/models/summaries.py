@@ -1,0 +1,34 @@
+"""Counts that the recorder keeps in step with the tasks, so that no page has to scan history."""
+
+from django.db import models
+
+from tasks_bridge.models.agents import Agent
+from tasks_bridge.models.servers import Server
+
+
+class Tally(models.Model):
+    """How many tasks there are of each kind. Its fields are named as on Task, so one filter fits both."""
+
+    server = models.ForeignKey(Server, models.CASCADE, db_index=False)
+    tool = models.TextField()
+    agent = models.ForeignKey(Agent, models.CASCADE, null=True, db_index=False)
+    status = models.TextField()
+    outcome = models.TextField()
+    count = models.BigIntegerField(default=0)
+
+    class Meta:
+        indexes = [models.Index(fields=["server", "tool"], name="tally_by_tool")]
+
+
+class Rollup(models.Model):
+    """The tasks of one tool that ended within `span` seconds of `start`, a Unix time."""
+
+    span = models.IntegerField()
+    start = models.BigIntegerField()
+    server = models.ForeignKey(Server, models.CASCADE, db_index=False)
+    tool = models.TextField()
+    # JSON of a figures.Figures.
+    figures = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["span", "start", "server", "tool"], name="one_rollup_a_span")]

@@ -1,0 +1,28 @@
+"""The periods that the overview offers. Each has its own size of rollup."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+
+class Period(NamedTuple):
+    label: str
+    span: int
+    buckets: int
+
+    def starts(self, now: datetime) -> range:
+        """Unix times. The last bucket is the one under way."""
+        latest = int(now.timestamp()) // self.span * self.span
+        return range(latest - (self.buckets - 1) * self.span, latest + 1, self.span)
+
+
+PERIODS = {
+    "15m": Period("15 min", 30, 30),
+    "1h": Period("1 hour", 120, 30),
+    "24h": Period("24 hours", 3600, 24),
+    "7d": Period("7 days", 6 * 3600, 28),
+    "30d": Period("30 days", 86400, 30),
+}
+
+
+def moment(unix_time: int) -> datetime:
+    return datetime.fromtimestamp(unix_time, UTC)

@@ -1,0 +1,60 @@
+"""Sends one stored action to its server."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from datetime import timedelta
+
+import aiohttp
+from django.utils import timezone
+
+from tasks_bridge import secrets
+from tasks_bridge.client import launches, visits
+from tasks_bridge.client.visits import Visit
+from tasks_bridge.models import Action, ActionKind
+from tasks_bridge.observations import NotSent, Observation, Replied
+from tasks_bridge.protocol.facts import Failure, Trouble
+
+_WAIT_FOR_CONNECTION = timedelta(seconds=8)
+_INTERRUPTED = Failure(
+    Trouble.DOWN, "Tasklens stopped while sending this, and doesn't send it twice.", may_have_arrived=True
+)
+
+
+async def carry_out(
+    session: aiohttp.ClientSession, action: Action, visit: Visit | None
+) -> AsyncIterator[list[Observation]]:
+    """Yields observations as they come, so that a page can show each step."""
+    if action.kind == ActionKind.LAUNCH:
+        yield [await _launch(session, action)]
+    elif visit:
+        visit = replace(visit, action=action.pk)
+        if action.kind == ActionKind.CANCEL:
+            yield [await visits.cancel(session, visit)]
+        else:
+            yield [await visits.answer(session, visit, json.loads(secrets.unseal(action.params)))]
+        # The reply says nothing reliable about the task.
+        yield await visits.poll(session, visit)
+    elif action.kind == ActionKind.ANSWER:
+        yield [_unsent(action, Replied(Failure(Trouble.REJECTED, "The task ended before the answer was sent.")))]
+
+
+async def _launch(session: aiohttp.ClientSession, action: Action) -> Observation:
+    server = action.server
+    if action.attempts > 1:
+        return _unsent(action, Replied(_INTERRUPTED))
+    if server.own_access:
+        return await launches.launch(
+            session, server.pk, action.pk, server.own_access, launches.Launch.unseal(action.params)
+        )
+    if timezone.now() - action.changed_at < _WAIT_FOR_CONNECTION:
+        await asyncio.sleep(0.3)
+        return _unsent(action, NotSent())
+    why = f"Tasklens couldn't connect under its own name. {server.check_problem}"
+    return _unsent(action, Replied(Failure(Trouble.REJECTED, why.strip())))
+
+
+def _unsent(action: Action, fact: Replied | NotSent) -> Observation:
+    now = timezone.now()
+    return Observation(action.server_id, fact, now, now, action=action.pk)

@@ -1,0 +1,41 @@
+"""A request for input, as an operator sees it."""
+
+import hashlib
+from typing import NamedTuple
+
+from tasks_bridge.protocol import jsontext
+from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.keeping import keep_text
+
+
+class Question(NamedTuple):
+    key: str
+    # "form", "url", "sampling" or "other". Only a form can be accepted from Tasklens.
+    kind: str
+    message: str
+    schema: Json
+    url: str
+    request: str
+
+    @property
+    def ref(self) -> str:
+        """Stands for the key in a URL, whatever characters the key has."""
+        return hashlib.blake2b(self.key.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+    @property
+    def is_elicitation(self) -> bool:
+        return self.kind in ("form", "url")
+
+
+def questions_in(input_requests: str) -> list[Question]:
+    return [_read(key, member(request)) for key, request in jsontext.parse(input_requests or "{}").items()]
+
+
+def _read(key: str, request: Json) -> Question:
+    params = member(request, "params")
+    if request.get("method") == "elicitation/create":
+        kind = {"form": "form", "url": "url"}.get(str(params.get("mode", "form")), "other")
+    else:
+        kind = "sampling" if request.get("method") == "sampling/createMessage" else "other"
+    message, url = keep_text(params.get("message")), keep_text(params.get("url"))
+    return Question(key, kind, message, member(params, "requestedSchema"), url, jsontext.dump(request))

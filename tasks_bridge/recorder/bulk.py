@@ -1,0 +1,31 @@
+"""Turns a confirmed bulk cancel into one cancel for each of its tasks, a bounded number at a time."""
+
+from django.db.models import Q
+
+from tasks_bridge.database import writing
+from tasks_bridge.models import Action, BulkCancel, Task
+from tasks_bridge.recorder import cancels
+from tasks_bridge.recorder.batch import open_batch
+
+AT_ONCE = 1000
+
+
+def unfold_next() -> bool:
+    """False if there was nothing to do."""
+    waiting = BulkCancel.objects.filter(unfolding=True)
+    if not waiting.exists():
+        return False
+    with writing():
+        bulk = waiting.order_by("pk").select_for_update(skip_locked=True).first()
+        if bulk is None:
+            return False
+        part = Q(pk__in=bulk.task_ids[bulk.position : bulk.position + AT_ONCE])
+        bulk.position = min(bulk.position + AT_ONCE, bulk.total)
+        bulk.unfolding = bulk.position < bulk.total
+        bulk.save(update_fields=["position", "unfolding"])
+        with open_batch(Task.objects.filter(part).values_list("server", flat=True).distinct()) as batch:
+            for tracked in batch.load(part):
+                cancels.request(
+                    batch, tracked, Action(bulk=bulk, actor=bulk.actor, address=bulk.address, reason=bulk.reason)
+                )
+    return True

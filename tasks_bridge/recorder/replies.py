@@ -1,0 +1,55 @@
+"""What came of an operator's answer or launch."""
+
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+
+from tasks_bridge.models import Action, ActionKind, Step, Task
+from tasks_bridge.observations import Observation, Replied
+from tasks_bridge.protocol.facts import InputAnswered, Trouble
+from tasks_bridge.recorder import inputs
+from tasks_bridge.recorder.batch import Batch, Tracked
+
+
+def launched(batch: Batch, tracked: Tracked, observation: Observation) -> None:
+    if action := batch.action(observation.action or 0):
+        batch.link(action, tracked.task)
+        tracked.task.rerun_of_id = (
+            Task.objects.filter(pk=action.summary["rerun_of"]).values_list("pk", flat=True).first()
+        )
+        if tracked.watch and (timeout := action.summary["poll_timeout"]):
+            tracked.watch.cancel_at = observation.at + timedelta(seconds=timeout)
+        _settle(batch, action, tracked.task, Step.STARTED, observation.at)
+
+
+def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Tracked]:
+    action, at, failure = batch.action(observation.action or 0), observation.at, fact.failure
+    if action is None or action.state != Step.REQUESTED:
+        return []
+    action.detail = failure.message if failure else ""
+    # After a timeout or a dropped connection, the server may have acted all the same.
+    failed = failure and (Step.UNKNOWN if failure.may_have_arrived else Step.FAILED)
+    if action.kind == ActionKind.ANSWER:
+        (tracked,) = batch.load(Q(pk=action.task_id))
+        inputs.answered(tracked, at, InputAnswered("", raw=action.summary["raw"], failure=failure), action.actor)
+        _settle(batch, action, tracked.task, failed or Step.ACKNOWLEDGED, at)
+        return [tracked]
+    if failure and failure.kind is Trouble.SESSION_GONE:
+        server = batch.servers[action.server_id]
+        server.check_asked_at = server.survey_at = at
+        action.detail = "Tasklens's session had ended, so the tool didn't run. A new one is being opened: try again."
+    result = fact.result
+    reply = {
+        "result": result and result.json,
+        "is_error": bool(result and result.is_error),
+        "input_requests": fact.input_requests,
+    }
+    action.summary = {**action.summary, **reply}
+    _settle(batch, action, None, failed or (Step.INPUT_REQUIRED if fact.resume else Step.RETURNED), at)
+    action.params = fact.resume
+    return []
+
+
+def _settle(batch: Batch, action: Action, task: Task | None, state: Step, at: datetime) -> None:
+    action.state, action.changed_at, action.due_at, action.params = state, at, None, ""
+    batch.audit_action(action, task, at, action.summary.get("tool", ""))

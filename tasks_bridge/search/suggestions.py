@@ -1,0 +1,53 @@
+"""Completions for the term under the caret."""
+
+import re
+from typing import NamedTuple
+
+from django.db.models.functions import Substr
+
+from tasks_bridge.models import SearchEntry
+from tasks_bridge.search.fields import ARGUMENTS, FIELDS
+from tasks_bridge.search.syntax import quote
+
+MOST = 16
+_RECENT_TASKS = 200
+_TYPING = re.compile(r'(?:^|\s)-?(?P<word>(?:(?P<field>[^\s:"]+):(?:[^\s"]*,)?)?(?P<start>"[^"]*|[^\s",]*))$')
+
+
+class Suggestion(NamedTuple):
+    label: str
+    about: str
+    # All the text before the caret, once this is taken.
+    completed: str
+
+
+def suggest(typed: str) -> list[Suggestion]:
+    typing = _TYPING.search(typed)
+    if typing is None:
+        return []
+    head, start = typed[: typing.start("start")], typing["start"].removeprefix('"').casefold()
+    if field := (typing["field"] or "").casefold():
+        values = FIELDS[field].examples() if field in FIELDS else _recent_arguments().get(field, {})
+        matching = sorted(
+            (v for v in values if start in v.casefold()), key=lambda v: not v.casefold().startswith(start)
+        )
+        return [Suggestion(value, "", f"{head}{quote(value)} ") for value in matching[:MOST]]
+    names = {f"{name}:": field.about for name, field in FIELDS.items()} | {
+        ARGUMENTS: "An argument's value, by its path"
+    }
+    if start.startswith(ARGUMENTS):
+        names = {f"{path}:": "" for path in sorted(_recent_arguments())}
+    return [Suggestion(name, about, head + name) for name, about in names.items() if name.startswith(start)][: MOST + 1]
+
+
+def _recent_arguments() -> dict[str, dict[str, None]]:
+    found: dict[str, dict[str, None]] = {}
+    for paths in SearchEntry.objects.order_by("-pk").values_list(Substr("paths", 1, 2000), flat=True)[:_RECENT_TASKS]:
+        for line in paths.split("\n")[1:-1]:
+            path, _, value = line.partition("\t")
+            if re.fullmatch(r'[^\s:"]+', path):
+                # Long values are stored as hashes.
+                found.setdefault(ARGUMENTS + path, {}).update(
+                    {} if re.fullmatch("[0-9a-f]{32}|", value) else {value: None}
+                )
+    return found

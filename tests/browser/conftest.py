@@ -1,0 +1,61 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processes import need
+
+AXE = "axe-core@4.14.1"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+expect.set_options(timeout=15_000)
+
+
+# Not for the whole session: Playwright runs an event loop, under which Django refuses database calls.
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ["chromium-browser", "google-chrome"])), None)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium") or program or need("chromium"), args=QUIET
+        )
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a signed-in page. A script error or a breach of the content security policy fails the test."""
+    contexts, problems = [], []
+
+    def open_(lens, link=None, **options):
+        contexts.append(
+            browser.new_context(base_url=lens.url, permissions=["clipboard-read", "clipboard-write"], **options)
+        )
+        page = contexts[-1].new_page()
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
+        page.goto(link or lens.run("sign-in-link", "--url", lens.url).stdout.strip())
+        return page
+
+    yield open_
+    for context in contexts:
+        context.close()
+    assert problems == []
+
+
+@pytest.fixture
+def page(lens, open_page):
+    return open_page(lens)
+
+
+@pytest.fixture(scope="session")
+def axe_source():
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers" / AXE
+    script = folder / "node_modules/axe-core/axe.min.js"
+    if not script.exists():
+        subprocess.run(
+            [need("npm"), "install", "--prefix", folder, "--no-audit", "--no-fund", "--ignore-scripts", AXE], check=True
+        )
+    return script.read_text()

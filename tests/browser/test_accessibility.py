@@ -1,0 +1,65 @@
+import pytest
+
+from tests.browser.steps import visit
+from tests.support.processes import eventually
+
+LOOKS = {"light": ("light", 1280), "dark": ("dark", 1280), "narrow": ("light", 375)}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, axe_source, look):
+    scheme, width = LOOKS[look]
+    lens = start_tasklens("--demo")
+    page = open_page(lens, lens.link, color_scheme=scheme, viewport={"width": width, "height": 900})
+
+    def first(query):
+        return eventually(lambda: lens.tasks(query), 45)[0]["id"]
+
+    def check(where):
+        page.evaluate(axe_source)
+        found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
+        serious = [
+            (v["id"], [node["html"] for node in v["nodes"]][:3])
+            for v in found
+            if v["impact"] in ("serious", "critical")
+        ]
+        assert (where, serious) == (where, [])
+        assert (where, page.evaluate("document.documentElement.scrollWidth <= innerWidth")) == (where, True)
+
+    asking, done, stuck = (
+        first("tool:publish_report status:input_required"),
+        first("tool:export_invoices outcome:succeeded"),
+        first("attention:any"),
+    )
+    bulk = lens.post("/tasks/cancel", q="args.ledger:eu-payables", reason="hung")["id"]
+    run = lens.post("/runs", server="research", tool="count_words", arguments={"text": "a b"})["id"]
+    opened = {
+        "/": None,
+        "/tasks": "Follow by id",
+        "/tasks?q=stauts:x": None,
+        "/tasks?q=nothing-matches": "Save view",
+        f"/tasks/{asking}": "Answer",
+        f"/tasks/{stuck}": "Cancel",
+        f"/tasks/{done}": "Raw message",
+        f"/tasks/{done}/events": None,
+        f"/tasks/{done}/rerun": None,
+        "/cancels": None,
+        f"/cancels/{bulk}": None,
+        f"/runs/{run}": None,
+        "/servers": "Add a server",
+        "/servers/billing": "Change the thresholds",
+        "/agents": "Revoke",
+        "/audit": None,
+        "/account": None,
+    }
+    for path, button in opened.items():
+        visit(page, path)
+        check(path)
+        if button:
+            page.get_by_role("button", name=button).first.click()
+            page.locator("#dialog[open]").wait_for()
+            check(f"{path}: {button}")
+    page.context.clear_cookies()
+    for path in ("/login", "/nowhere"):
+        page.goto(path)
+        check(path)

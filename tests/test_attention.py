@@ -1,0 +1,88 @@
+"""Why a task looks stuck, on real servers and a real clock. test_recorder.py covers the default thresholds."""
+
+import signal
+import time
+
+import pytest
+
+from tests.support.agent import NEW, OLD
+from tests.support.processes import eventually
+from tests.support.scripted import open_stream
+
+
+def reasons_ever(task):
+    return [event["message"] for event in task["events"] if event["kind"] == "attention"]
+
+
+@pytest.mark.parametrize("name", ["fastmcp2", "fastmcp3", "fastmcp4"])
+def test_on_fastmcp_a_hung_task_is_flagged_and_a_busy_one_is_not(lens, start_peer, name):
+    peer = start_peer(name)
+    server = lens.add_server(peer.url, silent_after=3)
+    agent = lens.agent(server, peer.version)
+    hung, busy = agent.start("hang"), agent.start("sleep", {"seconds": 11})
+    flagged = lens.task(server, hung, attention=["silent"])
+    assert flagged["attention_details"]["silent"].startswith("No change for ")
+    assert [task["id"] for task in lens.tasks(f"server:{server} attention:silent")] == [flagged["id"]]
+    assert reasons_ever(lens.task(server, busy, outcome="succeeded", timeout=30)) == []
+
+
+def test_a_reason_clears_itself(lens, connect):
+    server, name, agent = connect(silent_after=1.5)
+    task_id = agent.start("work")
+    lens.task(name, task_id, attention=["silent"])
+    server.tasks[task_id]["statusMessage"] = "moving again"
+    lens.task(name, task_id, attention=[], status_message="moving again")
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+def test_an_agent_that_holds_a_request_open_has_not_abandoned_its_task(lens, connect, version):
+    server, name, agent = connect(version, abandoned_after=1.5)
+    server.poll_hint = 100
+    left, awaited = agent.start("work"), agent.start("work")
+    method, params = (
+        ("tasks/result", {"taskId": awaited})
+        if version == OLD
+        else ("subscriptions/listen", {"notifications": {"taskIds": [awaited]}})
+    )
+
+    async def hold(_, request):
+        await open_stream(request)
+        await server.loop.create_future()
+
+    server.on[method] = hold
+    with agent.stream(method, params):
+        lens.task(name, left, attention=["abandoned"])
+        time.sleep(1.5)
+        assert reasons_ever(lens.task(name, awaited)) == []
+    lens.task(name, awaited, attention=["abandoned"])
+    agent.status(left)
+    eventually(lambda: "cleared" in [event["kind"] for event in lens.task(name, left)["events"]])
+
+
+def test_a_task_that_waits_for_input_is_waiting_and_not_silent(lens, start_peer):
+    # FastMCP 3 says "working" throughout; only the question on the agent's stream shows that it waits.
+    server = lens.add_server(start_peer("fastmcp3").url, silent_after=3, waiting_after=1)
+    agent = lens.agent(server, OLD)
+    with agent.http.stream("GET", agent.url):
+        task_id = agent.start("ask")
+        eventually(
+            lambda: (
+                lens.task(server, task_id)["status"] == "input_required" or lens.task(server, task_id)["input_requests"]
+            )
+        )
+        task = lens.task(server, task_id, attention=["waiting"], status="working")
+    assert reasons_ever(task) == ["Waiting"]
+
+
+def test_our_own_downtime_makes_no_task_look_stuck(start_tasklens, scripted):
+    lens, server = start_tasklens(), scripted()
+    name = lens.add_server(server.url, silent_after=7, abandoned_after=7)
+    task_id = lens.agent(name, OLD).start("work")
+    lens.task(name, task_id)
+    lens.process.stop(signal.SIGKILL)
+    time.sleep(8)
+    polls = len(server.ours("tasks/get"))
+    lens.start()
+    eventually(lambda: len(server.ours("tasks/get")) > polls + 1)
+    assert reasons_ever(lens.task(name, task_id)) == []
+    lens.task(name, task_id, attention=["silent", "abandoned"])
