@@ -7,6 +7,7 @@ from tests.support.agent import OLD
 from tests.support.instance import Tasklens
 from tests.support.peers import Peer
 from tests.support.scripted import Scripted
+from tests.support.story import Story
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -87,3 +88,8 @@ def connect(lens, scripted):
         return server, name, lens.agent(name, version)
 
     return start
+
+
+@pytest.fixture
+def story(db):
+    return Story()

@@ -88,9 +88,12 @@ def answer(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def answer_dialog(request: HttpRequest, input_requests: str, send: Callable[[str, Json | None], None]) -> HttpResponse:
-    question = next((q for q in questions_in(input_requests) if q.ref == request.GET.get("question")), None)
+    wanted = request.GET.get("question")
+    question = next((q for q in questions_in(input_requests) if q.is_elicitation and wanted in (None, q.ref)), None)
     if question is None:
-        raise Conflict("That question isn't open any more.")
+        raise Conflict(
+            "That question isn't open any more." if wanted else "It asks nothing that an operator can answer."
+        )
     declines = "decline" in request.POST
     form = forms.Form(request.POST) if declines else SchemaForm(question.schema, posted(request))
 
@@ -98,4 +101,4 @@ def answer_dialog(request: HttpRequest, input_requests: str, send: Callable[[str
         send(question.key, form.values() if isinstance(form, SchemaForm) else None)
         return done("Declined." if declines else "Your answer is on its way.")
 
-    return dialog(request, "answer", form, perform, question=question)
+    return dialog(request, "answer", form, perform, question=question, action=f"{request.path}?question={question.ref}")

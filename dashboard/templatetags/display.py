@@ -13,6 +13,7 @@ from django.utils.safestring import SafeString
 from dashboard.display.json_tree import json_tree
 from tasks_bridge import explanations
 from tasks_bridge.models import Task
+from tasks_bridge.protocol import versions
 from tasks_bridge.search.syntax import quote
 
 register = template.Library()
@@ -93,6 +94,11 @@ def duration_of(task: Task) -> SafeString:
 @register.filter
 def span(seconds: float | None) -> str:
     return "–" if seconds is None else explanations.span(seconds)
+
+
+@register.filter
+def is_answerable(task: Task) -> bool:
+    return task.is_live and task.status == "input_required" and versions.lets_others_answer(task.protocol)
 
 
 @register.filter

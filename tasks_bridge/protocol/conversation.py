@@ -15,6 +15,7 @@ from tasks_bridge.protocol.snapshots import number, related_task, task_id_in, wi
 _ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
 _ALWAYS_READ = _ABOUT_ONE_TASK | {"tasks/list", "tools/list", "initialize", "server/discover"}
 _STATUS_NOTIFICATIONS = frozenset({"notifications/tasks/status", "notifications/tasks"})
+_MOST_ANNOUNCED = 20
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
@@ -43,7 +44,7 @@ class Request:
 class Conversation:
     """One HTTP exchange, with any streams that resume it."""
 
-    __slots__ = ("_in_session", "_requests", "_traceparent", "_unanswered", "capabilities", "version")
+    __slots__ = ("_announced", "_in_session", "_requests", "_traceparent", "_unanswered", "capabilities", "version")
 
     def __init__(self, version: str = "", traceparent: str = "", *, in_session: bool = False) -> None:
         self.version = version
@@ -52,6 +53,8 @@ class Conversation:
         self._in_session = in_session
         self._requests: dict[str, Request] = {}
         self._unanswered: set[str] = set()
+        # Tasks that have just said they need input, with their messages.
+        self._announced: tuple[tuple[str, object], ...] = ()
 
     @property
     def expects_reply(self) -> bool:
@@ -69,6 +72,7 @@ class Conversation:
             b"taskId" in data
             or b"task_id" in data
             or b"progressToken" in data
+            or bool(self._announced)
             or any(request.method in _ALWAYS_READ for request in self._requests.values())
         )
 
@@ -168,6 +172,11 @@ class Conversation:
         if method in _STATUS_NOTIFICATIONS:
             task = params if task_id_in(params) else member(params, "task")
             if task_id_in(task) and task.get("status"):
+                if task["status"] == "input_required":
+                    self._announced = (
+                        *self._announced[-_MOST_ANNOUNCED:],
+                        (task_id_in(task), task.get("statusMessage")),
+                    )
                 yield facts.Seen(task_id_in(task), snapshots.read_snapshot(task, message), facts.Route.PUSHED)
         elif method == "notifications/progress":
             yield facts.Progressed(
@@ -178,12 +187,18 @@ class Conversation:
                 keep_text(params.get("message")),
                 keep_raw(message),
             )
-        elif wire_id := related_task(params):
+        elif wire_id := related_task(params) or (method == "elicitation/create" and self._asker_of(params)):
             if key := wire_id_of(message.get("id")):
                 asked = {str(message["id"]): {"method": method, "params": params}}
                 yield facts.InputAsked(wire_id, key, keep(asked, describes=True))
             else:
                 yield facts.Logged(wire_id, keep_text(params.get("data", method)), keep_raw(message))
+
+    def _asker_of(self, question: Json) -> str:
+        """FastMCP 3 doesn't say which task asks, but first announces the question as that task's status message."""
+        asker = next((task for task in self._announced if task[1] == question.get("message")), None)
+        self._announced = tuple(task for task in self._announced if task is not asker)
+        return asker[0] if asker else ""
 
 
 def _about_task(

@@ -37,6 +37,9 @@ def open_page(browser):
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
         page.goto(link or lens.run("sign-in-link", "--url", lens.url).stdout.strip())
+        if link is None:
+            # The empty overview reloads itself when the first task comes, which would interrupt a test's own steps.
+            page.goto("/account")
         return page
 
     yield open_

@@ -1,0 +1,192 @@
+import pytest
+from django.utils import timezone
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tasks_bridge import limits, recorder
+from tasks_bridge.models import Task
+from tasks_bridge.protocol import facts
+from tasks_bridge.search import facets, syntax
+from tasks_bridge.search.fields import FIELDS
+from tasks_bridge.search.finding import find_page, matching
+from tasks_bridge.search.paging import BadCursor, Sort
+from tasks_bridge.search.suggestions import suggest
+from tasks_bridge.search.syntax import QueryError
+from tests.support.story import Story
+
+with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@pytest.fixture
+def tasks(story):
+    story.run("quick", 2, tool="Export_CSV", arguments={"city": "Zürich", "user": {"id": 42}, "tags": ["a", "b c"]})
+    story.run("long", 400, at=1000, tool="export_pdf", status="failed", arguments={"user": {"id": 421}, "q": "50%_"})
+    story.create("hung", 3000, tool="crawl", message="Große Datei")
+    story.poll(3400, "hung", message="Große Datei")
+    other = Story("Research", "scout")
+    listed = facts.Seen('"abc:def"', facts.Snapshot("queued"), facts.Route.LISTED)
+    recorder.record([other.observation(listed, 3590, caller=None)])
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("", "quick long hung abc:def"),
+        ("SERVER:research", "abc:def"),
+        ("-agent:BOT", "abc:def"),
+        ("tool:export_csv", "quick"),
+        ("tool:export", ""),
+        ("tool:EXPORT*", "quick long"),
+        ("tool:crawl,export_pdf -outcome:failed", "hung"),
+        ("status:Queued", "abc:def"),
+        ("outcome:none", "hung abc:def"),
+        ("is:ended", "quick long"),
+        ("attention:silent", "hung"),
+        ("-attention:any is:live", "abc:def"),
+        ("source:list", "abc:def"),
+        ("ZÜRICH", "quick"),
+        ("GROSSE", "hung"),
+        ('"große datei"', "hung"),
+        ("“große datei”", "hung"),
+        ('"abc:def"', "abc:def"),
+        ("-export", "hung abc:def"),
+        ("%_", "long"),
+        ("args.user.id:42", "quick"),
+        ("-args.user.id:42", "long hung abc:def"),
+        ('args.Tags:"B C"', "quick"),
+        ("args.user.id:*", "quick long"),
+        ("args.id:42", ""),
+        ("age:<1m", "abc:def"),
+        ("age:5m..45m", "long hung"),
+        ("duration:>5m", "long hung"),
+        ("-duration:>5m", "quick abc:def"),
+        ("duration:<2500ms", "quick"),
+        ("ended:<40m", "long"),
+        ("-ended:<40m", "quick hung abc:def"),
+        ("created:2000-01-01..2100-01-01", "quick long hung abc:def"),
+        ("created:<=2000-01-01T10:00+02:00", ""),
+    ],
+)
+def test_what_a_query_matches(tasks, query, expected):
+    assert list(matching(query).order_by("pk").values_list("task_id", flat=True)) == expected.split()
+    assert facets.count_matches(query) == (len(expected.split()), False)
+
+
+@pytest.mark.parametrize(
+    ("query", "wrong", "words"),
+    [
+        ("a stauts:working", "stauts:working", "Did you mean status:?"),
+        ("status:wroking", "status:wroking", "Did you mean working?"),
+        ("outcome:sucess", "outcome:sucess", "succeeded"),
+        ("-server:biling", "-server:biling", "Did you mean billing?"),
+        ("-tool:exprot_pdf", "-tool:exprot_pdf", "export_pdf"),
+        ("tool: crawl", "tool:", "needs a value"),
+        ("tool:a,", "tool:a,", "needs a value"),
+        ('x "open', '"open', "never closed"),
+        ('""', '""', "nothing between"),
+        ("a - b", "-", "minus"),
+        ("a OR b", "OR", "commas"),
+        ("age:5m", "age:5m", "more or less"),
+        ("age:>5", "age:>5", "a unit"),
+        ("age:5m..1m", "age:5m..1m", "ends before"),
+        ("created:01/02/2027", "created:01/02/2027", "2027-01-31"),
+        ("args:x", "args:x", "Name the argument"),
+        ("x" * (limits.QUERY_LENGTH + 1), "x", "1,000 characters"),
+    ],
+)
+def test_a_mistake_is_pointed_at(tasks, query, wrong, words):
+    with pytest.raises(QueryError) as raised:
+        matching(query)
+    assert query[raised.value.start : raised.value.end] == wrong
+    assert words in raised.value.message
+
+
+def test_a_date_stands_for_the_whole_day(tasks):
+    day = f"{Task.objects.get(task_id='hung').created_at:%Y-%m-%d}"
+    assert [matching(f"hung created:{sign}{day}").count() for sign in ("", "<=", ">=", "<", ">")] == [1, 1, 1, 0, 0]
+
+
+@with_fixture
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                *(f"{name}:" for name in FIELDS),
+                "args.a:",
+                *'-",.*<> \\\0',
+                "5m",
+                "2027-01-01",
+                "9" * 30,
+                "live",
+                "crawl",
+            ]
+        )
+    ).map("".join)
+)
+def test_any_query_is_refused_or_narrows_the_match(tasks, query):
+    try:
+        found = set(matching(f"is:live {query}"))
+    except QueryError as error:
+        assert 0 <= error.start <= error.end <= len(query) + len("is:live ")
+    else:
+        assert found <= set(matching("is:live"))
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=30))
+def test_any_value_can_be_quoted(value):
+    (term,) = syntax.parse(f"tool:{syntax.quote(value)}")
+    assert term.values == (value,)
+
+
+@pytest.mark.parametrize("sort", Sort)
+def test_paging_gives_each_task_once_in_order(story, sort):
+    for number in range(9):
+        story.run(f"ended{number}", number // 2 * 900, at=number % 3)
+        story.create(f"live{number}", number // 2 * 700)
+        finished = facts.Seen(f'"found{number}"', facts.Snapshot("cancelled"), facts.Route.LISTED)
+        recorder.record([story.observation(finished, 5, caller=None)])
+    seen, cursor = [], ""
+    while cursor is not None:
+        ids, cursor = find_page("", sort, cursor, 4)
+        seen += ids
+    tasks, now = Task.objects.in_bulk(), timezone.now()
+    key = {
+        Sort.NEWEST: lambda t: -t.created_at.timestamp(),
+        Sort.OLDEST: lambda t: t.created_at,
+        Sort.CHANGED: lambda t: -t.changed_at.timestamp(),
+        Sort.QUIETEST: lambda t: t.changed_at,
+        Sort.LONGEST: lambda t: (
+            (t.created_at - now).total_seconds() if t.is_live else 1 if t.duration is None else -t.duration
+        ),
+    }[sort]
+    assert sorted(seen) == sorted(tasks)
+    assert [key(tasks[pk]) for pk in seen] == sorted(map(key, tasks.values()))
+    with pytest.raises(BadCursor):
+        find_page("", sort, "bm9uc2Vuc2U=", 4)
+
+
+@pytest.mark.parametrize(
+    "query", ["", "server:billing outcome:failed", "export tool:export_pdf", "attention:any", "-tool:crawl"]
+)
+def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
+    counts = {
+        (field, value): count
+        for field, found in facets.facet_counts(query).items()
+        for value, count in found.by_value.items()
+    }
+    assert counts
+    assert counts == {choice: matching(facets.choosing(query, *choice)).count() for choice in counts}
+
+
+@pytest.mark.parametrize(
+    ("typed", "completed"),
+    [
+        ("x -serv", ["x -server:"]),
+        ("server:RES", ["server:Research "]),
+        ("tool:crawl,export_p", ["tool:crawl,export_pdf "]),
+        ("args.us", ["args.user.id:"]),
+        ('args.tags:"b', ['args.tags:"b c" ']),
+    ],
+)
+def test_suggestions(tasks, typed, completed):
+    assert [suggestion.completed for suggestion in suggest(typed)] == completed

@@ -1,0 +1,112 @@
+"""Each reason for attention, just before and just after its default threshold."""
+
+from tasks_bridge import explanations, recorder, schedule
+from tasks_bridge.models import Outage
+from tasks_bridge.protocol import facts
+
+DOWN = facts.Failure(facts.Trouble.DOWN, "Can't connect")
+
+
+def reasons_after_agents_poll(story, at, **snapshot):
+    recorder.record([story.sighting(at, **snapshot)])
+    return story.task().attention_reasons
+
+
+def sentence(story, at):
+    (only,) = explanations.attention_sentences(story.task())
+    return only.at(story.at(at))
+
+
+def test_silent(story):
+    for number in range(5):
+        story.run(f"earlier{number}", 40)
+    story.create()
+    assert reasons_after_agents_poll(story, 299) == []
+    assert reasons_after_agents_poll(story, 300) == ["silent"]
+    assert sentence(story, 840) == "No change for 14 min; this tool usually takes 40 s."
+
+
+def test_not_silent_within_the_tools_usual_duration(story):
+    for number in range(5):
+        story.run(f"earlier{number}", 1000)
+    story.create()
+    assert reasons_after_agents_poll(story, 999) == []
+    assert reasons_after_agents_poll(story, 1001) == ["silent"]
+
+
+def test_slow_needs_twenty_successful_runs(story):
+    for number in range(19):
+        story.run(f"earlier{number}", 10)
+    story.run("failed", 1, status="failed")
+    story.create()
+    assert reasons_after_agents_poll(story, 31, message="a") == []
+    story.run("twentieth", 10)
+    assert reasons_after_agents_poll(story, 32, message="b") == ["slow"]
+    assert sentence(story, 32) == "Running for 32 s; 95% of this tool's last 20 runs took 10 s or less."
+    story.create()
+    assert reasons_after_agents_poll(story, 29) == []
+
+
+def test_abandoned_after_two_minutes_or_ten_hints(story):
+    story.create()
+    story.create("patient", poll_hint=20)
+    assert story.poll(119).attention_reasons == []
+    assert story.poll(120).attention_reasons == ["abandoned"]
+    assert story.poll(199, "patient").attention_reasons == []
+    assert story.poll(200, "patient").attention_reasons == ["abandoned"]
+
+
+def test_a_task_whose_agent_we_cannot_see_is_never_abandoned(story):
+    listed = facts.Seen('"t"', facts.Snapshot("working"), facts.Route.LISTED)
+    recorder.record([story.observation(listed, 0, caller=None)])
+    assert story.poll(250).attention_reasons == []
+
+
+def test_waiting_counts_from_the_latest_question(story):
+    story.create()
+    first, second = ({"status": "input_required", "input_requests": f'{{"{key}":{{}}}}'} for key in "ab")
+    reasons_after_agents_poll(story, 100, **first)
+    assert reasons_after_agents_poll(story, 399, **first) == []
+    assert reasons_after_agents_poll(story, 400, **first) == ["waiting"]
+    assert reasons_after_agents_poll(story, 401, **second) == []
+
+
+def test_unreachable_after_three_failed_polls_and_nothing_else_is_assumed(story):
+    story.create()
+    assert [story.poll(at, failure=DOWN).attention_reasons for at in (1, 2, 1000)] == [[], [], ["unreachable"]]
+    assert reasons_after_agents_poll(story, 1001, message="back") == []
+
+
+def test_cancel_ignored_after_thirty_seconds(story):
+    story.create()
+    recorder.record([story.observation(facts.CancelReplied('"t"'), 10)])
+    assert (story.poll(39).cancel, story.poll(40).attention_reasons) == ("acknowledged", ["cancel_ignored"])
+
+
+def test_a_tools_thresholds_override_its_servers(story):
+    story.server.thresholds, story.server.tool_thresholds = {"silent_after": 10}, {"backup": {"silent_after": 50}}
+    story.server.save()
+    story.create("other"), story.create(tool="backup")
+    assert story.poll(11, "other").attention_reasons == ["silent"]
+    assert [story.poll(at).attention_reasons for at in (49, 50)] == [[], ["silent"]]
+
+
+def test_time_that_we_did_not_watch_does_not_count(story):
+    story.create()
+    for start, end in ((50, 1000), (500, 1050)):
+        Outage.objects.create(started_at=story.at(start), ended_at=story.at(end))
+    assert [story.poll(at).attention_reasons for at in (1119, 1120)] == [[], ["abandoned"]]
+
+
+def test_a_snooze_ends_by_itself(story):
+    task = story.create()
+    task.snoozed_until = story.at(200)
+    task.save()
+    assert [story.poll(at).attention_reasons for at in (199, 200)] == [[], ["abandoned"]]
+
+
+def test_the_poll_schedule():
+    assert [schedule.after_read(hint, None, 0) for hint in (None, 0, 0.1, 5, 90)] == [2, 0.5, 0.5, 5, 90]
+    assert [schedule.after_read(1, ttl, 3600) for ttl in (None, 0.06, 60, 3)] == [30, 30, 20, 1]
+    assert [schedule.after_failure(failures, None) for failures in (1, 2, 3, 1000)] == [1, 2, 4, 30]
+    assert schedule.after_failure(1, None, retry_after=120) == 120
