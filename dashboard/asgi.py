@@ -6,12 +6,14 @@ from typing import Any
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 
+from dashboard.body_limit import with_body_limit
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
-_django: Any = get_asgi_application()
+_django: Any = with_body_limit(get_asgi_application())
 
 from dashboard.live.consumer import socket_application  # noqa: E402
-from tasks_bridge.gateway.app import PREFIX, Gateway  # noqa: E402
-from tasks_bridge.gateway.relay import Receive, Send  # noqa: E402
+from tasks_bridge.gateway.app import PREFIXES, Gateway  # noqa: E402
+from tasks_bridge.gateway.replies import Receive, Send  # noqa: E402
 
 
 class Application:
@@ -19,7 +21,7 @@ class Application:
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await (self.gateway if scope["path"].startswith(PREFIX) else _django)(scope, receive, send)
+            await (self.gateway if scope["path"].startswith(PREFIXES) else _django)(scope, receive, send)
         elif scope["type"] == "websocket":
             await socket_application(scope, receive, send)
         else:

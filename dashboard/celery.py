@@ -13,4 +13,5 @@ app.set_default()
 app.conf.beat_scheduler = "celery.beat:Scheduler"
 app.conf.beat_schedule = {
     "dispatch due work": {"task": "tasks_bridge.tasks.dispatch_due", "schedule": TICK, "options": {"expires": 5}},
+    "prune": {"task": "tasks_bridge.tasks.prune", "schedule": 5, "options": {"expires": 5}},
 }

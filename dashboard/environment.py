@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -38,23 +39,75 @@ def data_dir() -> Path:
     return folder
 
 
-def secret_key(folder: Path) -> str:
-    if given := text("TASKLENS_SECRET_KEY"):
-        if len(given) < SHORTEST_SECRET:
+def secret_key_path(folder: Path) -> Path | None:
+    return None if text("TASKLENS_SECRET_KEY") else folder / "secret.key"
+
+
+def secret_keys(path: Path | None) -> list[str]:
+    """The present key, then any older ones that stored values may still need."""
+    if path is None:
+        if len(given := text("TASKLENS_SECRET_KEY")) < SHORTEST_SECRET:
             raise ImproperlyConfigured(f"TASKLENS_SECRET_KEY must have {SHORTEST_SECRET} characters or more.")
-        return given
-    path = folder / "secret.key"
+        return [given, *text("TASKLENS_OLD_SECRET_KEYS").split()]
     if not path.exists():
-        draft = folder / f"secret.{os.getpid()}"
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            file.write(secrets.token_urlsafe(48))
-            file.flush()
-            os.fsync(file.fileno())
+        draft = write_secrets(path, [new_secret()])
         # A link fails if the name exists, so two first starts agree on one secret.
         with contextlib.suppress(FileExistsError):
             path.hardlink_to(draft)
         draft.unlink()
-    return path.read_text().strip()
+    if keys := path.read_text(encoding="utf-8-sig").split():
+        return keys
+    raise ImproperlyConfigured(f"{path} is empty. Restore it from a backup.")
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(48)
+
+
+def write_secrets(path: Path, keys: list[str]) -> Path:
+    """Into a private file beside `path`, for the caller to move into place."""
+    draft = path.with_suffix(f".{os.getpid()}")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write("\n".join(keys))
+        file.flush()
+        os.fsync(file.fileno())
+    return draft
+
+
+def count(name: str, default: int) -> int:
+    if not re.fullmatch(r"[1-9][0-9]*", given := text(name, str(default))):
+        raise ImproperlyConfigured(f"{name} must be a whole number above zero.")
+    return int(given)
+
+
+def oidc_apps() -> list[dict[str, Any]]:
+    if is_demo() or not (issuer := text("TASKLENS_OIDC_ISSUER")):
+        return []
+    for name in ("TASKLENS_OIDC_CLIENT_ID", "TASKLENS_OIDC_ROLES"):
+        if not text(name):
+            raise ImproperlyConfigured(f"TASKLENS_OIDC_ISSUER needs {name} too.")
+    if not re.match(r"https://.|http://(localhost|127\.0\.0\.1|\[::1\])([:/]|$)", issuer):
+        raise ImproperlyConfigured("TASKLENS_OIDC_ISSUER must be an https URL, unless it is on this machine.")
+    options = {
+        "server_url": f"{issuer.rstrip('/')}/.well-known/openid-configuration",
+        "oauth_pkce_enabled": True,
+        "scope": words("TASKLENS_OIDC_SCOPES") or ["openid", "profile", "email"],
+    }
+    client = {"client_id": text("TASKLENS_OIDC_CLIENT_ID"), "secret": text("TASKLENS_OIDC_CLIENT_SECRET")}
+    return [{"provider_id": "sso", "name": "single sign-on", **client, "settings": options}]
+
+
+def oidc_roles() -> list[tuple[str, str, list[str]]]:
+    """Group, role and servers, from `ops=admin, billing team=operator:billing+ledger`."""
+    grants = []
+    for entry in filter(None, map(str.strip, text("TASKLENS_OIDC_ROLES").split(","))):
+        grant = re.fullmatch(r"(.+?)\s*=\s*(viewer|operator|admin)(?::([\w.-]+(?:\+[\w.-]+)*))?", entry)
+        if grant is None:
+            raise ImproperlyConfigured(
+                f"TASKLENS_OIDC_ROLES: write “{entry}” as GROUP=ROLE or GROUP=ROLE:SERVER+SERVER."
+            )
+        grants.append((grant[1], grant[2], grant[3].split("+") if grant[3] else []))
+    return grants
 
 
 def public_url() -> str:
@@ -77,6 +130,8 @@ def database(folder: Path) -> dict[str, Any]:
     if not url:
         # FULL, because the journal forgets an entry as soon as the database says that it has it.
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=64000000"
+        # Erased credentials and pruned payloads must not linger in free pages.
+        pragmas += "; PRAGMA secure_delete=ON"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "tasklens.sqlite3", "OPTIONS": options}
     if urlsplit(url).scheme not in ("postgres", "postgresql"):

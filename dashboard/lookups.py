@@ -1,43 +1,49 @@
-"""Turns an id or a name from a request into a row, or a 404 that says what is missing."""
+"""Turns an id or a name from a request into a row that the actor may see, or a 404 that says what is missing."""
 
+from django.db.models import QuerySet
 from django.http import Http404
 
-from dashboard.models import SavedView
+from dashboard.models import SavedView, Token, User
+from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import Action, ActionKind, Agent, BulkCancel, Server, Task
 from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.scope import Row
 
 
-def task_or_404(pk: int) -> Task:
-    if task := Task.objects.select_related("server", "agent", "watch", "payload").filter(pk=pk).first():
-        return task
-    raise Http404(f"There is no task {pk}.")
+def _one(rows: QuerySet[Row], what: str) -> Row:
+    if row := rows.first():
+        return row
+    raise Http404(f"There is no {what}.")
 
 
-def server_or_404(name: str) -> Server:
-    if server := Server.objects.current().filter(name=keep_name(name)).first():
-        return server
-    raise Http404(f"There is no server named {keep_name(name)}.")
+def task_or_404(actor: Actor, pk: int) -> Task:
+    tasks = actor.scope.rows(Task).select_related("server", "agent", "watch", "payload")
+    return _one(tasks.filter(pk=pk), f"task {pk}")
 
 
-def agent_or_404(name: str) -> Agent:
-    if agent := Agent.objects.filter(name=keep_name(name), revoked_at=None).first():
-        return agent
-    raise Http404(f"There is no agent named {keep_name(name)}.")
+def server_or_404(actor: Actor, name: str) -> Server:
+    return _one(actor.scope.servers().filter(name=keep_name(name)), f"server named {keep_name(name)}")
 
 
-def run_or_404(pk: int) -> Action:
-    if launch := Action.objects.select_related("server").filter(pk=pk, kind=ActionKind.LAUNCH).first():
-        return launch
-    raise Http404(f"There is no run {pk}.")
+def agent_or_404(actor: Actor, name: str) -> Agent:
+    return _one(actor.scope.rows(Agent).filter(name=keep_name(name), revoked_at=None), f"agent named {keep_name(name)}")
 
 
-def bulk_or_404(pk: int) -> BulkCancel:
-    if bulk := BulkCancel.objects.defer("task_ids").filter(pk=pk).first():
-        return bulk
-    raise Http404(f"There is no bulk cancel {pk}.")
+def run_or_404(actor: Actor, pk: int) -> Action:
+    return _one(actor.scope.rows(Action).select_related("server").filter(pk=pk, kind=ActionKind.LAUNCH), f"run {pk}")
 
 
-def view_or_404(pk: int) -> SavedView:
-    if view := SavedView.objects.filter(pk=pk).first():
-        return view
-    raise Http404(f"There is no saved view {pk}.")
+def bulk_or_404(actor: Actor, pk: int) -> BulkCancel:
+    return _one(actor.scope.rows(BulkCancel).defer("task_ids").filter(pk=pk), f"bulk cancel {pk}")
+
+
+def view_or_404(actor: Actor, pk: int) -> SavedView:
+    return _one(actor.scope.rows(SavedView).filter(pk=pk), f"saved view {pk}")
+
+
+def user_or_404(actor: Actor, pk: int) -> User:
+    return _one(actor.scope.rows(User).filter(pk=pk), f"user {pk}")
+
+
+def token_or_404(actor: Actor, pk: int) -> Token:
+    return _one(actor.scope.rows(Token).filter(pk=pk, revoked_at=None), f"token {pk}")

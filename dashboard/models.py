@@ -3,10 +3,19 @@ from django.db import models
 from django.utils import timezone
 
 from tasks_bridge.actions.gate import Role
+from tasks_bridge.scope import Scope
 
 
 class User(AbstractUser):
     role = models.TextField(choices=Role, default=Role.VIEWER)
+    # The text of a Scope.
+    servers = models.TextField(default="", blank=True)
+    # Its role comes from the identity provider at each sign-in, and it has no password here.
+    by_single_sign_on = models.BooleanField(default=False)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.servers)
 
 
 class Token(models.Model):
@@ -17,6 +26,8 @@ class Token(models.Model):
     key_hash = models.CharField(max_length=64, unique=True)
     key_ending = models.CharField(max_length=4)
     created_at = models.DateTimeField(default=timezone.now)
+    servers = models.TextField(default="")
+    expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -25,11 +36,16 @@ class Token(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.servers)
+
 
 class SavedView(models.Model):
-    """A named query, shared by everyone."""
+    """A named query, shared by everyone with the same scope."""
 
-    name = models.CharField(max_length=64, unique=True)
+    name = models.CharField(max_length=64)
+    made_in = models.TextField(default="")
     query = models.TextField()
     sort = models.TextField()
 

@@ -9,9 +9,16 @@ from django.http import HttpRequest
 from tasks_bridge.gateway.app import PREFIX
 
 
+def public_url(request: HttpRequest, path: str) -> str:
+    return (settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}") + path
+
+
 def gateway_url(request: HttpRequest, server: str) -> str:
-    base = settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
-    return f"{base}{PREFIX}{server}"
+    return public_url(request, PREFIX + server)
+
+
+def oauth_redirect_uri(request: HttpRequest, server: str) -> str:
+    return public_url(request, f"/servers/{server}/authorised/{{issuer_hash}}")
 
 
 def client_configuration(request: HttpRequest, servers: list[str], key: str = "YOUR_AGENT_KEY") -> dict[str, Any]:

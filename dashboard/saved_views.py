@@ -1,5 +1,5 @@
 from dashboard.models import SavedView
-from tasks_bridge.actions.gate import Actor, Refused, Role, action
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
 from tasks_bridge.database import writing
 from tasks_bridge.search.finding import matching
 from tasks_bridge.search.paging import Sort
@@ -9,13 +9,19 @@ LONGEST_NAME = 64
 
 @action("view.save", Role.OPERATOR)
 def save_view(actor: Actor, name: str, query: str, sort: Sort) -> SavedView:
-    """Replaces a view of the same name. Raises QueryError."""
+    """Raises QueryError."""
     name = " ".join(name.split())
     if not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
         raise Refused(f"A view's name has 1 to {LONGEST_NAME} printable characters.", "name")
-    matching(query)
+    matching(actor.scope, query)
     with writing():
-        view, _ = SavedView.objects.update_or_create(name=name, defaults={"query": query, "sort": sort})
+        view, is_new = SavedView.objects.get_or_create(
+            name=name, made_in=actor.scope.text, defaults={"query": query, "sort": sort}
+        )
+        if not is_new:
+            raise Conflict(
+                f"There is already a view named {name}. Choose another name, or delete that one first.", "name"
+            )
         actor.log("view.save", target=name, detail=query)
     return view
 

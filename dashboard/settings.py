@@ -5,13 +5,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dashboard import environment
+from tasks_bridge import limits
 
 DEMO = environment.is_demo()
 DATA_DIR = environment.data_dir()
 JOURNAL_PATH = DATA_DIR / "journal.sqlite3"
 PUBLIC_URL = environment.public_url()
 REDIS_URL = environment.redis_url()
-SECRET_KEY = environment.secret_key(DATA_DIR)
+SECRET_KEY_PATH = environment.secret_key_path(DATA_DIR)
+SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys(SECRET_KEY_PATH)
+API_CALLS_A_MINUTE = environment.count("TASKLENS_API_CALLS_A_MINUTE", 30_000)
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.REQUEST_BODY
 DATABASES = {"default": environment.database(DATA_DIR)}
 
 # A wheel has these folders inside the package; a checkout has them beside it.
@@ -36,6 +40,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "ninja",
     "servestatic",
 ]
@@ -107,6 +113,15 @@ PASSWORD_RESET_TIMEOUT = 24 * 3600
 ACCOUNT_ADAPTER = "dashboard.accounts.adapters.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_RATE_LIMITS = {"login": "30/m/ip", "login_failed": "10/m/ip,5/5m/key"}
+OIDC_APPS = environment.oidc_apps()
+OIDC_ROLES = environment.oidc_roles()
+OIDC_GROUPS_CLAIM = environment.text("TASKLENS_OIDC_GROUPS_CLAIM", "groups")
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": OIDC_APPS}}
+SOCIALACCOUNT_ADAPTER = "dashboard.accounts.single_sign_on.SingleSignOnAdapter"
+# The content security policy would stop a form's redirect to the provider.
+SOCIALACCOUNT_LOGIN_ON_GET = True
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https" if SESSION_COOKIE_SECURE else "http"
 # Holds the login throttle, which every process must share.
 CACHES = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "dashboard_cache"}}
 

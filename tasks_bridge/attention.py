@@ -7,10 +7,10 @@ live. Time that Tasklens spent not watching doesn't count.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from tasks_bridge.models import Attention, Cancel, Server, Task, Watch
+from tasks_bridge.models import Attention, Server, Task, Watch
 
 RUNS_FOR_USUAL = 5
 RUNS_FOR_SLOW = 20
@@ -81,16 +81,19 @@ def assess(
             "trouble": watch.trouble,
             "problem": watch.problem,
         }
-    if task.cancel == Cancel.IGNORED:
+    if watch.ignores_cancel and not task.is_being_cancelled:
         evidence[Attention.CANCEL_IGNORED.value] = {}
     if watch.waiting_since:
         judge(Attention.WAITING, watch.waiting_since, limits.waiting_after)
     else:
-        usual_left = norm.p95 - (task.changed_at - task.created_at).total_seconds()
-        judge(Attention.SILENT, task.changed_at, max(limits.silent_after, usual_left), usual=norm.p50)
+        # Time spent waiting for a person is no sign of trouble with the tool.
+        started = task.created_at + timedelta(seconds=watch.waited)
+        quiet_since = max(task.changed_at, watch.resumed_at or task.changed_at)
+        usual_left = norm.p95 - (quiet_since - started).total_seconds()
+        judge(Attention.SILENT, quiet_since, max(limits.silent_after, usual_left), usual=norm.p50)
         if norm.runs >= RUNS_FOR_SLOW:
             too_long = max(limits.slow_factor * norm.p95, SHORTEST_SLOW)
-            judge(Attention.SLOW, task.created_at, too_long, p95=norm.p95, runs=norm.runs)
+            judge(Attention.SLOW, started, too_long, p95=norm.p95, runs=norm.runs)
     if watch.agent_seen_at:
         patience = max(limits.abandoned_after, HINTS_FOR_ABANDONED * (watch.poll_hint or 0))
         judge(Attention.ABANDONED, watch.agent_seen_at, patience, session_closed=watch.session_closed)

@@ -1,5 +1,6 @@
 """How we write: short transactions, and many rows to a statement."""
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,8 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, connections, models, transaction
+
+logger = logging.getLogger(__name__)
 
 # The database is away or busy, as opposed to unhappy with what we sent.
 UNAVAILABLE = (OperationalError, InterfaceError)
@@ -24,6 +27,16 @@ def writing() -> Iterator[None]:
 def reconnect() -> None:
     """After an error in a long-lived thread: the next query opens a new connection."""
     connections.close_all()
+
+
+@contextmanager
+def surviving_outages() -> Iterator[None]:
+    """For work that falls due again by itself."""
+    try:
+        yield
+    except UNAVAILABLE as error:
+        logger.warning("The database is unavailable: %s", error)
+        reconnect()
 
 
 def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:

@@ -1,5 +1,6 @@
 """What Tasklens can see on a server, what is wrong there, and the fix."""
 
+import json
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import groupby
@@ -10,6 +11,7 @@ from django.utils import timezone
 from tasks_bridge.models import Server, Tally
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import Trouble
+from tasks_bridge.protocol.keeping import keep_name
 
 _RECENT = timedelta(days=7)
 _USE_THE_GATEWAY = "Point your agents at the gateway URL, where Tasklens sees each task as it is created."
@@ -34,7 +36,7 @@ def health(server: Server) -> Finding:
             "Needs a credential",
             f"It refuses Tasklens's own requests ({server.check_problem}). Tasks that come through the gateway "
             "aren't affected: they are read with their agent's credential.",
-            "To list, follow or run tasks, edit the server and give it an Authorization header.",
+            "To list, follow or run tasks, edit the server and give it a header, or set up OAuth.",
         )
     if server.check_problem:
         fix = "Check that the URL is the server's Streamable HTTP endpoint, which usually ends in /mcp."
@@ -46,10 +48,15 @@ def health(server: Server) -> Finding:
     )
 
 
-def diagnose(server: Server) -> list[Finding]:
+def diagnose(server: Server, gateway_url: str) -> list[Finding]:
     """Worst first."""
     tools_with_tasks = set(Tally.objects.filter(server=server, count__gt=0).values_list("tool", flat=True))
-    findings = [health(server), *_unobserved(server), *_inline_calls(server, tools_with_tasks)]
+    findings = [
+        health(server),
+        *_unobserved(server),
+        *_oauth(server, gateway_url),
+        *_inline_calls(server, tools_with_tasks),
+    ]
     if server.capabilities:
         findings += [_generation(server), *_capability(server, bool(tools_with_tasks)), _listing(server)]
     return sorted(findings, key=lambda finding: ("bad", "warn", "info", "good").index(finding.level))
@@ -109,6 +116,31 @@ def _listing(server: Server) -> Finding:
     return Finding(
         "warn", "lists_nothing", title, f"{detail}No agent has come through the gateway yet.", _USE_THE_GATEWAY
     )
+
+
+def _oauth(server: Server, gateway_url: str) -> Iterator[Finding]:
+    if server.oauth_problem:
+        fix = "Check its OAuth settings or, for the authorisation code flow, authorise again."
+        yield Finding("bad", "oauth_failed", "Tasklens can't get its OAuth token", server.oauth_problem, fix)
+    elif server.oauth and not server.bearer:
+        yield Finding(
+            "warn", "oauth_pending", "Not authorised yet", "", "Press Authorise, and sign in at its provider."
+        )
+    if not server.protected_resource:
+        return
+    resource = keep_name(json.loads(server.protected_resource)["resource"])
+    if resource.rstrip("/") == gateway_url:
+        detail = "It names the gateway's URL as its audience, so it takes the tokens that agents get."
+        yield Finding("good", "oauth_audience_matches", "Agents can sign in through the gateway", detail)
+    else:
+        yield Finding(
+            "info",
+            "oauth_audience_differs",
+            "Its OAuth audience isn't the gateway's URL",
+            f"It names {resource}. An agent that signs in by discovery gets a token for {gateway_url}, "
+            "which works only if the server accepts that audience too.",
+            "Have it accept that audience, give agents a token for the server, or lend them the stored credential.",
+        )
 
 
 def _unobserved(server: Server) -> Iterator[Finding]:

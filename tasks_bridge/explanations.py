@@ -34,13 +34,12 @@ def span(seconds: float) -> str:
     return f"{whole} s"
 
 
-def attention_sentences(task: Task) -> list[Sentence]:
+def attention_sentences(evidence: dict[str, Any], status: str) -> list[Sentence]:
     """Snoozed reasons too."""
-    evidence = task.evidence or {}
-    return [_sentence(reason, evidence[reason], task) for reason in Attention if reason in evidence]
+    return [_sentence(reason, evidence[reason], status) for reason in Attention if reason in evidence]
 
 
-def _sentence(reason: Attention, figures: dict[str, Any], task: Task) -> Sentence:
+def _sentence(reason: Attention, figures: dict[str, Any], status: str) -> Sentence:
     since = datetime.fromisoformat(figures["since"]) if "since" in figures else None
     match reason:
         case Attention.SILENT:
@@ -55,7 +54,7 @@ def _sentence(reason: Attention, figures: dict[str, Any], task: Task) -> Sentenc
         case Attention.WAITING:
             return Sentence(reason, "Its request for input has gone unanswered for", since, ".")
         case Attention.CANCEL_IGNORED:
-            return Sentence(reason, f"The server accepted a cancel, but still reports the task as {task.status}.")
+            return Sentence(reason, f"The server accepted a cancel, but still reports the task as {status}.")
     return Sentence(reason, "Tasklens hasn't been able to read it for", since, f". {trouble_in_words(**figures)}")
 
 
@@ -64,7 +63,7 @@ def trouble_in_words(trouble: str, problem: str, **_: object) -> str:
     if trouble == Trouble.UNAUTHORISED:
         return f"Its credential has expired or is refused ({problem}). Polling resumes with the agent's next one."
     if trouble in (Trouble.NOT_FOUND, Trouble.SESSION_GONE):
-        return f"The server doesn't show it to Tasklens ({problem}). It may have ended, or belong to another session."
+        return f"The server doesn't show it to Tasklens ({problem}). It may be gone, or only its creator may read it."
     return f"{problem}."
 
 

@@ -13,6 +13,7 @@ class Caller(Value, frozen=True):
     session: str = ""
     identity: str = ""
     access: str = ""
+    address: str = ""
 
     @property
     def scope(self) -> str:

@@ -6,6 +6,8 @@ DEFAULT_HINT = 2.0
 LONGEST_HINT = 600.0
 LONGEST_BACKOFF = 30.0
 LONGEST_RETRY_AFTER = 3600.0
+# Retry-After may be about one caller only, so it holds up the other tasks of that server no longer than this.
+LONGEST_SERVER_PAUSE = 30.0
 # A ttl this short is seconds sent as milliseconds, or zero for "none".
 SHORTEST_CREDIBLE_TTL = 1.0
 

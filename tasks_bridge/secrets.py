@@ -19,10 +19,13 @@ def _derive(secret: str, purpose: bytes) -> bytes:
     return hashlib.blake2b(secret.encode(), digest_size=32, person=purpose).digest()
 
 
-@cache
 def _cipher() -> MultiFernet:
-    known = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
-    return MultiFernet([Fernet(base64.urlsafe_b64encode(_derive(str(secret), b"seal"))) for secret in known])
+    return _cipher_for(settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+
+
+@cache
+def _cipher_for(*known: str) -> MultiFernet:
+    return MultiFernet([Fernet(base64.urlsafe_b64encode(_derive(secret, b"seal"))) for secret in known])
 
 
 def seal(text: str) -> str:

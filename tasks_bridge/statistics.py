@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tasks_bridge.figures import Figures, load_figures
 from tasks_bridge.models import Rollup
 from tasks_bridge.periods import Period
+from tasks_bridge.scope import Scope
 
 
 class Statistics(NamedTuple):
@@ -17,11 +18,11 @@ class Statistics(NamedTuple):
     overall: Figures
 
 
-def statistics(period: Period, now: datetime) -> Statistics:
+def statistics(scope: Scope, period: Period, now: datetime) -> Statistics:
     starts = period.starts(now)
     buckets = {start: Figures() for start in starts}
     tools: dict[tuple[str, str], Figures] = defaultdict(Figures)
-    rollups = Rollup.objects.filter(span=period.span, start__range=(starts[0], starts[-1]))
+    rollups = scope.rows(Rollup).filter(span=period.span, start__range=(starts[0], starts[-1]))
     for start, server, tool, text in rollups.values_list("start", "server__name", "tool", "figures"):
         figures = load_figures(text)
         buckets[start].add(figures)

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tests.support.agent import OLD
 from tests.support.instance import Tasklens
+from tests.support.issuer import Issuer
 from tests.support.peers import Peer
 from tests.support.scripted import Scripted
 from tests.support.story import Story
@@ -43,8 +44,9 @@ def start_tasklens(tmp_path):
     """For tests that stop, restart or configure it."""
     started = []
 
-    def start(*arguments, **options):
-        started.append(Tasklens(tmp_path, *arguments, **options))
+    def start(*arguments, name="tasklens", **options):
+        (tmp_path / name).mkdir()
+        started.append(Tasklens(tmp_path / name, *arguments, **options))
         return started[-1]
 
     yield start
@@ -93,3 +95,8 @@ def connect(lens, scripted):
 @pytest.fixture
 def story(db):
     return Story()
+
+
+@pytest.fixture
+def issuer(scripted):
+    return Issuer(scripted())

@@ -13,3 +13,4 @@ atexit.register(shutil.rmtree, os.environ["TASKLENS_DATA_DIR"], ignore_errors=Tr
 from dashboard.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+ALLOWED_HOSTS = ["testserver"]

@@ -227,3 +227,23 @@ def test_polling_resumes_after_a_restart_and_credentials_go_at_the_end(start_tas
     assert len(server.ours("initialize")) == 1
     with sqlite3.connect(lens.data / "tasklens.sqlite3") as database:
         assert database.execute("SELECT count(*) FROM tasks_bridge_watch").fetchone() == (0,)
+
+
+def test_following_a_lost_task_looks_for_it_again(lens, connect):
+    server, name, agent = connect(NEW)
+    server.on["tasks/get"] = lambda *_: NOT_FOUND
+    lost = lens.task(name, agent.start("work"), outcome="lost")
+    lens.post("/tasks", server=name, task_id="task-1")
+    eventually(lambda: "still can't read it" in lens.task(name, "task-1", outcome="lost")["events"][-1]["message"])
+    server.on.clear()
+    server.finish("task-1")
+    lens.post("/tasks", server=name, task_id="task-1")
+    lens.task(name, "task-1", id=lost["id"], outcome="succeeded", result=DONE)
+
+
+def test_a_session_id_that_the_server_quotes_is_not_shown(lens, connect):
+    server, name, agent = connect()
+    server.on["tasks/get"] = lambda r, _: web.Response(
+        status=404, text=f"Session {r.headers['mcp-session-id']} is unknown"
+    )
+    assert "Session [redacted] is unknown" in lens.task(name, agent.start("work"), outcome="lost")["note"]

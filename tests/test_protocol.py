@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tasks_bridge import limits, schemas
 from tasks_bridge.gateway import journal
+from tasks_bridge.gateway.memory import Recent
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import descriptions, jsontext, requests
 from tasks_bridge.protocol.conversation import Conversation
@@ -143,6 +144,10 @@ def test_harmless_names(name):
         ('{"password": "a \\" b", "max_tokens": 5}', '{"password": "[redacted]", "max_tokens": 5}'),
         ("{'secret': 'hunter2'}", "{'secret': [redacted]}"),
         ("a -----BEGIN RSA PRIVATE KEY-----\nMII", "a [redacted]"),
+        (
+            "password: hunter2\nX-Api-Key: abc\npassword = 'a b' --token t1 --name n",
+            "password: [redacted]\nX-Api-Key: [redacted]\npassword = [redacted] --token [redacted] --name n",
+        ),
         ("the bearer instrument-holder's task-0123456789abcdef0123", None),
         ("Invalid token: expired at http://host:80/x", None),
     ],
@@ -203,6 +208,8 @@ def test_where_the_capability_is_found(capabilities, place):
         (404, {"code": -32600, "message": "Session not found"}, b"", "session_gone"),
         (400, None, b"Bad Request: No valid session ID provided", "session_gone"),
         (404, {"code": -32601, "message": "Method not found"}, b"", "unsupported"),
+        (500, {"code": -32603, "message": "Task not found"}, b"", "down"),
+        (200, {"code": -32603, "message": "Failed to load task: host redis not found"}, b"", "rejected"),
         (404, None, b"<html>nginx</html>", "rejected"),
         (401, {"code": -32602, "message": "Task not found"}, b"", "unauthorised"),
     ],
@@ -218,3 +225,26 @@ def test_a_servers_schema_cannot_make_us_fetch_or_spin(scripted):
     for schema in ({"$ref": server.url}, {"$defs": doubling, "$ref": "#/$defs/d0"}, backtracking, {"type": 7}):
         assert schemas.problem_with({"a": "a" * 60 + "!"}, schema) is None
     assert server.received == []
+
+
+def test_secrets_in_name_value_pairs_and_command_lines():
+    given = {
+        "env": [{"name": "API_KEY", "value": "x"}, {"name": "HOME", "value": "/h"}],
+        "argv": ["--password", "x", "--name", "y"],
+    }
+    assert json.loads(keep(given)) == json.loads(json.dumps(given).replace('"x"', '"[redacted]"'))
+
+
+@pytest.mark.parametrize(
+    "piece", ["key=v|", "token: a ", 'password=\\"', "eyJaaaaaaaaa", "://a:", "Bearer a", "--key ", "secret='"]
+)
+def test_redaction_finishes_on_the_largest_payload_of_repeats(piece):
+    # Quadratic time would take hours here, and so fail on the suite's timeout.
+    assert redact_text(piece * (limits.STORED_PAYLOAD // len(piece)) + " password=x").endswith("[redacted]")
+
+
+def test_the_gateways_memory_is_bounded_in_bytes():
+    recent = Recent()
+    for number in range(100):
+        recent.remember(number, "request", limits.MIB)
+    assert list(recent) == list(range(68, 100))

@@ -4,16 +4,24 @@ import itertools
 import random
 from collections import Counter
 
+import msgspec
 import pytest
 from django.utils import timezone
 
 from tasks_bridge import recorder
-from tasks_bridge.models import Tally, Task, TaskEvent
+from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.servers import remove_server
+from tasks_bridge.actions.tasks import cancel_task
+from tasks_bridge.models import Agent, Tally, Task, TaskEvent, Watch
 from tasks_bridge.periods import PERIODS
 from tasks_bridge.protocol import facts
+from tasks_bridge.protocol.failures import failure_in
+from tasks_bridge.scope import EVERYWHERE
 from tasks_bridge.statistics import statistics
+from tests.support.agent import OLD
 from tests.support.story import RESULT
 
+DOWN = facts.Failure(facts.Trouble.DOWN, "Can't connect")
 GONE = facts.Failure(facts.Trouble.NOT_FOUND, "Task not found")
 
 
@@ -116,8 +124,101 @@ def test_tallies_and_rollups_always_agree_with_the_tasks(story):
     assert {row[:-1]: row[-1] for row in Tally.objects.exclude(count=0).values_list(*kind, "count")} == Counter(
         Task.objects.values_list(*kind)
     )
-    overall = statistics(PERIODS["24h"], timezone.now()).overall
+    overall = statistics(EVERYWHERE, PERIODS["24h"], timezone.now()).overall
     assert +Counter(overall.outcomes) == Counter(Task.objects.exclude(outcome="").values_list("outcome", flat=True))
     assert overall.p95 == pytest.approx(
         max(Task.objects.filter(outcome="succeeded").values_list("duration", flat=True)), rel=0.1
     )
+
+
+def test_a_reading_under_other_access_cannot_bring_another_tasks_result(story):
+    task = story.create(created_at=story.at(0))
+    Watch.objects.update(trial_access="bobs")
+    bobs = facts.Seen('"t"', facts.Snapshot("completed", created_at=story.at(1)))
+    recorder.record(
+        [story.observation(fact, 5, task=task.pk, used="bobs") for fact in (bobs, facts.ResultRead('"t"', RESULT))]
+    )
+    assert (story.task().status, story.task().payload.result, Watch.objects.get().trial_access) == ("working", "", "")
+    # Our own session is tried only once the creator's is gone.
+    recorder.record([story.observation(bobs, 6, task=task.pk, used="")])
+    assert story.task().outcome == "lost"
+
+
+def test_a_result_is_waited_for_through_an_outage(story):
+    story.caller = msgspec.structs.replace(story.caller, protocol=OLD)
+    task = story.create()
+    recorder.record([story.sighting(1, status="completed")])
+    assert story.task().outcome == ""
+    for at in range(2, 600, 30):
+        story.poll(at, failure=DOWN)
+    due = Watch.objects.get().poll_at
+    recorder.record([story.sighting(590, status="completed", route=facts.Route.LISTED)])
+    assert Watch.objects.get().poll_at == due
+    late = facts.ResultRead('"t"', facts.Result("{}", is_error=True))
+    recorder.record([story.observation(late, 600, task=task.pk, used=story.caller.access)])
+    assert (story.task().outcome, story.task().note, Watch.objects.count()) == ("tool_error", "", 0)
+
+
+def test_an_error_that_the_agent_got_first_is_kept_once(story):
+    story.caller = msgspec.structs.replace(story.caller, protocol=OLD)
+    story.create()
+    refusal = facts.ResultRead('"t"', failure=facts.Failure(facts.Trouble.REJECTED, "disk full", error='{"code":1}'))
+    recorder.record([*(story.observation(refusal, at) for at in (1, 2, 3)), story.sighting(4, status="failed")])
+    task = story.poll(5, failure=GONE)
+    assert (task.outcome, task.payload.error, task.events.filter(kind="log").count()) == ("failed", '{"code":1}', 1)
+
+
+def test_a_404_that_may_come_from_a_proxy_takes_a_minute_to_lose_a_task(story):
+    story.create()
+    proxy = failure_in(404, None, b"404 page not found", in_session=True)
+    assert [story.poll(at, failure=proxy).outcome for at in (1, 3, 60, 62)] == ["", "", "", "lost"]
+
+
+def test_progress_goes_only_to_its_own_agents_task(story):
+    call = facts.Call("tools/call", "export", progress_token="1")
+    recorder.record([story.observation(facts.Created('"t"', "birth", call, facts.Snapshot("working")), 0)])
+    other = msgspec.structs.replace(story.caller, agent=Agent.objects.create(name="other").pk)
+    recorder.record(
+        [
+            story.observation(facts.Progressed("", "1", 90), 1, caller=other),
+            story.observation(facts.Progressed("", "1", 5), 2),
+        ]
+    )
+    assert story.task().progress == 5
+
+
+def send_cancel(story, at, failure=None):
+    task = story.task()
+    cancel_task(Actor("ops", "operator"), task, "")
+    task.actions.filter(state="requested").update(attempts=3, created_at=story.at(at), changed_at=story.at(at))
+    reply = facts.CancelReplied('"t"', failure)
+    recorder.record(
+        [story.observation(reply, at, task=task.pk, action=task.actions.last().pk, used=story.caller.access)]
+    )
+
+
+def test_a_refused_second_cancel_does_not_hide_an_ignored_one(story):
+    story.create()
+    send_cancel(story, 1)
+    story.poll(40)
+    send_cancel(story, 41, facts.Failure(facts.Trouble.REJECTED, "already cancelling"))
+    assert (story.poll(42).cancel, story.task().attention_reasons) == ("refused", ["cancel_ignored"])
+    assert story.poll(50, status="cancelled").cancel == "confirmed"
+
+
+def test_a_cancel_whose_reply_was_lost_is_confirmed_by_the_next_reading(story):
+    story.create()
+    send_cancel(story, 1, facts.Failure(facts.Trouble.DOWN, "timed out", may_have_arrived=True))
+    assert story.poll(2, status="cancelled").cancel == story.task().actions.get().state == "confirmed"
+
+
+def test_an_acknowledged_cancel_settles_when_the_server_goes_away(story):
+    story.create()
+    send_cancel(story, 1)
+    assert [story.poll(at, failure=DOWN).cancel for at in (2, 3, 5, 40)] == [*["acknowledged"] * 3, "unconfirmed"]
+    assert story.poll(50).cancel == "ignored"
+
+
+def test_a_task_recorded_after_its_server_was_removed_keeps_no_credential(story):
+    remove_server(Actor("ops", "admin"), story.server)
+    assert (story.create().outcome, Watch.objects.count()) == ("lost", 0)

@@ -151,3 +151,10 @@ def test_a_bulk_cancel_survives_a_crash(start_tasklens, scripted):
     eventually(lambda: lens.get(f"/cancels/{bulk['id']}")["states"] == {"confirmed": 100})
     assert len(lens.get(f"/cancels/{bulk['id']}/results", limit=500)["items"]) == bulk["count"] == 100
     assert [task["status"] for task in server.tasks.values()] == ["working", *["cancelled"] * 5] * 20
+
+
+def test_a_call_that_the_server_puts_off_is_sent_again_with_its_state(lens, scripted):
+    server, name = offering(lens, scripted, NEW, {"name": "work"})
+    later = {"result": {"resultType": "input_required", "requestState": "busy"}}
+    server.on["tools/call"] = lambda received, _: None if received.params.get("requestState") == "busy" else later
+    assert settled(lens, lens.post("/runs", server=name, tool="work"))["state"] == "started"

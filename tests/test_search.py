@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tasks_bridge import limits, recorder
 from tasks_bridge.models import Task
 from tasks_bridge.protocol import facts
+from tasks_bridge.scope import EVERYWHERE
 from tasks_bridge.search import facets, syntax
 from tasks_bridge.search.fields import FIELDS
 from tasks_bridge.search.finding import find_page, matching
@@ -68,8 +69,8 @@ def tasks(story):
     ],
 )
 def test_what_a_query_matches(tasks, query, expected):
-    assert list(matching(query).order_by("pk").values_list("task_id", flat=True)) == expected.split()
-    assert facets.count_matches(query) == (len(expected.split()), False)
+    assert list(matching(EVERYWHERE, query).order_by("pk").values_list("task_id", flat=True)) == expected.split()
+    assert facets.count_matches(EVERYWHERE, query) == (len(expected.split()), False)
 
 
 @pytest.mark.parametrize(
@@ -96,14 +97,20 @@ def test_what_a_query_matches(tasks, query, expected):
 )
 def test_a_mistake_is_pointed_at(tasks, query, wrong, words):
     with pytest.raises(QueryError) as raised:
-        matching(query)
+        matching(EVERYWHERE, query)
     assert query[raised.value.start : raised.value.end] == wrong
     assert words in raised.value.message
 
 
 def test_a_date_stands_for_the_whole_day(tasks):
     day = f"{Task.objects.get(task_id='hung').created_at:%Y-%m-%d}"
-    assert [matching(f"hung created:{sign}{day}").count() for sign in ("", "<=", ">=", "<", ">")] == [1, 1, 1, 0, 0]
+    assert [matching(EVERYWHERE, f"hung created:{sign}{day}").count() for sign in ("", "<=", ">=", "<", ">")] == [
+        1,
+        1,
+        1,
+        0,
+        0,
+    ]
 
 
 @with_fixture
@@ -125,11 +132,11 @@ def test_a_date_stands_for_the_whole_day(tasks):
 )
 def test_any_query_is_refused_or_narrows_the_match(tasks, query):
     try:
-        found = set(matching(f"is:live {query}"))
+        found = set(matching(EVERYWHERE, f"is:live {query}"))
     except QueryError as error:
         assert 0 <= error.start <= error.end <= len(query) + len("is:live ")
     else:
-        assert found <= set(matching("is:live"))
+        assert found <= set(matching(EVERYWHERE, "is:live"))
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=30))
@@ -147,14 +154,13 @@ def test_paging_gives_each_task_once_in_order(story, sort):
         recorder.record([story.observation(finished, 5, caller=None)])
     seen, cursor = [], ""
     while cursor is not None:
-        ids, cursor = find_page("", sort, cursor, 4)
+        ids, cursor = find_page(EVERYWHERE, "", sort, cursor, 4)
         seen += ids
     tasks, now = Task.objects.in_bulk(), timezone.now()
     key = {
         Sort.NEWEST: lambda t: -t.created_at.timestamp(),
         Sort.OLDEST: lambda t: t.created_at,
         Sort.CHANGED: lambda t: -t.changed_at.timestamp(),
-        Sort.QUIETEST: lambda t: t.changed_at,
         Sort.LONGEST: lambda t: (
             (t.created_at - now).total_seconds() if t.is_live else 1 if t.duration is None else -t.duration
         ),
@@ -162,7 +168,7 @@ def test_paging_gives_each_task_once_in_order(story, sort):
     assert sorted(seen) == sorted(tasks)
     assert [key(tasks[pk]) for pk in seen] == sorted(map(key, tasks.values()))
     with pytest.raises(BadCursor):
-        find_page("", sort, "bm9uc2Vuc2U=", 4)
+        find_page(EVERYWHERE, "", sort, "bm9uc2Vuc2U=", 4)
 
 
 @pytest.mark.parametrize(
@@ -171,11 +177,11 @@ def test_paging_gives_each_task_once_in_order(story, sort):
 def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
     counts = {
         (field, value): count
-        for field, found in facets.facet_counts(query).items()
+        for field, found in facets.facet_counts(EVERYWHERE, query).items()
         for value, count in found.by_value.items()
     }
     assert counts
-    assert counts == {choice: matching(facets.choosing(query, *choice)).count() for choice in counts}
+    assert counts == {choice: matching(EVERYWHERE, facets.choosing(query, *choice)).count() for choice in counts}
 
 
 @pytest.mark.parametrize(
@@ -189,4 +195,4 @@ def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
     ],
 )
 def test_suggestions(tasks, typed, completed):
-    assert [suggestion.completed for suggestion in suggest(typed)] == completed
+    assert [suggestion.completed for suggestion in suggest(EVERYWHERE, typed)] == completed

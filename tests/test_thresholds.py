@@ -13,7 +13,7 @@ def reasons_after_agents_poll(story, at, **snapshot):
 
 
 def sentence(story, at):
-    (only,) = explanations.attention_sentences(story.task())
+    (only,) = explanations.attention_sentences(story.task().evidence, "working")
     return only.at(story.at(at))
 
 
@@ -110,3 +110,18 @@ def test_the_poll_schedule():
     assert [schedule.after_read(1, ttl, 3600) for ttl in (None, 0.06, 60, 3)] == [30, 30, 20, 1]
     assert [schedule.after_failure(failures, None) for failures in (1, 2, 3, 1000)] == [1, 2, 4, 30]
     assert schedule.after_failure(1, None, retry_after=120) == 120
+
+
+def test_waiting_for_a_person_makes_a_task_neither_silent_nor_slow(story):
+    for number in range(20):
+        story.run(f"earlier{number}", 10)
+    story.create()
+    recorder.record([story.observation(facts.InputAsked('"t"', "1", '{"1":{}}'), 2)])
+    assert reasons_after_agents_poll(story, 400) == ["waiting"]
+    recorder.record([story.observation(facts.InputAnswered("", "1"), 401)])
+    assert [reasons_after_agents_poll(story, at) for at in (402, 430)] == [[], ["slow"]]
+
+
+def test_an_agent_that_lists_its_tasks_has_not_abandoned_them(story):
+    story.create()
+    assert reasons_after_agents_poll(story, 200, route=facts.Route.LISTED) == []

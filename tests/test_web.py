@@ -5,6 +5,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect as open_socket
 
 from tests.support.agent import http_client
+from tests.support.users import socket_for
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_pages_have_a_strict_policy_and_need_a_csrf_token(signed_in):
 def test_a_socket_needs_a_session_and_our_own_origin(lens, signed_in):
     url = f"ws://127.0.0.1:{lens.port}/ws/?page=/tasks"
     cookie = {"Cookie": f"tasklens_session={signed_in.cookies['tasklens_session']}"}
-    with open_socket(url, origin=lens.url, additional_headers=cookie) as socket:
+    with socket_for(lens, signed_in, "/tasks") as socket:
         assert "hx-partial" in socket.recv(10)
     for origin, headers in ((lens.url, {}), ("http://127.0.0.1:1", cookie), (None, cookie)):
         with pytest.raises(InvalidStatus, match="403"):
@@ -63,6 +64,9 @@ def test_the_api_is_described_and_pages_by_cursor(lens, connect):
         ("GET", "/tasks?limit=0", None, 422, "limit"),
         ("GET", "/tasks?cursor=x", None, 400, "cursor"),
         ("GET", "/tasks?q=colour:red", None, 400, "no field"),
+        ("GET", "/tasks?stauts=failed", None, 400, "no parameter stauts"),
+        ("GET", "/tasks?server=nope", None, 400, "no server"),
+        ("POST", "/tasks/cancel", {"ids": [999999]}, 400, "no task 999999"),
         ("GET", "/servers/a%00b", None, 404, "no server"),
         ("GET", "/nowhere", None, 404, "nothing"),
         ("POST", "/servers", {"name": "a/b", "url": "http://127.0.0.1:1"}, 400, "letters"),

@@ -1,4 +1,5 @@
 from django.http import HttpRequest
+from django.utils import timezone
 
 from dashboard.models import Token, User
 from tasks_bridge.actions.gate import Actor, Role
@@ -13,7 +14,7 @@ def address_of(request: HttpRequest) -> str:
 
 
 def actor_for_user(user: User, address: str) -> Actor:
-    return Actor(user.username, user.role, address)
+    return Actor(user.username, user.role, address, user.scope)
 
 
 def actor_of(request: HttpRequest) -> Actor:
@@ -22,5 +23,7 @@ def actor_of(request: HttpRequest) -> Actor:
 
 
 def actor_for_token(key: str, address: str) -> Actor | None:
-    token = Token.objects.filter(key_hash=hash_key(key), revoked_at=None).first()
-    return Actor(f"token:{token.name}", token.role, address) if token else None
+    token = (
+        Token.objects.filter(key_hash=hash_key(key), revoked_at=None).exclude(expires_at__lte=timezone.now()).first()
+    )
+    return Actor(f"token:{token.name}", token.role, address, token.scope) if token else None

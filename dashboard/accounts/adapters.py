@@ -1,12 +1,23 @@
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest
+
+from dashboard.accounts.actors import address_of
+from tasks_bridge import audit
 
 
 class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
+
+    def pre_authenticate(self, request: HttpRequest, **credentials: Any) -> None:
+        try:
+            super().pre_authenticate(request, **credentials)
+        except ValidationError:
+            audit.log_stranger("user.sign_in", address_of(request), "Too many failed attempts.")
+            raise
 
     def add_message(self, *args: Any, **kwargs: Any) -> None:
         """The next page shows well enough that signing in worked."""

@@ -26,10 +26,10 @@ def link_path(user: User) -> str:
 
 
 def admin_without_a_way_in() -> User | None:
-    """The first admin, made if need be, for as long as no admin has a password."""
-    admins = list(User.objects.filter(role=Role.ADMIN, is_active=True).order_by("pk"))
-    if any(admin.has_usable_password() for admin in admins):
+    """The first admin, made if need be, for as long as no admin has a password or single sign-on."""
+    admins = list(User.objects.filter(role=Role.ADMIN, servers="", is_active=True).order_by("pk"))
+    if any(admin.has_usable_password() or admin.by_single_sign_on for admin in admins):
         return None
-    defaults = {"role": Role.ADMIN, "is_active": True}
-    created = {**defaults, "password": make_password(None)}
-    return admins[0] if admins else User.objects.update_or_create(defaults, created, username=FIRST_ADMIN)[0]
+    rights = {"role": Role.ADMIN, "servers": "", "is_active": True}
+    created = {**rights, "password": make_password(None)}
+    return admins[0] if admins else User.objects.update_or_create(rights, created, username=FIRST_ADMIN)[0]

@@ -1,21 +1,39 @@
+from collections.abc import Iterable
+
 from django.utils import timezone
 
 from dashboard.models import Token
 from tasks_bridge import secrets
-from tasks_bridge.actions.gate import Actor, Role, action, checked_name
+from tasks_bridge.actions.checks import checked_expiry, checked_name, checked_scope
+from tasks_bridge.actions.gate import Actor, Role, action
 from tasks_bridge.database import writing
+from tasks_bridge.scope import Scope
 
 
-@action("token.create", Role.ADMIN)
-def create_token(actor: Actor, name: str, role: Role) -> str:
-    name, key = checked_name(name), secrets.new_key("token")
+def describe_access(role: str, scope: Scope) -> str:
+    return f"{role.capitalize()} on {', '.join(scope.names) or 'every server'}."
+
+
+@action("token.create", Role.ADMIN, everywhere=True)
+def create_token(
+    actor: Actor, name: str, role: Role, servers: Iterable[str] | None = None, expires_in: float | None = None
+) -> tuple[Token, str]:
+    """Returns the key too, which isn't stored and can't be shown again."""
+    name, scope, key = checked_name(name), checked_scope(servers), secrets.new_key("token")
     with writing():
-        Token.objects.create(name=name, role=role, key_hash=secrets.hash_key(key), key_ending=key[-4:])
-        actor.log("token.create", target=name, detail=f"Role: {role}.")
-    return key
+        token = Token.objects.create(
+            name=name,
+            role=role,
+            servers=scope.text,
+            expires_at=checked_expiry(expires_in),
+            key_hash=secrets.hash_key(key),
+            key_ending=key[-4:],
+        )
+        actor.log("token.create", target=name, detail=describe_access(role, scope))
+    return token, key
 
 
-@action("token.revoke", Role.ADMIN)
+@action("token.revoke", Role.ADMIN, everywhere=True)
 def revoke_token(actor: Actor, token: Token) -> None:
     with writing():
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):

@@ -13,6 +13,11 @@ router = Router(tags=["agents"])
 
 class NewAgent(Input):
     name: str
+    expires_in: float | None = None
+
+
+class Lifetime(Input):
+    expires_in: float | None = None
 
 
 class AgentWithKey(Schema):
@@ -23,6 +28,7 @@ class AgentWithKey(Schema):
 class AgentItem(Schema):
     name: str
     created_at: datetime
+    expires_at: datetime | None
     seen_at: datetime | None
 
 
@@ -32,24 +38,24 @@ class Agents(Schema):
 
 @router.get("", response=Agents)
 def list_agents(request: Request) -> dict[str, Any]:
-    return {"items": Agent.objects.filter(revoked_at=None)}
+    return {"items": request.auth.scope.rows(Agent).filter(revoked_at=None)}
 
 
 @router.post("", response={201: AgentWithKey})
 def add_agent(request: Request, body: NewAgent) -> Status[dict[str, str]]:
     """The key is shown this once."""
-    agent, key = actions.add_agent(request.auth, body.name)
+    agent, key = actions.add_agent(request.auth, body.name, body.expires_in)
     return Status(201, {"name": agent.name, "key": key})
 
 
 @router.post("/{name}/key", response=AgentWithKey)
-def replace_key(request: Request, name: str) -> dict[str, str]:
+def replace_key(request: Request, name: str, body: Lifetime = Lifetime()) -> dict[str, str]:
     """The old key stops working."""
-    return {"name": name, "key": actions.replace_key(request.auth, agent_or_404(name))}
+    return {"name": name, "key": actions.replace_key(request.auth, agent_or_404(request.auth, name), body.expires_in)}
 
 
 @router.delete("/{name}", response={204: None})
 def revoke_agent(request: Request, name: str) -> Status[None]:
     """Its key stops working, and its history stays."""
-    actions.revoke_agent(request.auth, agent_or_404(name))
+    actions.revoke_agent(request.auth, agent_or_404(request.auth, name))
     return Status(204, None)

@@ -1,11 +1,15 @@
 from datetime import datetime
 from typing import Any
 
-from ninja import Router, Schema
+from django.http import HttpResponseBase
+from ninja import Query, Router, Schema
 
-from dashboard.api.base import Request
+from dashboard.api.base import Request, only_parameters
 from dashboard.api.tasks import LARGEST_PAGE, Limit
-from tasks_bridge.models import AuditEntry
+from dashboard.exports import sources
+from dashboard.exports.streaming import download
+from tasks_bridge.actions.audit import verify_audit_log
+from tasks_bridge.audit.filters import AuditFilter
 from tasks_bridge.search.paging import page_by_id
 
 router = Router(tags=["audit"])
@@ -30,7 +34,40 @@ class AuditPage(Schema):
     next_cursor: str | None
 
 
+class Filter(Schema):
+    """`since` and `until` are UTC dates or times, both included."""
+
+    actor: str = ""
+    action: str = ""
+    server: str = ""
+    since: str = ""
+    until: str = ""
+
+
+class Verdict(Schema):
+    intact: bool
+    checked: int
+    head: str
+    problem: str
+    entry: int | None
+
+
 @router.get("", response=AuditPage)
-def list_audit_entries(request: Request, cursor: str = "", limit: Limit = 50) -> dict[str, Any]:
+def list_audit_entries(request: Request, wanted: Query[Filter], cursor: str = "", limit: Limit = 50) -> dict[str, Any]:
     """Newest first."""
-    return page_by_id(AuditEntry.objects.all(), cursor, min(limit, LARGEST_PAGE))._asdict()
+    only_parameters(request, *Filter.model_fields, "cursor", "limit")
+    entries = AuditFilter(**wanted.model_dump()).entries(request.auth.scope)
+    return page_by_id(entries, cursor, min(limit, LARGEST_PAGE))._asdict()
+
+
+@router.get("/export")
+def export_audit_log(request: Request, wanted: Query[Filter], format: sources.Format = "jsonl") -> HttpResponseBase:
+    only_parameters(request, *Filter.model_fields, "format")
+    return download(sources.export_audit(request.auth, AuditFilter(**wanted.model_dump()), format), "audit", format)
+
+
+@router.get("/verify", response=Verdict)
+def verify(request: Request, head: str = "") -> dict[str, Any]:
+    """`head` is one that an earlier call gave, and must be in the chain."""
+    verdict = verify_audit_log(request.auth, head)
+    return {"intact": not verdict.problem, **verdict._asdict()}

@@ -2,16 +2,19 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI, Schema
-from ninja.errors import AuthenticationError, ValidationError
+from ninja.errors import AuthenticationError, Throttled, ValidationError
 from ninja.security import HttpBearer
 from pydantic import ConfigDict
 
 from dashboard.accounts.actors import actor_for_token, address_of
-from tasks_bridge import VERSION
+from dashboard.api import rate
+from tasks_bridge import VERSION, audit
 from tasks_bridge.actions.gate import Actor, Refused
+from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.search.paging import BadCursor
 from tasks_bridge.search.syntax import QueryError
 
@@ -27,12 +30,25 @@ class Input(Schema):
 
 class TokenAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
-        return actor_for_token(token, address_of(request))
+        actor = actor_for_token(token, address_of(request))
+        if actor is None:
+            audit.log_stranger("api.call", address_of(request), "A wrong, expired or revoked token.")
+            return None
+        made, wait = rate.calls.count(token)
+        if made == settings.API_CALLS_A_MINUTE + 1:
+            actor.log("api.call", result="rejected", detail="Over the rate limit. More in this minute aren't logged.")
+        if made > settings.API_CALLS_A_MINUTE:
+            raise Throttled(wait)
+        return actor
+
+
+def _has_token(request: HttpRequest) -> bool:
+    return actor_for_token(request.headers.get("Authorization", "").removeprefix("Bearer "), "") is not None
 
 
 def _signed_in_or_token(view: Any) -> Any:
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        if request.user.is_authenticated or TokenAuth()(request):
+        if request.user.is_authenticated or _has_token(request):
             return view(request, *args, **kwargs)
         return redirect_to_login(request.get_full_path()) if request.path.endswith("docs") else _no_token(request)
 
@@ -60,6 +76,13 @@ def _no_token(request: HttpRequest, error: Exception | None = None) -> HttpRespo
     return response
 
 
+@api.exception_handler(Throttled)
+def _too_fast(request: HttpRequest, error: Throttled) -> HttpResponse:
+    response = _error(request, 429, f"A token can make {settings.API_CALLS_A_MINUTE:,} calls a minute.")
+    response["Retry-After"] = str(error.wait)
+    return response
+
+
 @api.exception_handler(Refused)
 def _refused(request: HttpRequest, error: Refused) -> HttpResponse:
     return _error(request, error.status, str(error), **({"field": error.field} if error.field else {}))
@@ -84,6 +107,14 @@ def _not_found(request: HttpRequest, error: Http404) -> HttpResponse:
 def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
     problems = [f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors]
     return _error(request, 422, "; ".join(problems), field=error.errors[0]["loc"][-1])
+
+
+def only_parameters(request: HttpRequest, *known: str) -> None:
+    """Ignoring a misspelt filter would widen the match."""
+    if unknown := request.GET.keys() - set(known):
+        raise Refused(
+            f"There is no parameter {keep_name(min(unknown))}. Try {', '.join(known)}.", keep_name(min(unknown))
+        )
 
 
 def respond(data: object, status: int = 200) -> HttpResponse:

@@ -1,7 +1,7 @@
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from ninja import Router, Schema, Status
+from ninja import Field, Router, Schema, Status
 
 from dashboard.api.base import Request
 from dashboard.api.tasks import LARGEST_PAGE, Limit, Reason
@@ -15,7 +15,7 @@ router = Router(tags=["bulk cancels"])
 
 class Selection(Reason):
     q: str = ""
-    ids: list[int] | None = None
+    ids: Annotated[list[Annotated[int, Field(gt=0, lt=2**63)]], Field(max_length=10_000)] | None = None
 
 
 class BulkItem(Schema):
@@ -40,8 +40,8 @@ class Results(Schema):
     next_cursor: str | None
 
 
-def _item(pk: int) -> dict[str, Any]:
-    bulk = bulk_or_404(pk)
+def _item(request: Request, pk: int) -> dict[str, Any]:
+    bulk = bulk_or_404(request.auth, pk)
     progress = actions.progress_of(bulk)
     return {
         **vars(bulk),
@@ -59,15 +59,15 @@ def cancel_matching(request: Request, body: Selection) -> Status[dict[str, Any]]
         raise Refused("Say which tasks. To cancel every live one, send q as is:live.", "q")
     bulk = actions.draft_bulk_cancel(request.auth, body.q, body.ids)
     actions.confirm_bulk_cancel(request.auth, bulk, body.reason)
-    return Status(202, _item(bulk.pk))
+    return Status(202, _item(request, bulk.pk))
 
 
 @router.get("/cancels/{int:id}", response=BulkItem)
 def get_bulk_cancel(request: Request, id: int) -> dict[str, Any]:
-    return _item(id)
+    return _item(request, id)
 
 
 @router.get("/cancels/{int:id}/results", response=Results)
 def list_results(request: Request, id: int, cursor: str = "", limit: Limit = 50) -> dict[str, Any]:
     """`task_id` here is our own id for the task."""
-    return page_by_id(bulk_or_404(id).actions.all(), cursor, min(limit, LARGEST_PAGE))._asdict()
+    return page_by_id(bulk_or_404(request.auth, id).actions.all(), cursor, min(limit, LARGEST_PAGE))._asdict()

@@ -44,13 +44,16 @@ def _figures(figures: Figures) -> dict[str, Any]:
 @router.get("/facets")
 def count_facets(request: Request, q: str = "") -> dict[str, Any]:
     """The sidebar's counts. Where `capped` is true, there are at least that many."""
-    return {facet: {"counts": counts.by_value, "capped": counts.is_capped} for facet, counts in facet_counts(q).items()}
+    return {
+        facet: {"counts": counts.by_value, "capped": counts.is_capped}
+        for facet, counts in facet_counts(request.auth.scope, q).items()
+    }
 
 
 @router.get("/statistics")
 def get_statistics(request: Request, period: Literal["15m", "1h", "24h", "7d", "30d"] = "1h") -> dict[str, Any]:
     """Tasks that ended in the period. Percentiles are of successful runs, in seconds."""
-    found = statistics(PERIODS[period], timezone.now())
+    found = statistics(request.auth.scope, PERIODS[period], timezone.now())
     return {
         **_figures(found.overall),
         "buckets": [{"start": moment(start), **_figures(figures)} for start, figures in found.buckets.items()],
@@ -62,7 +65,7 @@ def get_statistics(request: Request, period: Literal["15m", "1h", "24h", "7d", "
 
 @router.get("/views", response=Views)
 def list_views(request: Request) -> dict[str, Any]:
-    return {"items": SavedView.objects.all()}
+    return {"items": request.auth.scope.rows(SavedView)}
 
 
 @router.post("/views", response={201: ViewItem})
@@ -72,5 +75,5 @@ def save_view(request: Request, body: NewView) -> Status[SavedView]:
 
 @router.delete("/views/{int:id}", response={204: None})
 def delete_view(request: Request, id: int) -> Status[None]:
-    saved_views.delete_view(request.auth, view_or_404(id))
+    saved_views.delete_view(request.auth, view_or_404(request.auth, id))
     return Status(204, None)

@@ -8,7 +8,7 @@ from dashboard.api.shapes import TaskItem, parsed, task_item
 from dashboard.lookups import run_or_404, server_or_404, task_or_404
 from tasks_bridge.actions import answers, launches
 from tasks_bridge.actions.gate import Conflict
-from tasks_bridge.protocol.jsontext import Json, member
+from tasks_bridge.protocol.jsontext import Json
 
 router = Router(tags=["runs and answers"])
 
@@ -55,8 +55,8 @@ class RunItem(Schema):
     input_requests: Any
 
 
-def _run(pk: int, status: int = 200) -> HttpResponse:
-    run = run_or_404(pk)
+def _run(request: Request, pk: int, status: int = 200) -> HttpResponse:
+    run = run_or_404(request.auth, pk)
     shown = {name: parsed(run.summary.get(name) or "") for name in ("arguments", "result", "input_requests")}
     item = {"id": pk, "server": run.server.name, "tool": run.summary["tool"], "state": run.state, "detail": run.detail}
     return respond({**item, "task": run.task_id, **shown}, status)
@@ -66,36 +66,44 @@ def _run(pk: int, status: int = 200) -> HttpResponse:
 def run_tool(request: Request, body: NewRun) -> HttpResponse:
     """`ttl` and `poll_timeout` are seconds. A task still live after `poll_timeout` is cancelled."""
     return _run(
-        launches.launch_tool(request.auth, server_or_404(body.server), body.tool, body.arguments, body.options()).pk,
+        request,
+        launches.launch_tool(
+            request.auth, server_or_404(request.auth, body.server), body.tool, body.arguments, body.options()
+        ).pk,
         202,
     )
 
 
 @router.get("/runs/{int:id}", response=RunItem)
 def get_run(request: Request, id: int) -> HttpResponse:
-    return _run(id)
+    return _run(request, id)
 
 
 @router.post("/runs/{int:id}/answer", response={202: RunItem})
 def answer_run(request: Request, id: int, body: Answer) -> HttpResponse:
-    launches.answer_launch(request.auth, run_or_404(id), body.key, body.accepted)
-    return _run(id, 202)
+    launches.answer_launch(request.auth, run_or_404(request.auth, id), body.key, body.accepted)
+    return _run(request, id, 202)
 
 
 @router.post("/tasks/{int:id}/rerun", response={202: RunItem})
 def rerun_task(request: Request, id: int, body: Rerun = Rerun()) -> HttpResponse:
     """`arguments` replace the stored ones by name. Any that were redacted must be given."""
-    task = task_or_404(id)
+    task = task_or_404(request.auth, id)
     if why := launches.why_not_rerunnable(task):
         raise Conflict(why)
-    arguments = {**member(parsed(task.payload.arguments)), **body.arguments}
+    stored = launches.stored_arguments(task)
+    if stored is None and "arguments" not in body.model_fields_set:
+        raise Conflict("This task's arguments aren't stored. Give them all.", "arguments")
+    arguments = {**(stored or {}), **body.arguments}
     return _run(
-        launches.launch_tool(request.auth, task.server, task.tool, arguments, body.options(rerun_of=task)).pk, 202
+        request,
+        launches.launch_tool(request.auth, task.server, task.tool, arguments, body.options(rerun_of=task)).pk,
+        202,
     )
 
 
 @router.post("/tasks/{int:id}/answer", response={202: TaskItem})
 def answer_task(request: Request, id: int, body: Answer) -> HttpResponse:
     """`key` is one of the task's `input_requests`."""
-    answers.answer_task(request.auth, task_or_404(id), body.key, body.accepted)
-    return respond(task_item(task_or_404(id)), 202)
+    answers.answer_task(request.auth, task_or_404(request.auth, id), body.key, body.accepted)
+    return respond(task_item(task_or_404(request.auth, id)), 202)

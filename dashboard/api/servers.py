@@ -97,7 +97,7 @@ class Servers(Schema):
 
 @router.get("", response=Servers)
 def list_servers(request: Request) -> dict[str, Any]:
-    return {"items": Server.objects.current()}
+    return {"items": request.auth.scope.servers()}
 
 
 @router.post("", response={201: ServerItem})
@@ -108,19 +108,23 @@ def add_server(request: Request, body: NewServer) -> Status[Server]:
 
 @router.get("/{name}", response=ServerItem)
 def get_server(request: Request, name: str) -> Server:
-    return server_or_404(name)
+    return server_or_404(request.auth, name)
 
 
 @router.get("/{name}/findings", response=Findings)
 def list_findings(request: Request, name: str) -> dict[str, Any]:
     """What Tasklens can see there, and what is wrong."""
-    return {"items": [finding._asdict() for finding in diagnose(server_or_404(name))]}
+    return {
+        "items": [
+            finding._asdict() for finding in diagnose(server_or_404(request.auth, name), gateway_url(request, name))
+        ]
+    }
 
 
 @router.get("/{name}/tools", response=Tools)
 def list_tools(request: Request, name: str) -> HttpResponse:
     """`mode` is null where the server decides for each call whether to make a task."""
-    server = server_or_404(name)
+    server = server_or_404(request.auth, name)
     items = [
         {
             "name": t.name,
@@ -135,26 +139,26 @@ def list_tools(request: Request, name: str) -> HttpResponse:
 
 @router.patch("/{name}", response=ServerItem)
 def change_address(request: Request, name: str, body: Address) -> Server:
-    actions.change_address(request.auth, server_or_404(name), body.url, body.headers)
-    return server_or_404(name)
+    actions.change_address(request.auth, server_or_404(request.auth, name), body.url, body.headers)
+    return server_or_404(request.auth, name)
 
 
 @router.put("/{name}/thresholds", response=ServerItem)
 def set_thresholds(request: Request, name: str, body: Thresholds, tool: str = "") -> Server:
     """Replaces the server's thresholds or, with `tool`, that tool's."""
-    actions.set_thresholds(request.auth, server_or_404(name), tool, body.given())
-    return server_or_404(name)
+    actions.set_thresholds(request.auth, server_or_404(request.auth, name), tool, body.given())
+    return server_or_404(request.auth, name)
 
 
 @router.post("/{name}/check", response={202: ServerItem})
 def check_server(request: Request, name: str) -> Status[Server]:
     """Read its capabilities and tools again, opening a session of our own if we have none."""
-    actions.check_server(request.auth, server_or_404(name))
-    return Status(202, server_or_404(name))
+    actions.check_server(request.auth, server_or_404(request.auth, name))
+    return Status(202, server_or_404(request.auth, name))
 
 
 @router.delete("/{name}", response={204: None})
 def remove_server(request: Request, name: str) -> Status[None]:
     """Its history stays."""
-    actions.remove_server(request.auth, server_or_404(name))
+    actions.remove_server(request.auth, server_or_404(request.auth, name))
     return Status(204, None)

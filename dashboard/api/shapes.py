@@ -1,13 +1,15 @@
 """Tasks as the API gives them. Plain dictionaries: building a model for each row would double a page's cost."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils import timezone
 from typing_extensions import TypedDict
 
 from tasks_bridge import explanations
-from tasks_bridge.models import Task, TaskEvent
+from tasks_bridge.models import Attention, Task, TaskEvent
 from tasks_bridge.protocol import jsontext
 
 
@@ -64,61 +66,51 @@ class TaskPage(TypedDict):
     next_cursor: str | None
 
 
-def parsed(text: str) -> Any:
+def parsed(text: str | None) -> Any:
     return jsontext.parse(text) if text else None
 
 
-def task_item(task: Task) -> TaskItem:
-    now = timezone.now()
-    return {
-        "id": task.pk,
-        "server": task.server.name,
-        "task_id": task.task_id,
-        "source": task.source,
-        "agent": task.agent.name if task.agent else None,
-        "client": task.client or None,
-        "protocol": task.protocol or None,
-        "method": task.method or None,
-        "tool": task.tool or None,
-        "arguments": parsed(task.payload.arguments),
-        "trace_id": task.trace_id or None,
-        "status": task.status or None,
-        "status_message": task.status_message or None,
-        "progress": task.progress,
-        "progress_total": task.progress_total,
-        "outcome": task.outcome or None,
-        "note": task.note or None,
-        "attention": [reason.value for reason in task.attention_reasons],
-        "attention_details": {s.reason.value: s.at(now) for s in explanations.attention_sentences(task)},
-        "snoozed_until": task.snoozed_until,
-        "cancel": task.cancel or None,
-        "ttl": task.ttl,
-        "rerun_of": task.rerun_of_id,
-        "created_at": task.created_at,
-        "changed_at": task.changed_at,
-        "checked_at": task.confirmed_at,
-        "ended_at": task.ended_at,
-        "duration": task.duration,
-    }
+_STREAMED_AT_ONCE = 20
+_PATHS = {"server": "server__name", "agent": "agent__name", "arguments": "payload__arguments"}
+_DERIVED = ("attention_details",)
+_STORED = tuple(name for name in TaskItem.__annotations__ if name not in _DERIVED)
 
 
-def event_item(event: TaskEvent) -> EventItem:
-    return {
-        "at": event.at,
-        "kind": event.kind,
-        "status": event.status or None,
-        "message": event.message or None,
-        "progress": event.progress,
-        "progress_total": event.progress_total,
-        "raw": parsed(event.raw),
-    }
+def _named(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    return {name: None if value == "" else value for name, value in zip(names, values, strict=True)}
 
 
-def task_detail(task: Task) -> TaskDetail:
-    return {
-        **task_item(task),
-        "result": parsed(task.payload.result),
-        "error": parsed(task.payload.error),
-        "input_requests": parsed(task.payload.input_requests),
-        "events": [event_item(event) for event in task.events.all()],
-    }
+def task_items(tasks: QuerySet[Task], payloads: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    """Each is a TaskItem, with the named payloads too. Only a few are in memory at a time."""
+    now, names = timezone.now(), (*_STORED, *payloads)
+    paths = [*(_PATHS.get(name, name) for name in _STORED), *(f"payload__{name}" for name in payloads)]
+    for *values, evidence, polled_at in tasks.values_list(*paths, "evidence", "watch__checked_at").iterator(
+        _STREAMED_AT_ONCE
+    ):
+        item = _named(names, values)
+        for name in ("arguments", *payloads):
+            item[name] = parsed(item[name])
+        item["checked_at"] = polled_at or item["checked_at"]
+        item["attention"] = Attention.in_mask(item["attention"])
+        sentences = explanations.attention_sentences(evidence, item["status"]) if evidence else ()
+        item["attention_details"] = {sentence.reason.value: sentence.at(now) for sentence in sentences}
+        yield item
+
+
+def event_items(events: QuerySet[TaskEvent]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each is a task's id and an EventItem."""
+    names = tuple(EventItem.__annotations__)
+    for task, *values in events.values_list("task", *names).iterator(10 * _STREAMED_AT_ONCE):
+        item = _named(names, values)
+        yield task, {**item, "raw": parsed(item["raw"])}
+
+
+def task_item(task: Task, payloads: Sequence[str] = ()) -> dict[str, Any]:
+    """As it is now, which may be later than `task`."""
+    (item,) = task_items(Task.objects.filter(pk=task.pk), payloads)
+    return item
+
+
+def task_detail(task: Task) -> dict[str, Any]:
+    item = task_item(task, ("result", "error", "input_requests"))
+    return {**item, "events": [event for _, event in event_items(task.events.all())]}

@@ -1,13 +1,16 @@
 from typing import Annotated
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
 
-from dashboard.api.base import Input, Request, respond
-from dashboard.api.shapes import TaskDetail, TaskItem, TaskPage, task_detail, task_item
+from dashboard.api.base import Input, Request, only_parameters, respond
+from dashboard.api.shapes import TaskDetail, TaskItem, TaskPage, task_detail, task_item, task_items
+from dashboard.exports import sources
+from dashboard.exports.streaming import download
 from dashboard.lookups import server_or_404, task_or_404
 from tasks_bridge.actions import tasks as actions
 from tasks_bridge.models import Task
+from tasks_bridge.search import facets
 from tasks_bridge.search.finding import find_page
 from tasks_bridge.search.paging import Sort
 
@@ -30,45 +33,61 @@ class Snooze(Input):
     note: str = ""
 
 
+def _query(request: Request, q: str, *others: str) -> str:
+    only_parameters(request, "q", *others, *facets.FACETS)
+    return facets.with_shorthand(q, request.GET.lists())
+
+
 @router.get("", response=TaskPage)
 def list_tasks(
     request: Request, q: str = "", sort: Sort = Sort.NEWEST, cursor: str = "", limit: Limit = 50
 ) -> HttpResponse:
     """`q` is the language of the search box, such as `server:billing attention:any`."""
-    page = find_page(q, sort, cursor, min(limit, LARGEST_PAGE))
-    tasks = Task.objects.select_related("watch", "payload").prefetch_related("server", "agent")
-    found = tasks.defer("payload__result", "payload__error", "payload__input_requests").in_bulk(page.ids)
-    return respond({"items": [task_item(found[pk]) for pk in page.ids if pk in found], "next_cursor": page.next_cursor})
+    page = find_page(
+        request.auth.scope, _query(request, q, "sort", "cursor", "limit"), sort, cursor, min(limit, LARGEST_PAGE)
+    )
+    found = {item["id"]: item for item in task_items(Task.objects.filter(pk__in=page.ids))}
+    return respond({"items": [found[pk] for pk in page.ids if pk in found], "next_cursor": page.next_cursor})
+
+
+@router.get("/export")
+def export_tasks(
+    request: Request, format: sources.Format = "jsonl", q: str = "", events: bool = False
+) -> HttpResponseBase:
+    """Every task that matches, oldest first, streamed."""
+    return download(
+        sources.export_tasks(request.auth, _query(request, q, "format", "events"), format, events), "tasks", format
+    )
 
 
 @router.post("", response={201: TaskItem})
 def follow_task(request: Request, body: Follow) -> HttpResponse:
     """Follow a task by the server's id for it, with the server's own credential."""
-    task = actions.follow_task(request.auth, server_or_404(body.server), body.task_id)
-    return respond(task_item(task_or_404(task.pk)), 201)
+    task = actions.follow_task(request.auth, server_or_404(request.auth, body.server), body.task_id)
+    return respond(task_item(task_or_404(request.auth, task.pk)), 201)
 
 
 @router.get("/{int:id}", response=TaskDetail)
 def get_task(request: Request, id: int) -> HttpResponse:
-    return respond(task_detail(task_or_404(id)))
+    return respond(task_detail(task_or_404(request.auth, id)))
 
 
 @router.post("/{int:id}/cancel", response={202: TaskItem})
 def cancel_task(request: Request, id: int, body: Reason = Reason()) -> HttpResponse:
     """The cancel is stored and then sent. Read the task's `cancel` to see how it goes."""
-    actions.cancel_task(request.auth, task_or_404(id), body.reason)
-    return respond(task_item(task_or_404(id)), 202)
+    actions.cancel_task(request.auth, task_or_404(request.auth, id), body.reason)
+    return respond(task_item(task_or_404(request.auth, id)), 202)
 
 
 @router.post("/{int:id}/snooze", response=TaskItem)
 def snooze_task(request: Request, id: int, body: Snooze) -> HttpResponse:
     """Hide the task from what needs attention. Zero seconds ends a snooze."""
-    actions.snooze_task(request.auth, task_or_404(id), body.seconds, body.note)
-    return respond(task_item(task_or_404(id)))
+    actions.snooze_task(request.auth, task_or_404(request.auth, id), body.seconds, body.note)
+    return respond(task_item(task_or_404(request.auth, id)))
 
 
 @router.post("/{int:id}/give-up", response=TaskItem)
 def give_up_on_task(request: Request, id: int, body: Reason = Reason()) -> HttpResponse:
     """Stop polling an unreachable task, and record it as lost."""
-    actions.give_up_on_task(request.auth, task_or_404(id), body.reason)
-    return respond(task_item(task_or_404(id)))
+    actions.give_up_on_task(request.auth, task_or_404(request.auth, id), body.reason)
+    return respond(task_item(task_or_404(request.auth, id)))

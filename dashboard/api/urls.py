@@ -1,4 +1,4 @@
-from dashboard.api import agents, audit, bulk, overview, runs, servers, tasks
+from dashboard.api import access, agents, audit, bulk, overview, runs, servers, settings, tasks
 from dashboard.api.base import api
 
 api.add_router("/tasks", tasks.router)
@@ -8,5 +8,7 @@ api.add_router("", overview.router)
 api.add_router("/servers", servers.router)
 api.add_router("/agents", agents.router)
 api.add_router("/audit", audit.router)
+api.add_router("", access.router)
+api.add_router("", settings.router)
 
 urls = api.urls

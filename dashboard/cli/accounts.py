@@ -11,16 +11,23 @@ def token() -> None:
 @token.command()
 @click.argument("name")
 @click.option("--role", type=click.Choice(["viewer", "operator", "admin"]), default="viewer", show_default=True)
+@click.option("--server", "servers", multiple=True, help="Limit it to this server. Can be repeated.")
+@click.option("--expires", metavar="LENGTH", help="Such as 12h or 90d. By default it doesn't.")
 @demo_option()
 @with_django
-def create(name: str, role: str) -> None:
+def create(name: str, role: str, servers: tuple[str, ...], expires: str | None) -> None:
     """Print a new token. It can't be shown again."""
     from dashboard.accounts.actors import COMMAND_LINE
     from dashboard.accounts.tokens import create_token
     from tasks_bridge.actions.gate import Role
+    from tasks_bridge.search.ranges import seconds
 
+    try:
+        expires_in = None if expires is None else seconds(expires)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--expires") from None
     prepare_database()
-    click.echo(create_token(COMMAND_LINE, name, Role(role)))
+    click.echo(create_token(COMMAND_LINE, name, Role(role), servers or None, expires_in)[1])
 
 
 @click.command("sign-in-link")
@@ -29,20 +36,24 @@ def create(name: str, role: str) -> None:
 @demo_option()
 @with_django
 def sign_in_link(username: str, url: str) -> None:
-    """Print a link that signs a user in once, and lets them choose a new password."""
+    """Print a link that signs a user in once, and lets them choose a new password.
+
+    The user `admin` is made if it doesn't exist, so there is always a way back in.
+    """
     from django.conf import settings
 
-    from dashboard.accounts import links
+    from dashboard.accounts import links, users
     from dashboard.accounts.actors import COMMAND_LINE
     from dashboard.models import User
+    from tasks_bridge.actions.gate import Role
 
     prepare_database()
-    links.admin_without_a_way_in()
+    if username == links.FIRST_ADMIN and not User.objects.filter(username=username).exists():
+        users.add_user(COMMAND_LINE, username, Role.ADMIN, None)
     user = User.objects.filter(username__iexact=username, is_active=True).first()
     if user is None:
         raise click.ClickException(f"There is no user named {username}.")
-    COMMAND_LINE.log("user.sign_in_link", target=user.username)
-    click.echo((settings.PUBLIC_URL or url.rstrip("/")) + links.link_path(user))
+    click.echo((settings.PUBLIC_URL or url.rstrip("/")) + users.sign_in_link(COMMAND_LINE, user))
 
 
 COMMANDS = (token, sign_in_link)

@@ -6,8 +6,13 @@ from typing import Any
 from django.utils.safestring import SafeString
 
 from tasks_bridge.protocol import jsontext
+from tasks_bridge.protocol.privacy import NOT_STORED, PRUNED
 from tasks_bridge.protocol.redaction import REDACTED
 
+_ABSENT = {
+    NOT_STORED: "Not stored: this server is set to store no payloads.",
+    PRUNED: "Removed after its retention period.",
+}
 _OPEN_LEVELS = 3
 _MOST_NODES = 1500
 _LONGEST_STRING = 2000
@@ -15,6 +20,8 @@ _MOST_CHARACTERS = 100_000
 
 
 def json_tree(text: str) -> SafeString:
+    if text in _ABSENT:
+        return SafeString(f'<p class="muted">{_ABSENT[text]}</p>')
     return SafeString(f'<div class="json">{_Tree().node("", jsontext.parse(text), 0)}</div>')
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from django.template.loader import get_template
 
 from dashboard.live.regions import Rows
+from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import Task
 
 _REMEMBERED = 5000
@@ -14,10 +15,11 @@ _rendered: OrderedDict[tuple[object, ...], str] = OrderedDict()
 _lock = threading.Lock()
 
 
-def task_rows(ids: Sequence[int], operates: bool) -> Rows:
+def task_rows(actor: Actor, ids: Sequence[int]) -> Rows:
+    operates = actor.operates
     keys = {
         pk: (pk, *version, operates)
-        for pk, *version in Task.objects.filter(pk__in=ids).values_list("pk", "revision", "first_seen_at")
+        for pk, *version in actor.scope.rows(Task).filter(pk__in=ids).values_list("pk", "revision", "first_seen_at")
     }
     with _lock:
         html = {pk: _rendered[key] for pk, key in keys.items() if key in _rendered}

@@ -6,8 +6,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+from django.utils import timezone
 
-from tasks_bridge.models import EventKind, Task, TaskEvent
+from tasks_bridge.models import Attention, EventKind, Outcome, Task, TaskEvent
 
 LATEST_EVENTS = 150
 _MOST_STATES = 200
@@ -61,7 +62,11 @@ def segments_of(task: Task) -> list[Segment]:
     states = [(at, "lost" if kind == EventKind.LOST else status) for at, kind, status in changes]
     if len(states) == _MOST_STATES:
         states[-1] = (states[-1][0], "many more changes")
-    return _segments(sorted(states, key=lambda state: state[0]), task.created_at, task.ended_at or task.confirmed_at)
+    states.sort(key=lambda state: state[0])
+    end = task.ended_at or (timezone.now() if Attention.UNREACHABLE in (task.evidence or {}) else task.confirmed_at)
+    if task.confirmed_at and (task.outcome == Outcome.LOST or (task.is_live and end != task.confirmed_at)):
+        states = [*(state for state in states if state[0] <= task.confirmed_at), (task.confirmed_at, "not seen")]
+    return _segments(states, task.created_at, end)
 
 
 def _segments(states: Sequence[tuple[datetime, str]], start: datetime, end: datetime | None) -> list[Segment]:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from channels.auth import AuthMiddlewareStack
 from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.http import QueryDict
 from django.urls import Resolver404, resolve
@@ -62,7 +63,8 @@ class PageConsumer(AsyncWebsocketConsumer):
             self._match, self._query = resolve(page.path), QueryDict(page.query)
         except (Resolver404, ValueError):
             return await self.close()
-        self._actor, self._granted = actor_for_user(user, ""), _describe_access(user)
+        self._actor, self._granted = actor_for_user(user, "").rights, _describe_access(user)
+        self._origin = settings.PUBLIC_URL or headers["origin"]
         self._access = Region(_access, (scope["session"].session_key, user.pk), gap=2, refresh=0.1)
         await self.accept()
         self._show(None)
@@ -82,7 +84,7 @@ class PageConsumer(AsyncWebsocketConsumer):
     def _show(self, held: tuple[int, ...] | None) -> None:
         regions = [
             self._access,
-            *regions_for(self._match.func, Viewer(self._actor, self._query, held), self._match.kwargs),
+            *regions_for(self._match.func, Viewer(self._actor, self._query, self._origin, held), self._match.kwargs),
         ]
         previous, self._feeds = self._feeds, {region: hub.subscribe(region, self._wake) for region in regions}
         for region in previous.keys() - self._feeds.keys():

@@ -10,6 +10,7 @@ from django.shortcuts import render
 from django.utils.safestring import SafeString, mark_safe
 
 from dashboard.accounts.actors import actor_of
+from dashboard.public import public_url
 from tasks_bridge.actions.gate import Actor
 
 # Table rows by element id, in order. A push leaves out the HTML of those that the page already has.
@@ -34,8 +35,10 @@ class Region:
 
 @dataclass(frozen=True)
 class Viewer:
+    # Without a name, so that those with the same rights share renderings.
     actor: Actor
     query: QueryDict
+    origin: str
     # The rows that the page is holding still, if it is.
     held: tuple[int, ...] | None = None
 
@@ -70,7 +73,11 @@ def render_page(request: HttpRequest, template: str, context: dict[str, Any], st
     """The template finds each region's HTML in `live`, under its element id with underscores for dashes."""
     match, actor = request.resolver_match, actor_of(request)
     shown: dict[str, SafeString] = {}
-    for region in regions_for(match.func if match else None, Viewer(actor, request.GET), match.kwargs if match else {}):
+    for region in regions_for(
+        match.func if match else None,
+        Viewer(actor.rights, request.GET, public_url(request, "")),
+        match.kwargs if match else {},
+    ):
         for element, html in region.fragments().items():
             shown[element.replace("-", "_")] = mark_safe(html if isinstance(html, str) else "".join(html.values()))
     return render(request, template, {"live": shown, "actor": actor, "demo": settings.DEMO, **context}, status=status)

@@ -16,7 +16,8 @@ class Migration(migrations.Migration):
             name="SavedView",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.CharField(max_length=64, unique=True)),
+                ("name", models.CharField(max_length=64)),
+                ("made_in", models.TextField(default="")),
                 ("query", models.TextField()),
                 ("sort", models.TextField()),
             ],
@@ -36,6 +37,8 @@ class Migration(migrations.Migration):
                 ("key_hash", models.CharField(max_length=64, unique=True)),
                 ("key_ending", models.CharField(max_length=4)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("servers", models.TextField(default="")),
+                ("expires_at", models.DateTimeField(null=True)),
                 ("revoked_at", models.DateTimeField(null=True)),
             ],
             options={
@@ -93,6 +96,8 @@ class Migration(migrations.Migration):
                         choices=[("viewer", "Viewer"), ("operator", "Operator"), ("admin", "Admin")], default="viewer"
                     ),
                 ),
+                ("servers", models.TextField(blank=True, default="")),
+                ("by_single_sign_on", models.BooleanField(default=False)),
                 (
                     "groups",
                     models.ManyToManyField(

@@ -23,7 +23,7 @@ _CAME_BY_LINK = "came_by_link"
 def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
     with writing():
         user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
-        if user and links.tokens.check_token(user, token):
+        if user and not user.by_single_sign_on and links.tokens.check_token(user, token):
             login(request, user, settings.AUTHENTICATION_BACKENDS[0])
             request.session[_CAME_BY_LINK] = True
             return redirect("account" if user.has_usable_password() else "overview")
@@ -42,6 +42,8 @@ def sign_out(request: HttpRequest) -> HttpResponse:
 def account(request: HttpRequest) -> HttpResponse:
     user = request.user
     assert isinstance(user, User)
+    if user.by_single_sign_on:
+        return render_page(request, "account/page.html", {})
     knows_password = user.has_usable_password() and not request.session.get(_CAME_BY_LINK)
     form = (PasswordChangeForm if knows_password else SetPasswordForm)(user, posted(request))
     form.fields["new_password1"].help_text = "Ten characters or more."

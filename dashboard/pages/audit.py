@@ -1,18 +1,79 @@
-from django.http import HttpRequest, HttpResponse
+from dataclasses import fields
+from urllib.parse import urlencode
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import render
 from django.template.loader import render_to_string
 
-from dashboard.live.regions import Fragments, Region, live, render_page
-from tasks_bridge.models import AuditEntry
+from dashboard.accounts.actors import actor_of
+from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.pages.forms import dialog, posted
+from tasks_bridge.actions.audit import verify_audit_log
+from tasks_bridge.actions.gate import action_names
+from tasks_bridge.audit.filters import AuditFilter
+from tasks_bridge.models import Server
+from tasks_bridge.scope import Scope
 from tasks_bridge.search.paging import page_by_id
 
 PAGE_SIZE = 50
+_LOGGED_WITHOUT_ASKING = (
+    "user.sign_in",
+    "user.sign_out",
+    "user.set_password",
+    "api.call",
+    "gateway.call",
+    "history.prune",
+    "history.gap",
+    "secret.rotate",
+)
 
 
-def _entries(cursor: str) -> Fragments:
-    page = page_by_id(AuditEntry.objects.all(), cursor, PAGE_SIZE)
-    return {"entries": render_to_string("audit/table.html", {"page": page, "cursor": cursor})}
+class VerifyForm(forms.Form):
+    head = forms.CharField(
+        label="A head that you kept earlier",
+        required=False,
+        help_text="It shows whether the log was rolled back since.",
+    )
 
 
-@live(lambda viewer: [Region(_entries, (viewer.query.get("cursor", ""),), gap=1)])
+def filter_in(parameters: QueryDict) -> AuditFilter:
+    return AuditFilter(**{field.name: parameters.get(field.name, "") for field in fields(AuditFilter)})
+
+
+def _as_query(wanted: AuditFilter) -> str:
+    return urlencode({name: value for name, value in vars(wanted).items() if value})
+
+
+def _entries(scope: Scope, wanted: AuditFilter, cursor: str) -> Fragments:
+    page = page_by_id(wanted.entries(scope), cursor, PAGE_SIZE)
+    return {
+        "entries": render_to_string("audit/table.html", {"page": page, "cursor": cursor, "keep": _as_query(wanted)})
+    }
+
+
+def _regions(viewer: Viewer) -> list[Region]:
+    return [Region(_entries, (viewer.actor.scope, filter_in(viewer.query), viewer.query.get("cursor", "")), gap=1)]
+
+
+@live(_regions)
 def audit_log(request: HttpRequest) -> HttpResponse:
-    return render_page(request, "audit/page.html", {})
+    wanted = filter_in(request.GET)
+    servers = actor_of(request).scope.rows(Server).values_list("name", flat=True)
+    context = {
+        "wanted": wanted,
+        "keep": _as_query(wanted),
+        "actions": sorted({*action_names(), *_LOGGED_WITHOUT_ASKING, wanted.action} - {""}),
+        "servers": sorted({*servers, wanted.server} - {""}),
+    }
+    return render_page(request, "audit/page.html", context)
+
+
+def verify(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, str]) -> HttpResponse:
+        return render(request, "dialogs/verdict.html", {"verdict": verify_audit_log(actor_of(request), data["head"])})
+
+    words = "Every entry is checked against the keyed hash that links it to the one before."
+    return dialog(
+        request, "form", VerifyForm(posted(request)), perform, title="Verify the audit log", verb="Verify", words=words
+    )

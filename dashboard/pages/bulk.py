@@ -8,13 +8,14 @@ from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import bulk_or_404
 from dashboard.pages.forms import ReasonForm, dialog, go_to
 from tasks_bridge.actions import bulk as actions
-from tasks_bridge.actions.gate import Refused
+from tasks_bridge.actions.gate import Actor, Refused
 from tasks_bridge.models import BulkCancel, Cancel, Task
 from tasks_bridge.recorder.cancels import ALREADY_REQUESTED
 from tasks_bridge.search.paging import page_by_id
 
 RESULTS_A_PAGE = 100
 _SAMPLE = 5
+_NOT_STOPPED = (Cancel.REFUSED, Cancel.IGNORED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
 
 
 def _about(bulk: BulkCancel) -> dict[str, object]:
@@ -35,7 +36,7 @@ def draft(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def confirm(request: HttpRequest, pk: int) -> HttpResponse:
-    bulk = bulk_or_404(pk)
+    bulk = bulk_or_404(actor_of(request), pk)
 
     def perform(data: dict[str, str]) -> HttpResponse:
         actions.confirm_bulk_cancel(actor_of(request), bulk, data["reason"])
@@ -44,34 +45,36 @@ def confirm(request: HttpRequest, pk: int) -> HttpResponse:
     return dialog(request, "bulk_cancel", ReasonForm(request.POST), perform, **_about(bulk))
 
 
-def _progress(pk: int, state: str, cursor: str) -> Fragments:
-    bulk = bulk_or_404(pk)
+def _progress(actor: Actor, pk: int, state: str, cursor: str) -> Fragments:
+    bulk = bulk_or_404(actor, pk)
     progress = actions.progress_of(bulk)
     results = bulk.actions.filter(state=state) if state else bulk.actions.all()
     states = [
         (state, progress.by_state[state]) for state in (*Cancel.values, ALREADY_REQUESTED) if progress.by_state[state]
     ]
     page = page_by_id(results.select_related("task", "server"), cursor, RESULTS_A_PAGE)
-    context = {"bulk": bulk, "settled": progress.settled, "states": states, "chosen": state, "page": page}
+    context = {
+        "bulk": bulk,
+        "settled": progress.settled,
+        "not_stopped": sum(progress.by_state[failed] for failed in _NOT_STOPPED),
+        "states": states,
+        "chosen": state,
+        "page": page,
+    }
     return {"progress": render_to_string("cancels/progress.html", context)}
 
 
 def _regions(viewer: Viewer, pk: int) -> list[Region]:
     state = viewer.query.get("state", "")
-    return [
-        Region(
-            _progress,
-            (pk, state if state in (*Cancel.values, ALREADY_REQUESTED) else "", viewer.query.get("cursor", "")),
-            gap=0.3,
-        )
-    ]
+    state = state if state in (*Cancel.values, ALREADY_REQUESTED) else ""
+    return [Region(_progress, (viewer.actor, pk, state, viewer.query.get("cursor", "")), gap=0.3)]
 
 
 @live(_regions)
 def bulk_page(request: HttpRequest, pk: int) -> HttpResponse:
-    return render_page(request, "cancels/page.html", {"bulk": bulk_or_404(pk)})
+    return render_page(request, "cancels/page.html", {"bulk": bulk_or_404(actor_of(request), pk)})
 
 
 def bulk_list(request: HttpRequest) -> HttpResponse:
-    confirmed = BulkCancel.objects.exclude(confirmed_at=None).defer("task_ids")
+    confirmed = actor_of(request).scope.rows(BulkCancel).exclude(confirmed_at=None).defer("task_ids")
     return render_page(request, "cancels/list.html", {"page": page_by_id(confirmed, request.GET.get("cursor", ""), 50)})

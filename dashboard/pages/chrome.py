@@ -6,6 +6,7 @@ from django.utils import timezone
 from dashboard.live.regions import Fragments, Region, Viewer, on_every_page
 from tasks_bridge import pulse
 from tasks_bridge.models import Task
+from tasks_bridge.scope import Scope
 
 _BLIND = {
     pulse.Role.POLLER: "Tasklens isn't polling servers or sending cancels: its worker or beat has stopped.",
@@ -13,14 +14,14 @@ _BLIND = {
 }
 
 
-def _chrome() -> Fragments:
+def _chrome(scope: Scope) -> Fragments:
     now, beats = timezone.now(), pulse.last_beats()
     blind = [
         (words, beats.get(role))
         for role, words in _BLIND.items()
         if role not in beats or now - beats[role] > pulse.SILENCE
     ]
-    stuck = Task.objects.filter(attention__gt=0).count()
+    stuck = scope.rows(Task).filter(attention__gt=0).count()
     return {
         "stuck-count": f"{stuck:,}" if stuck else "",
         "blind": render_to_string("parts/blind.html", {"blind": blind, "problems": pulse.problems(now)}).strip(),
@@ -29,4 +30,4 @@ def _chrome() -> Fragments:
 
 @on_every_page
 def chrome(viewer: Viewer) -> list[Region]:
-    return [Region(_chrome, gap=0.5, refresh=2)]
+    return [Region(_chrome, (viewer.actor.scope,), gap=0.5, refresh=2)]

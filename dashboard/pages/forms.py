@@ -1,6 +1,7 @@
 """How a page or a dialog submits a form to an action."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from django import forms
@@ -8,9 +9,27 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
+from dashboard.accounts.actors import actor_of
 from tasks_bridge import limits
-from tasks_bridge.actions.gate import Forbidden, Refused
+from tasks_bridge.actions.gate import Forbidden, Refused, authorise
+from tasks_bridge.search import ranges
 from tasks_bridge.search.syntax import QueryError
+
+
+class LengthField(forms.CharField):
+    def __init__(self, placeholder: str = "such as 30s, 10m or 2h", **kwargs: Any) -> None:
+        super().__init__(required=False, widget=forms.TextInput({"placeholder": placeholder}), **kwargs)
+
+    def clean(self, value: Any) -> float | None:
+        text = super().clean(value)
+        try:
+            return ranges.seconds(text) if text else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+class LifetimeForm(forms.Form):
+    expires_in = LengthField("never, or such as 90d", label="Expires after")
 
 
 class ReasonForm(forms.Form):
@@ -46,6 +65,25 @@ def dialog(
 ) -> HttpResponse:
     context = {"form": form, "action": request.get_full_path(), **context}
     return attempt(form, perform) or render(request, f"dialogs/{template}.html", context)
+
+
+def confirmation(
+    request: HttpRequest, title: str, verb: str, words: str, perform: Callable[[], HttpResponse]
+) -> HttpResponse:
+    return dialog(
+        request, "confirm", forms.Form(posted(request)), lambda _: perform(), title=title, verb=verb, words=words
+    )
+
+
+def for_action(name: str, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """A view that only leads to an action is closed to those who may not take it, even to look."""
+
+    @wraps(view)
+    def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        authorise(actor_of(request), name, request.path)
+        return view(request, **arguments)
+
+    return guarded
 
 
 def done(message: str) -> HttpResponse:

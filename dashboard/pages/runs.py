@@ -11,29 +11,16 @@ from dashboard.accounts.actors import actor_of
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import run_or_404, server_or_404, task_or_404
-from dashboard.pages.forms import attempt, posted
+from dashboard.pages.forms import LengthField, attempt, posted
 from dashboard.pages.schema_forms import SchemaForm
 from dashboard.pages.task_dialogs import answer_dialog
 from tasks_bridge import limits
 from tasks_bridge.actions import launches
-from tasks_bridge.actions.gate import Conflict
+from tasks_bridge.actions.gate import Actor, Conflict
 from tasks_bridge.models import Server, Step, Task
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.protocol.questions import questions_in
-from tasks_bridge.search import ranges
-
-
-class LengthField(forms.CharField):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(required=False, widget=forms.TextInput({"placeholder": "such as 30s, 10m or 2h"}), **kwargs)
-
-    def clean(self, value: Any) -> float | None:
-        text = super().clean(value)
-        try:
-            return ranges.seconds(text) if text else None
-        except ValueError as error:
-            raise forms.ValidationError(str(error)) from None
 
 
 def _option_fields(mode: str) -> dict[str, forms.Field]:
@@ -51,11 +38,11 @@ def _option_fields(mode: str) -> dict[str, forms.Field]:
 
 
 def run_tool(request: HttpRequest, name: str) -> HttpResponse:
-    return _run_form(request, server_or_404(name), keep_name(request.GET.get("tool")), None)
+    return _run_form(request, server_or_404(actor_of(request), name), keep_name(request.GET.get("tool")), None)
 
 
 def rerun(request: HttpRequest, pk: int) -> HttpResponse:
-    task = task_or_404(pk)
+    task = task_or_404(actor_of(request), pk)
     if why := launches.why_not_rerunnable(task):
         raise Conflict(why)
     return _run_form(request, task.server, task.tool, task)
@@ -65,18 +52,21 @@ def _run_form(request: HttpRequest, server: Server, name: str, earlier: Task | N
     tool = server.tools.filter(name=name).first()
     if tool is None:
         raise Http404(f"{server.name} has no tool named {name}.")
-    values = jsontext.member(jsontext.parse(earlier.payload.arguments or "{}")) if earlier else None
+    values = launches.stored_arguments(earlier) if earlier else None
     schema = jsontext.parse(tool.input_schema or "{}")
-    form = SchemaForm(schema, posted(request), values, as_json="json" in request.GET or not tool.input_schema)
-    inputs, mode = list(form.fields), launches.mode_of(server, tool)
+    mode = launches.mode_of(server, tool)
     options = _option_fields(mode if launches.takes_tasks(server) or mode != "optional" else "forbidden")
+    form = SchemaForm(schema, posted(request), values, as_json="as_json" in request.POST or not tool.input_schema)
+    if "switch" in request.POST and (form.is_valid() or not form.as_json):
+        form = form.switched({option: request.POST.get(option, "") for option in options})
+    inputs, is_switching = list(form.fields), "switch" in request.POST
     form.fields.update(options)
 
     def perform(data: dict[str, Any]) -> HttpResponse:
         chosen = launches.RunOptions(rerun_of=earlier, **{option: data[option] for option in options})
         return redirect("run", launches.launch_tool(actor_of(request), server, name, form.values(), chosen).pk)
 
-    return attempt(form, perform) or render_page(
+    return (None if is_switching else attempt(form, perform)) or render_page(
         request,
         "runs/form.html",
         {
@@ -84,6 +74,7 @@ def _run_form(request: HttpRequest, server: Server, name: str, earlier: Task | N
             "tool": tool,
             "mode": mode,
             "earlier": earlier,
+            "is_prefilled": values is not None,
             "form": form,
             "inputs": [form[field] for field in inputs],
             "options": [form[field] for field in options],
@@ -91,8 +82,8 @@ def _run_form(request: HttpRequest, server: Server, name: str, earlier: Task | N
     )
 
 
-def _run(pk: int, why_not_operate: str) -> Fragments:
-    launch = run_or_404(pk)
+def _run(pk: int, actor: Actor) -> Fragments:
+    launch = run_or_404(actor, pk)
     result = launch.summary.get("result")
     context = {
         "launch": launch,
@@ -100,18 +91,18 @@ def _run(pk: int, why_not_operate: str) -> Fragments:
         "blocks": blocks_of(result) if result else [],
         "result": result,
         "questions": questions_in(launch.summary.get("input_requests") or ""),
-        "why_not_operate": why_not_operate,
+        "why_not_operate": actor.why_not_operate,
     }
     return {"run": render_to_string("runs/state.html", context)}
 
 
 def _regions(viewer: Viewer, pk: int) -> list[Region]:
-    return [Region(_run, (pk, viewer.actor.why_not_operate))]
+    return [Region(_run, (pk, viewer.actor))]
 
 
 @live(_regions)
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
-    launch = run_or_404(pk)
+    launch = run_or_404(actor_of(request), pk)
     return (
         redirect("task", launch.task_id)
         if launch.task_id
@@ -120,7 +111,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
-    launch = run_or_404(pk)
+    launch = run_or_404(actor_of(request), pk)
     asked = launch.summary.get("input_requests") or ""
     return answer_dialog(
         request, asked, lambda key, content: launches.answer_launch(actor_of(request), launch, key, content)

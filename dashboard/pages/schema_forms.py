@@ -111,7 +111,7 @@ class SchemaForm(forms.Form):
         super().__init__(data)
         properties, required = member(schema, "properties"), schema.get("required")
         self._required = required if isinstance(required, list) else []
-        self._earlier = values or {}
+        self._schema, self._earlier = schema, values or {}
         self.field_for: dict[str, str] = {}
         self.fits_fields = len(properties) <= MOST_FIELDS and self._earlier.keys() <= properties.keys()
         self.as_json = as_json or not self.fits_fields
@@ -135,6 +135,14 @@ class SchemaForm(forms.Form):
                 help_text=_ENTER_AGAIN if must_repeat else keep_text(described.get("description"), 500),
                 required=must_repeat or (name in self._required and self._earlier.get(name, 1) not in (None, "")),
             )
+
+    def switched(self, other_inputs: dict[str, Any]) -> "SchemaForm":
+        """The same values in the other editor. A field that isn't valid goes over as the text that was typed."""
+        for field in self.errors:
+            self.cleaned_data[field] = self.data.get(field) or _ABSENT
+        form = SchemaForm(self._schema, None, self.values(), as_json=not self.as_json)
+        form.initial = other_inputs
+        return form
 
     def clean(self) -> None:
         if not isinstance(self.cleaned_data.get(WHOLE, {}), dict):

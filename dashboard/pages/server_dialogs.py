@@ -7,7 +7,7 @@ from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
 from dashboard.lookups import server_or_404
-from dashboard.pages.forms import dialog, done, go_to, posted
+from dashboard.pages.forms import confirmation, dialog, done, go_to, posted
 from tasks_bridge import attention
 from tasks_bridge.access import unseal_access
 from tasks_bridge.actions import servers as actions
@@ -65,7 +65,7 @@ def add(request: HttpRequest) -> HttpResponse:
 
 
 def edit(request: HttpRequest, name: str) -> HttpResponse:
-    server = server_or_404(name)
+    server = server_or_404(actor_of(request), name)
     form = AddressForm(posted(request), initial={"url": server.url})
     if stored := ", ".join(unseal_access(server.address).headers):
         form.fields["headers"].help_text = f"Leave this empty to keep the stored ones: {stored}."
@@ -80,7 +80,7 @@ def edit(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def thresholds(request: HttpRequest, name: str) -> HttpResponse:
-    server, tool = server_or_404(name), keep_name(request.GET.get("tool"))
+    server, tool = server_or_404(actor_of(request), name), keep_name(request.GET.get("tool"))
     inherited = asdict(attention.thresholds_for(server, "") if tool else attention.Thresholds())
     own = server.tool_thresholds.get(tool, {}) if tool else server.thresholds
     form = forms.Form(posted(request), initial={field: f"{value:.10g}" for field, value in own.items()})
@@ -100,26 +100,18 @@ def thresholds(request: HttpRequest, name: str) -> HttpResponse:
 
 @require_POST
 def check(request: HttpRequest, name: str) -> HttpResponse:
-    actions.check_server(actor_of(request), server_or_404(name))
+    actions.check_server(actor_of(request), server_or_404(actor_of(request), name))
     return done("Checking…")
 
 
 def remove(request: HttpRequest, name: str) -> HttpResponse:
-    server = server_or_404(name)
+    server = server_or_404(actor_of(request), name)
 
-    def perform(_: object) -> HttpResponse:
+    def perform() -> HttpResponse:
         actions.remove_server(actor_of(request), server)
         return go_to("/servers")
 
     words = (
         "Agents can no longer reach it through the gateway, and its live tasks are recorded as lost. Its history stays."
     )
-    return dialog(
-        request,
-        "confirm",
-        forms.Form(posted(request)),
-        perform,
-        title=f"Remove {name}?",
-        verb="Remove server",
-        words=words,
-    )
+    return confirmation(request, f"Remove {name}?", "Remove server", words, perform)

@@ -4,18 +4,23 @@ from django.db.models import Count, Sum
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
+from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import server_or_404
 from dashboard.public import client_configuration, gateway_url
 from tasks_bridge import attention, diagnosis
+from tasks_bridge.access import unseal_access
+from tasks_bridge.actions import credentials
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.actions.launches import mode_of
-from tasks_bridge.models import Server, Tally, Task
+from tasks_bridge.gateway.app import PREFIX
+from tasks_bridge.models import Tally, Task
+from tasks_bridge.scope import Scope
 
 TOOLS_SHOWN = 500
 
 
-def server_summaries() -> list[dict[str, Any]]:
+def server_summaries(scope: Scope) -> list[dict[str, Any]]:
     live_tasks = dict(Tally.objects.filter(outcome="").values_list("server").annotate(Sum("count")))
     stuck = dict(Task.objects.filter(attention__gt=0).values_list("server").annotate(number=Count("*")))
     return [
@@ -25,39 +30,45 @@ def server_summaries() -> list[dict[str, Any]]:
             "live": live_tasks.get(server.pk, 0),
             "stuck": stuck.get(server.pk, 0),
         }
-        for server in Server.objects.current()
+        for server in scope.servers()
     ]
 
 
-def _servers() -> Fragments:
-    return {"servers": render_to_string("servers/table.html", {"servers": server_summaries()})}
+def _servers(scope: Scope) -> Fragments:
+    return {"servers": render_to_string("servers/table.html", {"servers": server_summaries(scope)})}
 
 
-@live(lambda viewer: [Region(_servers, gap=0.5)])
+@live(lambda viewer: [Region(_servers, (viewer.actor.scope,), gap=0.5)])
 def server_list(request: HttpRequest) -> HttpResponse:
     return render_page(request, "servers/list.html", {})
 
 
-def _server(name: str, role: str) -> Fragments:
-    server = server_or_404(name)
+def _server(name: str, actor: Actor, origin: str) -> Fragments:
+    server = server_or_404(actor, name)
     tools = server.tools.defer("input_schema").order_by("-offered", "name")[:TOOLS_SHOWN]
     context = {
         "server": server,
-        "actor": Actor("", role),
-        "findings": diagnosis.diagnose(server),
+        "actor": actor,
+        "findings": diagnosis.diagnose(server, f"{origin}{PREFIX}{name}"),
+        "headers": list(unseal_access(server.address).headers),
+        "oauth": (oauth := credentials.oauth_settings(server)) and oauth.grant,
+        "borrowers": credentials.borrowers(server),
         "limits": attention.thresholds_for(server, ""),
         "tools": [
             (t, mode_of(server, t), attention.usual(t.durations), t.name in server.tool_thresholds) for t in tools
         ],
     }
-    return {part: render_to_string(f"servers/{part}.html", context) for part in ("findings", "tools", "thresholds")}
+    return {
+        part: render_to_string(f"servers/{part}.html", context)
+        for part in ("findings", "tools", "thresholds", "secrets")
+    }
 
 
 def _regions(viewer: Viewer, name: str) -> list[Region]:
-    return [Region(_server, (name, viewer.actor.role), gap=1, refresh=1)]
+    return [Region(_server, (name, viewer.actor, viewer.origin), gap=1, refresh=1)]
 
 
 @live(_regions)
 def server_page(request: HttpRequest, name: str) -> HttpResponse:
-    context = {"server": server_or_404(name), "gateway_url": gateway_url(request, name)}
+    context = {"server": server_or_404(actor_of(request), name), "gateway_url": gateway_url(request, name)}
     return render_page(request, "servers/page.html", {**context, **client_configuration(request, [name])})

@@ -14,7 +14,6 @@ from dashboard.pages.schema_forms import SchemaForm
 from tasks_bridge import limits
 from tasks_bridge.actions import answers, tasks
 from tasks_bridge.actions.gate import Conflict
-from tasks_bridge.models import Server
 from tasks_bridge.protocol.jsontext import Json
 from tasks_bridge.protocol.questions import questions_in
 
@@ -30,12 +29,12 @@ class SnoozeForm(forms.Form):
 
 
 class FollowForm(forms.Form):
-    server = forms.ModelChoiceField(Server.objects.current(), to_field_name="name", empty_label=None)
+    server = forms.Field()
     task_id = forms.CharField(label="Task id", help_text="The taskId that the server gave.")
 
 
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
-    task = task_or_404(pk)
+    task = task_or_404(actor_of(request), pk)
 
     def perform(data: dict[str, str]) -> HttpResponse:
         tasks.cancel_task(actor_of(request), task, data["reason"])
@@ -45,7 +44,7 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def snooze(request: HttpRequest, pk: int) -> HttpResponse:
-    task = task_or_404(pk)
+    task = task_or_404(actor_of(request), pk)
 
     def perform(data: dict[str, Any]) -> HttpResponse:
         tasks.snooze_task(actor_of(request), task, data["seconds"], data["note"])
@@ -56,12 +55,12 @@ def snooze(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def wake(request: HttpRequest, pk: int) -> HttpResponse:
-    tasks.snooze_task(actor_of(request), task_or_404(pk), 0, "")
+    tasks.snooze_task(actor_of(request), task_or_404(actor_of(request), pk), 0, "")
     return done("The snooze has ended.")
 
 
 def give_up(request: HttpRequest, pk: int) -> HttpResponse:
-    task = task_or_404(pk)
+    task = task_or_404(actor_of(request), pk)
 
     def perform(data: dict[str, str]) -> HttpResponse:
         tasks.give_up_on_task(actor_of(request), task, data["reason"])
@@ -75,11 +74,15 @@ def follow(request: HttpRequest) -> HttpResponse:
         task = tasks.follow_task(actor_of(request), data["server"], data["task_id"])
         return go_to(f"/tasks/{task.pk}")
 
-    return dialog(request, "follow", FollowForm(posted(request)), perform)
+    form = FollowForm(posted(request))
+    form.fields["server"] = forms.ModelChoiceField(
+        actor_of(request).scope.servers(), to_field_name="name", empty_label=None
+    )
+    return dialog(request, "follow", form, perform)
 
 
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
-    task = task_or_404(pk)
+    task = task_or_404(actor_of(request), pk)
     return answer_dialog(
         request,
         task.payload.input_requests,

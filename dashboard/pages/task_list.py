@@ -12,14 +12,16 @@ from dashboard.display.rows import task_rows
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import view_or_404
 from dashboard.models import SavedView
-from dashboard.pages.forms import dialog, go_to, posted
+from dashboard.pages.forms import confirmation, dialog, go_to, posted
 from tasks_bridge import limits
-from tasks_bridge.models import Attention, Outcome
+from tasks_bridge.actions.gate import Actor
+from tasks_bridge.models import Attention, Outcome, Task
+from tasks_bridge.scope import Scope
 from tasks_bridge.search import facets
 from tasks_bridge.search.finding import find_page, matching
 from tasks_bridge.search.paging import BadCursor, Sort, cursor_after
-from tasks_bridge.search.suggestions import suggest
-from tasks_bridge.search.syntax import QueryError, quote
+from tasks_bridge.search.suggestions import suggest, why_nothing_matches
+from tasks_bridge.search.syntax import QueryError
 
 PAGE_SIZE = 50
 SORTS = {
@@ -27,7 +29,6 @@ SORTS = {
     Sort.OLDEST: "Oldest first",
     Sort.LONGEST: "Longest duration",
     Sort.CHANGED: "Last changed",
-    Sort.QUIETEST: "Longest unchanged",
 }
 _VALUES_SHOWN = 8
 _FIXED_VALUES = {
@@ -45,42 +46,37 @@ def list_url(query: str, sort: str = Sort.NEWEST, cursor: str = "") -> str:
 
 
 def _read(parameters: QueryDict) -> tuple[str, Sort, str]:
-    """`?status=working&server=billing` is short for the same terms in `q`."""
-    terms = [f"{name}:{quote(value)}" for name in facets.FACETS for value in parameters.getlist(name) if value]
-    sort = parameters.get("sort", "")
-    return (
-        " ".join([parameters.get("q", ""), *terms]).strip(),
-        Sort(sort) if sort in SORTS else Sort.NEWEST,
-        parameters.get("cursor", ""),
-    )
+    query, sort = facets.with_shorthand(parameters.get("q", ""), parameters.lists()), parameters.get("sort", "")
+    return query, Sort(sort) if sort in SORTS else Sort.NEWEST, parameters.get("cursor", "")
 
 
-def _rows(query: str, sort: Sort, cursor: str, held: tuple[int, ...] | None, operates: bool) -> Fragments:
+def _rows(query: str, sort: Sort, cursor: str, held: tuple[int, ...] | None, actor: Actor) -> Fragments:
     try:
-        page = find_page(query, sort, cursor, PAGE_SIZE)
+        page = find_page(actor.scope, query, sort, cursor, PAGE_SIZE)
     except (QueryError, BadCursor):
         return {}
     waiting = len(set(page.ids) - set(held)) if held is not None else 0
     next_cursor = page.next_cursor
     if held and waiting and next_cursor:
         # The next page starts after the last row on the screen, which is no longer the last of this one.
-        next_cursor = cursor_after(held[-1], sort, timezone.now()) or next_cursor
+        next_cursor = cursor_after(actor.scope.rows(Task).filter(pk=held[-1]), sort, timezone.now()) or next_cursor
     context = {
         "is_empty": not (held or page.ids),
         "query": query,
+        "hint": "" if held or page.ids else why_nothing_matches(actor.scope, query),
         "first": cursor and list_url(query, sort),
         "next": next_cursor and list_url(query, sort, next_cursor),
     }
     return {
-        "rows": task_rows(page.ids if held is None else held, operates),
+        "rows": task_rows(actor, page.ids if held is None else held),
         "waiting": f"+{waiting}{' or more' * (waiting == PAGE_SIZE)} new" if waiting else "",
         "list-end": render_to_string("tasks/list_end.html", context),
     }
 
 
-def _facets(query: str, sort: Sort) -> Fragments:
+def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
     try:
-        counts = facets.facet_counts(query)
+        counts = facets.facet_counts(scope, query)
     except QueryError:
         return {}
     groups = []
@@ -114,7 +110,7 @@ def _facets(query: str, sort: Sort) -> Fragments:
             }
         )
     groups.sort(key=lambda group: facets.FACETS.index(str(group["field"])))
-    total, is_capped = facets.count_matches(query)
+    total, is_capped = facets.count_matches(scope, query)
     return {
         "facets": render_to_string("tasks/facets.html", {"groups": groups}),
         "total": f"{total:,}{'+' * is_capped} task{'s' * (total != 1)}",
@@ -123,20 +119,21 @@ def _facets(query: str, sort: Sort) -> Fragments:
 
 def _regions(viewer: Viewer) -> list[Region]:
     query, sort, cursor = _read(viewer.query)
-    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor.operates))
-    return [rows, Region(_facets, (query, sort), gap=0.5)]
+    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor))
+    return [rows, Region(_facets, (viewer.actor.scope, query, sort), gap=0.5)]
 
 
 @live(_regions)
 def task_list(request: HttpRequest) -> HttpResponse:
     query, sort, cursor = _read(request.GET)
+    scope = actor_of(request).scope
     views = [
         (view, list_url(view.query, view.sort), (view.query, view.sort) == (query, sort))
-        for view in SavedView.objects.all()
+        for view in scope.rows(SavedView)
     ]
     context = {"query": query, "sort": sort, "sorts": SORTS, "views": views, "longest_query": limits.QUERY_LENGTH}
     try:
-        find_page(query, sort, cursor, 1) if cursor else matching(query)
+        find_page(scope, query, sort, cursor, 1) if cursor else matching(scope, query)
     except QueryError as error:
         pieces = {"before": query[: error.start], "wrong": query[error.start : error.end], "after": query[error.end :]}
         return render_page(
@@ -147,11 +144,11 @@ def task_list(request: HttpRequest) -> HttpResponse:
 
 def suggestions(request: HttpRequest) -> HttpResponse:
     typed = request.GET.get("typed", "")[: limits.QUERY_LENGTH]
-    return render(request, "tasks/suggestions.html", {"suggestions": suggest(typed)})
+    return render(request, "tasks/suggestions.html", {"suggestions": suggest(actor_of(request).scope, typed)})
 
 
 class ViewForm(forms.Form):
-    name = forms.CharField(max_length=saved_views.LONGEST_NAME, help_text="Everyone sees saved views.")
+    name = forms.CharField(max_length=saved_views.LONGEST_NAME, help_text="Saved views are shared.")
 
 
 def save_view(request: HttpRequest) -> HttpResponse:
@@ -165,12 +162,10 @@ def save_view(request: HttpRequest) -> HttpResponse:
 
 
 def delete_view(request: HttpRequest, pk: int) -> HttpResponse:
-    view = view_or_404(pk)
+    view = view_or_404(actor_of(request), pk)
 
-    def delete(_: object) -> HttpResponse:
+    def delete() -> HttpResponse:
         saved_views.delete_view(actor_of(request), view)
         return go_to(list_url(view.query, view.sort))
 
-    return dialog(
-        request, "confirm", forms.Form(posted(request)), delete, title=f"Delete the view “{view}”?", verb="Delete view"
-    )
+    return confirmation(request, f"Delete the view “{view}”?", "Delete view", "", delete)

@@ -4,6 +4,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
+from dashboard.accounts.actors import actor_of
 from dashboard.display import charts, timeline
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
@@ -45,15 +46,15 @@ def _comparison(task: Task) -> charts.Comparison | None:
     earlier = (
         Tool.objects.filter(server=task.server_id, name=task.tool).values_list("durations", flat=True).first() or []
     )
-    if task.timed and task.outcome == Outcome.SUCCEEDED and round(task.duration or 0, 3) in earlier:
+    if task.outcome == Outcome.SUCCEEDED and round(task.duration or 0, 3) in earlier:
         earlier.remove(round(task.duration or 0, 3))
     so_far = task.confirmed_at and not task.ended_at and (task.confirmed_at - task.created_at).total_seconds()
     seconds = so_far or task.duration
     return charts.compare(seconds, earlier) if seconds else None
 
 
-def _task(pk: int, role: str) -> Fragments:
-    task, actor = task_or_404(pk), Actor("", role)
+def _task(pk: int, actor: Actor) -> Fragments:
+    task = task_or_404(actor, pk)
     watch, payload = getattr(task, "watch", None), task.payload
     questions = questions_in(payload.input_requests)
     cancels = task.actions.filter(kind=ActionKind.CANCEL, state=task.cancel).exclude(state=ALREADY_REQUESTED)
@@ -67,6 +68,7 @@ def _task(pk: int, role: str) -> Fragments:
         "cancel": cancels.last() if task.cancel else None,
         "cancel_at": watch and watch.cancel_at,
         "questions": questions,
+        "last_answer": task.actions.filter(kind=ActionKind.ANSWER).last() if questions else None,
         "answered": answers.answered_keys(task) if questions else (),
         "only_the_agent": "" if versions.lets_others_answer(task.protocol) else answers.ONLY_THE_AGENT,
         "reruns": task.reruns.order_by("-pk").values_list("pk", flat=True)[:20],
@@ -84,28 +86,28 @@ def _task(pk: int, role: str) -> Fragments:
 
 
 def _regions(viewer: Viewer, pk: int) -> list[Region]:
-    return [Region(_task, (pk, viewer.actor.role), gap=0.15, refresh=1)]
+    return [Region(_task, (pk, viewer.actor), gap=0.15, refresh=1)]
 
 
 @live(_regions)
 def task_page(request: HttpRequest, pk: int) -> HttpResponse:
-    return render_page(request, "tasks/page.html", {"task": task_or_404(pk)})
+    return render_page(request, "tasks/page.html", {"task": task_or_404(actor_of(request), pk)})
 
 
 def payload(request: HttpRequest, pk: int, part: str) -> HttpResponse:
-    if part not in PAYLOADS or not (text := getattr(task_or_404(pk).payload, part)):
+    if part not in PAYLOADS or not (text := getattr(task_or_404(actor_of(request), pk).payload, part)):
         raise Http404("This task has no such payload.")
     return HttpResponse(text, content_type="application/json")
 
 
 def all_events(request: HttpRequest, pk: int) -> HttpResponse:
-    task = task_or_404(pk)
+    task = task_or_404(actor_of(request), pk)
     page = page_by_id(timeline.light_events(task), request.GET.get("cursor", ""), EVENTS_A_PAGE)
     return render_page(request, "tasks/events.html", {"task": task, "page": page})
 
 
 def raw_message(request: HttpRequest, pk: int, event: int) -> HttpResponse:
-    raw = task_or_404(pk).events.filter(pk=event).values_list("raw", flat=True).first()
+    raw = task_or_404(actor_of(request), pk).events.filter(pk=event).values_list("raw", flat=True).first()
     if not raw:
         raise Http404("This event has no message.")
     return render(request, "tasks/raw.html", {"raw": raw})

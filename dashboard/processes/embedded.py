@@ -21,7 +21,7 @@ def worker_and_beat() -> Iterator[None]:
     worker = app.WorkController(
         pool_cls="solo", without_gossip=True, without_mingle=True, without_heartbeat=True, use_eventloop=False
     )
-    beat = Service(app, max_interval=1)
+    beat = Service(app, max_interval=1, scheduler_cls=app.conf.beat_scheduler)
     for name, part in (("celery worker", worker), ("celery beat", beat)):
         threading.Thread(target=part.start, name=name, daemon=True).start()
     try:

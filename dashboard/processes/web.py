@@ -5,6 +5,7 @@ import ipaddress
 import os
 import signal
 import socket
+from types import FrameType
 
 import click
 import uvicorn
@@ -23,6 +24,10 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         click.echo(self.greeting)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn's second Ctrl-C would skip the flush of the journal. Stopping takes seconds at most anyway.
+        self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         application.gateway.hang_up(everyone=False)
@@ -70,7 +75,7 @@ def serve(listener: socket.socket) -> None:
         )
     )
     server.greeting = _greeting(settings.PUBLIC_URL or local_url(listener))
-    # Once it has stopped, uvicorn raises the signal again, which would skip the rest of our shutdown.
+    # uvicorn puts these back when it is done, so a later signal can't cut the rest of our shutdown short.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
     server.run([listener])

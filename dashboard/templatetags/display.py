@@ -5,6 +5,7 @@ from functools import cache
 from urllib.parse import urlencode
 
 from django import template
+from django.conf import settings
 from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
@@ -21,6 +22,8 @@ register.filter("json_tree", json_tree)
 register.filter("quoted", quote)
 register.filter("why_not_cancellable", explanations.why_not_cancellable)
 
+_WENT_WELL = ("done", "confirmed", "started", "returned")
+_NEUTRAL = ("requested", "acknowledged", "too_late", "already_requested", "input_required")
 _STATE_ICONS = {
     "working": "working",
     "input_required": "question",
@@ -61,6 +64,14 @@ def badge(word: str) -> SafeString:
 
 
 @register.simple_tag
+def result_badge(result: str) -> SafeString:
+    level = (
+        "good" if result in _WENT_WELL else "info" if result in _NEUTRAL else "bad" if result == "denied" else "warn"
+    )
+    return format_html('<span class="badge level-{}">{}{}</span>', level, icon(level), words(result))
+
+
+@register.simple_tag
 def task_badge(task: Task) -> SafeString:
     if task.outcome:
         return badge(task.outcome)
@@ -85,10 +96,12 @@ def time_of(at: datetime | None, style: str = "ago") -> SafeString:
 
 
 @register.simple_tag
-def duration_of(task: Task) -> SafeString:
+def duration_of(task: Task, at_most: str = "≤ ") -> SafeString:
     if task.ended_at is None:
         return time_of(task.created_at, "since")
-    return format_html("{}", span(task.duration))
+    # A poll found that it had ended, and the server didn't say when.
+    is_bound = task.end_margin > max(1.5, (task.duration or 0) / 10)
+    return format_html("{}{}", at_most * is_bound, span(task.duration))
 
 
 @register.filter
@@ -103,7 +116,7 @@ def is_answerable(task: Task) -> bool:
 
 @register.filter
 def sentences(task: Task) -> list[explanations.Sentence]:
-    return explanations.attention_sentences(task)
+    return explanations.attention_sentences(task.evidence or {}, task.status)
 
 
 @register.simple_tag
@@ -118,6 +131,11 @@ def tasks_url(*terms: str, **fields: object) -> str:
 def disabled_if(why: str) -> SafeString:
     """Unlike `disabled`, this leaves the button able to say why, by hover, focus or touch."""
     return format_html('aria-disabled="true" title="{}"', why) if why else SafeString("")
+
+
+@register.simple_tag
+def sign_in_options() -> dict[str, bool]:
+    return {"single_sign_on": bool(settings.OIDC_APPS), "demo": settings.DEMO}
 
 
 @register.simple_tag

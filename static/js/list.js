@@ -28,6 +28,7 @@ function updateHold() {
   const inUse =
     ticked.size > 0 ||
     scrollY > SCROLLED_PX ||
+    byId("rows").querySelector(":is(.pick, .act):hover") && matchMedia("(hover)").matches ||
     performance.now() - pointedAt < POINTER_RESTS_MS ||
     byId("dialog").open ||
     byId("rows").querySelector(".name:focus");

@@ -1,20 +1,23 @@
+from typing import Any
+
 from django.utils import timezone
 
 from tasks_bridge import secrets
-from tasks_bridge.actions.gate import Actor, Conflict, Role, action, checked_name
+from tasks_bridge.actions.checks import checked_expiry, checked_name
+from tasks_bridge.actions.gate import Actor, Conflict, Role, action
 from tasks_bridge.database import writing
 from tasks_bridge.models import Agent
 
 
-@action("agent.add", Role.ADMIN)
-def add_agent(actor: Actor, name: str) -> tuple[Agent, str]:
+@action("agent.add", Role.ADMIN, everywhere=True)
+def add_agent(actor: Actor, name: str, expires_in: float | None = None) -> tuple[Agent, str]:
     """Returns the key too, which isn't stored and can't be shown again."""
     name, key = checked_name(name), secrets.new_key("key")
     with writing():
         agent, is_new = Agent.objects.get_or_create(
             name__iexact=name,
             revoked_at=None,
-            defaults={"name": name, "key_hash": secrets.hash_key(key), "key_ending": key[-4:]},
+            defaults={"name": name, **_key_fields(key, expires_in)},
         )
         if not is_new:
             raise Conflict(f"There is already an agent named {agent.name}.", "name")
@@ -22,18 +25,22 @@ def add_agent(actor: Actor, name: str) -> tuple[Agent, str]:
     return agent, key
 
 
-@action("agent.revoke", Role.ADMIN)
+@action("agent.revoke", Role.ADMIN, everywhere=True)
 def revoke_agent(actor: Actor, agent: Agent) -> None:
     with writing():
         if Agent.objects.filter(pk=agent.pk, revoked_at=None).update(revoked_at=timezone.now()):
             actor.log("agent.revoke", target=agent.name)
 
 
-@action("agent.replace_key", Role.ADMIN)
-def replace_key(actor: Actor, agent: Agent) -> str:
+@action("agent.replace_key", Role.ADMIN, everywhere=True)
+def replace_key(actor: Actor, agent: Agent, expires_in: float | None = None) -> str:
     """The old key stops working."""
     key = secrets.new_key("key")
     with writing():
-        Agent.objects.filter(pk=agent.pk).update(key_hash=secrets.hash_key(key), key_ending=key[-4:])
+        Agent.objects.filter(pk=agent.pk).update(**_key_fields(key, expires_in))
         actor.log("agent.replace_key", target=agent.name)
     return key
+
+
+def _key_fields(key: str, expires_in: float | None) -> dict[str, Any]:
+    return {"key_hash": secrets.hash_key(key), "key_ending": key[-4:], "expires_at": checked_expiry(expires_in)}

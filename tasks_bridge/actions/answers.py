@@ -14,7 +14,7 @@ from tasks_bridge.protocol.keeping import keep_raw
 from tasks_bridge.protocol.questions import questions_in
 
 ONLY_THE_AGENT = (
-    "On this protocol version the question goes to the agent's own connection, so only the agent can answer it. "
+    "On this protocol version the question goes to its caller's connection, so only the agent can answer it. "
     "You can still cancel the task."
 )
 
@@ -53,9 +53,9 @@ def answer_task(actor: Actor, task: Task, key: str, content: Json | None) -> Non
             actor=actor.name,
             address=actor.address,
             params=secrets.seal(json.dumps(responses)),
-            summary={"key": json.dumps(key), "raw": keep_raw(responses)},
+            summary={"key": json.dumps(key), "raw": task.server.privacy.raw(keep_raw(responses))},
             state=Step.REQUESTED,
-            detail="Declined." if content is None else "Accepted.",
+            detail="Declines the request." if content is None else "Gives the input.",
             due_at=now,
         )
         batch.audit_action(batch.link(answer, tracked.task), tracked.task, now)

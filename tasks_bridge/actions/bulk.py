@@ -9,9 +9,10 @@ from django.db.models import Count
 from django.utils import timezone
 
 from tasks_bridge import broadcast, tasks
-from tasks_bridge.actions.gate import Actor, Refused, Role, action, checked_reason
+from tasks_bridge.actions.checks import checked_reason
+from tasks_bridge.actions.gate import Actor, Refused, Role, action
 from tasks_bridge.database import writing
-from tasks_bridge.models import BulkCancel
+from tasks_bridge.models import BulkCancel, Task
 from tasks_bridge.models.words import CANCEL_UNDER_WAY
 from tasks_bridge.search.finding import matching
 
@@ -27,15 +28,19 @@ class Progress(NamedTuple):
 @action("task.bulk_cancel", Role.OPERATOR)
 def draft_bulk_cancel(actor: Actor, query: str, ids: Sequence[int] | None = None) -> BulkCancel:
     """The live tasks that match `query`, or those among `ids`. Raises QueryError."""
-    live = matching(query).filter(outcome="", ended_at=None)
+    live = matching(actor.scope, query).filter(outcome="", ended_at=None)
     chosen = list(
         (live if ids is None else live.filter(pk__in=ids)).order_by("pk").values_list("pk", flat=True)[: MOST_TASKS + 1]
     )
+    if ids and (unknown := set(ids) - set(actor.scope.rows(Task).filter(pk__in=ids).values_list("pk", flat=True))):
+        raise Refused(f"There is no task {min(unknown)}.", "ids")
     if len(chosen) > MOST_TASKS:
         raise Refused(f"That is more than {MOST_TASKS:,} tasks. Narrow the query, and cancel them in parts.", "q")
     with writing():
         BulkCancel.objects.filter(confirmed_at=None, created_at__lt=timezone.now() - _DRAFT_LASTS).delete()
-        return BulkCancel.objects.create(query=query, task_ids=chosen, total=len(chosen), actor=actor.name)
+        return BulkCancel.objects.create(
+            query=query, task_ids=chosen, total=len(chosen), actor=actor.name, made_in=actor.scope.text
+        )
 
 
 @action("task.bulk_cancel", Role.OPERATOR)

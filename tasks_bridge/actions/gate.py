@@ -1,16 +1,17 @@
 """The one place that authorises an action and puts refusals on the record."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from django.db import models
 
-from tasks_bridge import audit, limits
-from tasks_bridge.models import Server, Task
+from tasks_bridge import audit
+from tasks_bridge.gateway import directory
+from tasks_bridge.models import Action, Server, Task
 from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.scope import EVERYWHERE, Scope
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -22,34 +23,45 @@ class Role(models.TextChoices):
     ADMIN = "admin"
 
 
+class Need(NamedTuple):
+    role: Role
+    # It affects every server, so it isn't open to those who are limited to some.
+    everywhere: bool = False
+
+
 @dataclass(frozen=True)
 class Actor:
     name: str
     role: str
     address: str = ""
-
-    def has(self, role: Role) -> bool:
-        return Role.values.index(self.role) >= Role.values.index(role)
+    scope: Scope = EVERYWHERE
 
     @property
-    def operates(self) -> bool:
-        return self.has(Role.OPERATOR)
+    def rights(self) -> "Actor":
+        """Equal for all who may see and do the same."""
+        return Actor("", self.role, scope=self.scope)
 
-    @property
-    def administers(self) -> bool:
-        return self.has(Role.ADMIN)
-
-    def lacks(self, role: Role) -> str:
-        """Why this actor can't act in that role, if so."""
-        return "" if self.has(role) else f"This needs the {role} role, and yours is {self.role}."
+    def lacks(self, need: Need) -> str:
+        """Why this actor doesn't meet the need, if so."""
+        if Role.values.index(self.role) < Role.values.index(need.role):
+            return f"This needs the {need.role} role, and yours is {self.role}."
+        return "This needs access to every server, and yours is limited." if need.everywhere and self.scope.text else ""
 
     @property
     def why_not_operate(self) -> str:
-        return self.lacks(Role.OPERATOR)
+        return self.lacks(Need(Role.OPERATOR))
 
     @property
     def why_not_administer(self) -> str:
-        return self.lacks(Role.ADMIN)
+        return self.lacks(Need(Role.ADMIN))
+
+    @property
+    def why_not_manage(self) -> str:
+        return self.lacks(Need(Role.ADMIN, everywhere=True))
+
+    @property
+    def operates(self) -> bool:
+        return not self.why_not_operate
 
     def log(self, action: str, **fields: Any) -> None:
         audit.log(actor=self.name, address=self.address, action=action, **{"result": "done", **fields})
@@ -73,24 +85,44 @@ class Conflict(Refused):
     status = 409
 
 
+_needs: dict[str, Need] = {}
+
+
+def action_names() -> list[str]:
+    return list(_needs)
+
+
+def authorise(actor: Actor, name: str, target: object = "") -> None:
+    """Raises Forbidden, on the record, unless the actor may take the named action on the target."""
+    why, fields = actor.lacks(_needs[name]), about(target)
+    if not why and fields["server"] and not actor.scope.allows(fields["server"]):
+        why = "Your access doesn't include that server."
+    if why:
+        actor.log(name, result="denied", detail=why, **fields)
+        raise Forbidden(why)
+
+
 def action(
-    name: str, role: Role
+    name: str, role: Role, *, everywhere: bool = False
 ) -> Callable[[Callable[Concatenate[Actor, Arguments], Returned]], Callable[Concatenate[Actor, Arguments], Returned]]:
     """The function's first argument after the actor is its target."""
+    _needs[name] = Need(role, everywhere)
 
     def decorate(
         function: Callable[Concatenate[Actor, Arguments], Returned],
     ) -> Callable[Concatenate[Actor, Arguments], Returned]:
         @wraps(function)
         def guarded(actor: Actor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+            target = args[0] if args else ""
+            authorise(actor, name, target)
             try:
-                if why := actor.lacks(role):
-                    raise Forbidden(why)
                 return function(actor, *args, **kwargs)
             except Refused as refusal:
-                result = "denied" if isinstance(refusal, Forbidden) else "rejected"
-                actor.log(name, result=result, detail=keep_text(str(refusal)), **about(args[0] if args else ""))
+                actor.log(name, result="rejected", detail=keep_text(str(refusal)), **about(target))
                 raise
+            finally:
+                if role is Role.ADMIN:
+                    directory.outdated.set()
 
         return guarded
 
@@ -100,20 +132,5 @@ def action(
 def about(target: object) -> dict[str, Any]:
     if isinstance(target, Task):
         return {"server": target.server.name, "task": target.pk, "target": target.tool or target.task_id}
-    return {"server": target.name if isinstance(target, Server) else "", "target": keep_text(str(target), 100)}
-
-
-def checked_reason(reason: str) -> str:
-    if len(reason) > limits.REASON_LENGTH:
-        raise Refused(f"A reason can have {limits.REASON_LENGTH:,} characters at most.", "reason")
-    return keep_text(reason.strip())
-
-
-def checked_name(name: str) -> str:
-    name = name.strip()
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
-        raise Refused(
-            "A name has 1 to 64 letters, digits, dots, dashes or underscores, and starts with a letter or digit.",
-            "name",
-        )
-    return name
+    server = target.server if isinstance(target, Action) else target
+    return {"server": server.name if isinstance(server, Server) else "", "target": keep_text(str(target), 100)}

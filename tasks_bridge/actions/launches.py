@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 from django.utils import timezone
 
-from tasks_bridge import schemas, tasks
+from tasks_bridge import limits, schemas, tasks
 from tasks_bridge.actions.answers import checked_response
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, checked_reason
+from tasks_bridge.actions.checks import checked_length, checked_reason
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.servers import ask_for_check
 from tasks_bridge.client.launches import Launch
 from tasks_bridge.database import writing
 from tasks_bridge.models import Action, ActionKind, Server, Step, Task, Tool
 from tasks_bridge.protocol import jsontext, versions
-from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.jsontext import Json, nests_deeper_than
 from tasks_bridge.protocol.keeping import CUT, keep, keep_name
+from tasks_bridge.protocol.privacy import NOT_STORED, PRUNED
 from tasks_bridge.protocol.redaction import REDACTED
-
-LONGEST = 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,12 @@ def is_incomplete(value: object) -> bool:
     return REDACTED in text or CUT in text
 
 
+def stored_arguments(task: Task) -> Json | None:
+    """None if they weren't stored, or have been pruned."""
+    text = task.payload.arguments
+    return None if text in (NOT_STORED, PRUNED) else jsontext.member(jsontext.parse(text or "{}"))
+
+
 def why_not_rerunnable(task: Task) -> str:
     if task.method != "tools/call":
         return (
@@ -62,16 +68,21 @@ def launch_tool(actor: Actor, server: Server, name: str, arguments: Json, option
         raise Refused(
             f"{server.name} has no tool named {keep_name(name)}. If it is new, check the server first.", "tool"
         )
-    for field, seconds in (("ttl", options.ttl), ("poll_timeout", options.poll_timeout)):
-        if seconds is not None and not 0 < seconds <= LONGEST:
-            raise Refused(f"{field} must be more than zero seconds, and a year at most.", field)
+    checked_length(options.ttl, "ttl")
+    checked_length(options.poll_timeout, "poll_timeout")
+    if nests_deeper_than(arguments, limits.STORED_DEPTH):
+        raise Refused(f"The arguments are nested more than {limits.STORED_DEPTH} levels deep.", "arguments")
     if options.rerun_of and (missing := next((k for k, v in arguments.items() if is_incomplete(v)), None)):
         raise Refused(f"{keep_name(missing)} was redacted or cut when it was stored. Enter its real value.", missing)
     schema = jsontext.parse(tool.input_schema or "{}")
     if problem := schemas.problem_with(arguments, schema):
         raise Refused(problem[1], problem[0])
     wanted = Launch(name, arguments, _as_task(server, tool, options.as_task), options.ttl, _headers(schema, arguments))
-    summary = {"tool": tool.name, "arguments": keep(arguments), "poll_timeout": options.poll_timeout}
+    summary = {
+        "tool": tool.name,
+        "arguments": server.privacy.payload(keep(arguments)),
+        "poll_timeout": options.poll_timeout,
+    }
     with writing():
         launch = Action.objects.create(
             kind=ActionKind.LAUNCH,

@@ -11,12 +11,13 @@ from yarl import URL
 
 from tasks_bridge import recorder, tasks
 from tasks_bridge.access import Access, unseal_access
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, checked_name
+from tasks_bridge.actions.checks import checked_name
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
 from tasks_bridge.attention import Thresholds
 from tasks_bridge.client import http
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.database import writing
-from tasks_bridge.models import Server, Watch
+from tasks_bridge.models import OAuthValue, Server, Watch
 from tasks_bridge.polling.claims import SURVEY_LEASE
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.recorder import endings
@@ -28,7 +29,7 @@ _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SET_BY_US = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id"}
 
 
-@action("server.add", Role.ADMIN)
+@action("server.add", Role.ADMIN, everywhere=True)
 def add_server(
     actor: Actor, name: str, url: str, headers: Mapping[str, str] = {}, thresholds: Mapping[str, float] = {}
 ) -> Server:
@@ -55,12 +56,14 @@ def change_address(actor: Actor, server: Server, url: str | None, headers: Mappi
     """None keeps the present value. Tasks under way go on being read at the address that made them."""
     old = unseal_access(server.address)
     new_url = old.url if url is None or url.strip() == server.url else _checked_url(url)
+    if server.oauth and new_url != old.url:
+        raise Refused("Its OAuth tokens were issued for the present URL. Turn OAuth off first.", "url")
     if headers is None and old.headers and URL(new_url).origin() != URL(old.url).origin():
         raise Refused("The stored headers were meant for another host. Enter them again, or remove them.", "headers")
     new = Access(new_url, old.headers if headers is None else _checked_headers(headers))
     if new == old:
         return
-    survey = _first_check(new)
+    survey = _first_check(new, server.bearer)
     with writing():
         Server.objects.filter(pk=server.pk).update(**_address_fields(survey), own_access="")
         _record(server, survey)
@@ -71,6 +74,8 @@ def change_address(actor: Actor, server: Server, url: str | None, headers: Mappi
 def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[str, float]) -> None:
     """Replaces the server's thresholds or, with `tool`, that tool's. One left out takes its default."""
     limits, tool = _checked_thresholds(thresholds), keep_name(tool)
+    if tool and server.tools.filter(offered=True).exists() and not server.tools.filter(name=tool).exists():
+        raise Refused(f"{server.name} has no tool named {tool}.", "tool")
     with recorder.open_batch([server.pk]) as batch:
         locked = batch.servers[server.pk]
         if tool:
@@ -104,15 +109,17 @@ def remove_server(actor: Actor, server: Server) -> None:
         locked, now = batch.servers[server.pk], timezone.now()
         if locked.removed_at is None:
             locked.removed_at, locked.address, locked.own_access = now, "", ""
+            locked.oauth, locked.bearer, locked.renew_at = "", "", None
+            OAuthValue.objects.filter(server=server).delete()
             cause = f"{actor.name} removed the server from Tasklens. The work may still be running."
             for tracked in list(batch.watched(server.pk, Q())):
                 endings.vanish(batch, tracked, now, cause)
             actor.log("server.remove", server=server.name, target=server.url)
 
 
-def _first_check(address: Access) -> Survey:
+def _first_check(address: Access, bearer: str = "") -> Survey:
     async def check(address: Access) -> Survey:
-        survey = Survey(0, address.seal(), patience=_FIRST_CHECK_PATIENCE, first_visit=True)
+        survey = Survey(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_PATIENCE, first_visit=True)
         async with http.new_session(decompress=True) as session:
             await survey.run(session)
         return survey

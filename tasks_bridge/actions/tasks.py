@@ -6,9 +6,11 @@ from django.db.models import Q
 from django.utils import timezone
 
 from tasks_bridge import limits, recorder, tasks
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, about, action, checked_reason
+from tasks_bridge.actions.checks import checked_reason
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, about, action
 from tasks_bridge.actions.servers import ask_for_check
-from tasks_bridge.models import Action, Attention, Cancel, EventKind, Server, Task
+from tasks_bridge.explanations import span
+from tasks_bridge.models import Action, Attention, Cancel, EventKind, Outcome, Server, Task, Watch
 from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.recorder import arrivals, cancels, endings, identity
 from tasks_bridge.recorder.review import reassess
@@ -33,15 +35,18 @@ def cancel_task(actor: Actor, task: Task, reason: str) -> None:
 
 @action("task.follow", Role.OPERATOR)
 def follow_task(actor: Actor, server: Server, task_id: str) -> Task:
-    """A task that we already know is returned as it is."""
+    """A task that we already know is returned as it is. If it is lost, we look for it once more."""
     if not 0 < len(task_id) <= limits.STORED_MESSAGE:
         raise Refused(f"Give the task's id, of {limits.STORED_MESSAGE:,} characters at most.", "task_id")
     wire_id, now = wire_id_of(task_id), timezone.now()
     with recorder.open_batch([server.pk]) as batch:
         known = Task.objects.filter(server=server, id_key=identity.id_key(wire_id)).order_by("-pk").first()
         if known:
-            return known
-        task = arrivals.followed(batch, server.pk, wire_id, now, actor.name).task
+            (tracked,) = batch.load(Q(pk=known.pk))
+            if known.outcome != Outcome.LOST or tracked.watch:
+                return known
+            tracked.watch = Watch(server=server, wire_id=wire_id, poll_at=now)
+        task = known or arrivals.followed(batch, server.pk, wire_id, now, actor.name).task
         fields = {"actor": actor.name, "address": actor.address, "target": task.task_id, "result": "done"}
         batch.audit(server.pk, task, at=now, action="task.follow", **fields)
         if not server.own_access:
@@ -60,14 +65,16 @@ def snooze_task(actor: Actor, task: Task, seconds: float, note: str) -> None:
         (tracked,), now = batch.load(Q(pk=task.pk)), timezone.now()
         if tracked.task.ended_at:
             raise Conflict(ENDED)
+        if not seconds and not tracked.task.snoozed_until:
+            return
         until = now + timedelta(seconds=seconds) if seconds else None
         tracked.task.snoozed_until, tracked.task.snooze_note = until, note if until else ""
-        words = f"snoozed this task until {until:%Y-%m-%d %H:%M} UTC" if until else "ended the snooze"
+        words = f"snoozed this task for {span(seconds)}" if until else "ended the snooze"
         tracked.add_event(EventKind.SNOOZE, now, f"{actor.name} {words}{': ' + note if note else '.'}")
         reassess(batch, tracked, now)
         if until and tracked.watch:
             tracked.watch.poll_at = min(tracked.watch.poll_at, until)
-        actor.log("task.snooze", reason=note, detail=f"{words.capitalize()[0]}{words[1:]}.", **about(task))
+        actor.log("task.snooze", reason=note, detail=f"{words.capitalize()}.", **about(task))
 
 
 @action("task.give_up", Role.OPERATOR)

@@ -1,5 +1,6 @@
 """The one policy for outbound HTTP, shared by the gateway and our own requests."""
 
+import asyncio
 import errno
 import ipaddress
 import os
@@ -53,6 +54,13 @@ def new_session(*, decompress: bool) -> aiohttp.ClientSession:
     # aiohttp would repeat a GET or DELETE after a dropped connection, and has no public switch for it.
     session._retry_connection = False
     return session
+
+
+async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
+    try:
+        return await response.content.readexactly(size)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
 
 
 def network_failure(error: BaseException) -> Failure:

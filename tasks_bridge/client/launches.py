@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 import aiohttp
 
 from tasks_bridge import secrets
-from tasks_bridge.access import unseal_access
+from tasks_bridge.access import stored_access, unseal_access
 from tasks_bridge.client import rpc
+from tasks_bridge.models import Server
 from tasks_bridge.observations import Caller, Observation, Replied
-from tasks_bridge.protocol import credentials, requests, snapshots, versions
+from tasks_bridge.protocol import requests, snapshots, versions
 from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.facts import Created
 from tasks_bridge.protocol.jsontext import Json, member
@@ -38,21 +39,17 @@ class Launch:
         return cls(**json.loads(secrets.unseal(sealed)))
 
 
-async def launch(
-    session: aiohttp.ClientSession, server: int, action: int, own_access: str, wanted: Launch
-) -> Observation:
-    access = unseal_access(own_access)
+async def launch(session: aiohttp.ClientSession, server: Server, action: int, wanted: Launch) -> Observation:
+    own = unseal_access(server.own_access)
+    access = own.completed(stored_access(server.address, server.bearer))
     params = requests.call_params(access.version, wanted.tool, wanted.arguments, as_task=wanted.as_task, ttl=wanted.ttl)
     headers = wanted.headers if versions.is_sessionless(access.version) else {}
     reply = await rpc.call(
         session, access, "tools/call", params | wanted.resumed, patience=TIMEOUT, extra_headers=headers
     )
     fact: Created | Replied = Replied(reply.failure) if reply.failure else _read(reply, params, wanted)
-    identity = credentials.identity_in(access.headers)
-    caller = Caller(
-        None, access.version, secrets.fingerprint(access.session), secrets.fingerprint(identity), own_access
-    )
-    return Observation(server, fact, reply.asked_at, reply.at, caller, action=action)
+    caller = Caller(None, access.version, secrets.fingerprint(access.session), access=server.own_access)
+    return Observation(server.pk, fact, reply.asked_at, reply.at, caller, action=action)
 
 
 def _read(reply: rpc.Reply, params: Json, wanted: Launch) -> Created | Replied:

@@ -16,7 +16,7 @@ from tasks_bridge import VERSION, limits
 from tasks_bridge.access import Access
 from tasks_bridge.client import http
 from tasks_bridge.protocol import requests
-from tasks_bridge.protocol.credentials import SESSION_HEADER
+from tasks_bridge.protocol.credentials import SESSION_HEADER, hiding
 from tasks_bridge.protocol.facts import Failure
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.framing import Frame, framer_for
@@ -37,6 +37,7 @@ class Reply:
     whole: bool = True
     session: str = ""
     location: str = ""
+    challenge: str = ""
 
     @property
     def result(self) -> Json:
@@ -67,12 +68,20 @@ async def call(
     except (*http.NETWORK_ERRORS, ValueError) as error:
         if not reply.message:
             reply.failure = http.network_failure(error)
-    reply.at = timezone.now()
+    reply.at, reply.failure = timezone.now(), reply.failure and hiding(reply.failure, access.headers)
     return reply
 
 
-async def _read(response: aiohttp.ClientResponse, reply: Reply, request_id: str | None, in_session: bool) -> None:
+async def read_reply(response: aiohttp.ClientResponse, request_id: object) -> Reply:
+    """For a request that somebody else wrote."""
+    reply = Reply(timezone.now(), timezone.now())
+    await _read(response, reply, request_id, in_session=False)
+    return reply
+
+
+async def _read(response: aiohttp.ClientResponse, reply: Reply, request_id: object, in_session: bool) -> None:
     reply.session = response.headers.get(SESSION_HEADER, "")
+    reply.challenge = response.headers.get("www-authenticate", "")
     if 300 <= response.status < 400:
         reply.location = str(response.url.join(URL(response.headers.get("location", ""))))
         reply.failure = http.redirect_failure(reply.location)
@@ -97,7 +106,7 @@ async def _read(response: aiohttp.ClientResponse, reply: Reply, request_id: str 
             await asyncio.wait_for(response.content.wait_eof(), _STREAM_END)
 
 
-def _take_reply(frames: list[Frame], reply: Reply, request_id: str | None) -> None:
+def _take_reply(frames: list[Frame], reply: Reply, request_id: object) -> None:
     for frame in frames:
         for message in parse_messages(frame.data, whole=frame.whole) or ():
             # Errors often come with a null or made-up id, and a very large reply may have its id at the end.

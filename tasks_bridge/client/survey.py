@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 
 import aiohttp
 from django.utils import timezone
+from yarl import URL
 
 from tasks_bridge import limits
-from tasks_bridge.access import Access, unseal_access
-from tasks_bridge.client import rpc
+from tasks_bridge.access import Access, stored_access, unseal_access
+from tasks_bridge.client import discovery, rpc
 from tasks_bridge.observations import Observation, Surveyed
 from tasks_bridge.protocol import descriptions, requests, snapshots, versions
 from tasks_bridge.protocol.facts import AnyFact, Failure, ToolsListed, Trouble
@@ -33,6 +34,7 @@ class Survey:
     address: str
     own_access: str = ""
     may_open: bool = True
+    bearer: str = ""
     # Read capabilities and tools again.
     check: bool = True
     lists: bool = False
@@ -71,14 +73,23 @@ class Survey:
         self.observations.append(Observation(self.server, done, asked_at, timezone.now(), used=self.address))
 
     async def _call(self, access: Access, method: str, params: Json) -> rpc.Reply:
-        return await rpc.call(self._session, access, method, params, patience=self.patience)
+        access = access.completed(stored_access(self.address, self.bearer))
+        reply = await rpc.call(self._session, access, method, params, patience=self.patience)
+        is_refused = reply.failure and reply.failure.kind is Trouble.UNAUTHORISED
+        if (
+            is_refused
+            and self.check
+            and (found := await discovery.fetch(self._session, URL(access.url), reply.challenge))
+        ):
+            self._note(found, reply)
+        return reply
 
     def _note(self, fact: AnyFact, reply: rpc.Reply) -> None:
         self.observations.append(Observation(self.server, fact, reply.asked_at, reply.at))
 
     async def _open(self) -> Access | None:
         """`initialize` goes first: on mcp 1.30, any other request without a session harms other clients."""
-        address = unseal_access(self.address)
+        address = Access(unseal_access(self.address).url, uses_stored=True)
         reply = await self._call(address, "initialize", requests.initialize_params())
         self.redirect, capabilities = reply.location, member(reply.result, "capabilities")
         if descriptions.declares_extension(capabilities) or (reply.failure and reply.failure.kind in _REFUSALS):

@@ -7,7 +7,7 @@ from datetime import datetime
 import aiohttp
 from django.utils import timezone
 
-from tasks_bridge.access import Access, unseal_access
+from tasks_bridge.access import Access, stored_access, unseal_access
 from tasks_bridge.client import rpc
 from tasks_bridge.observations import Observation, Replied
 from tasks_bridge.protocol import snapshots, versions
@@ -29,6 +29,8 @@ class Visit:
     access: str
     trial_access: str
     own_access: str
+    address: str
+    bearer: str
     due_at: datetime
     action: int | None = None
 
@@ -37,7 +39,7 @@ class Visit:
 
     def opened(self, used: str) -> Access | None:
         sealed = used or self.own_access
-        return unseal_access(sealed) if sealed else None
+        return unseal_access(sealed).completed(stored_access(self.address, self.bearer)) if sealed else None
 
     async def ask(
         self, session: aiohttp.ClientSession, used: str, method: str, patience: float = rpc.TIMEOUT, **params: Json
@@ -73,7 +75,7 @@ async def poll(session: aiohttp.ClientSession, visit: Visit) -> list[Observation
 
 async def cancel(session: aiohttp.ClientSession, visit: Visit) -> Observation:
     reply = await visit.ask(session, visit.access, "tasks/cancel")
-    raw = keep_raw(reply.message) if reply.message else ""
+    raw = reply.failure.error if reply.failure else keep_raw(reply.message)
     return visit.observed(CancelReplied(visit.wire_id, reply.failure, raw), reply, visit.access)
 
 

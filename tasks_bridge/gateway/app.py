@@ -1,29 +1,42 @@
 """The gateway as an ASGI application: admits an agent, then hands the exchange to a Relay."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from django.conf import settings
 from yarl import URL
 
-from tasks_bridge import origins
+from tasks_bridge import audit, origins
 from tasks_bridge.client import http
+from tasks_bridge.client.discovery import WELL_KNOWN
 from tasks_bridge.gateway import headers
-from tasks_bridge.gateway.directory import Directory
+from tasks_bridge.gateway.directory import Directory, Upstream
 from tasks_bridge.gateway.drain import Drainer
 from tasks_bridge.gateway.journal import Journal
-from tasks_bridge.gateway.observer import Memory, Observer
-from tasks_bridge.gateway.relay import Receive, Relay, Send, send_error
+from tasks_bridge.gateway.lending import Loan
+from tasks_bridge.gateway.memory import Memory
+from tasks_bridge.gateway.observer import Exchange, Observer
+from tasks_bridge.gateway.protection import Protection
+from tasks_bridge.gateway.relay import Rechallenge, Relay
+from tasks_bridge.gateway.replies import Receive, Send, send_error, send_json
 from tasks_bridge.secrets import hash_key
 
 PREFIX = "/mcp/"
+PREFIXES = (PREFIX, WELL_KNOWN + PREFIX)
 _ROUNDS_EVERY = 2.0
 _ROUNDS_PER_REMINDER = 5
 _BAD_KEY = (
-    "the agent key is missing, wrong or revoked. "
+    "the agent key is missing, wrong, expired or revoked. "
     "Send it in the Tasklens-Key header, or add it to the URL: /mcp/<server>/<key>."
 )
+
+
+def _origin(scope: Mapping[str, Any], host: str) -> str:
+    return settings.PUBLIC_URL or f"{scope['scheme']}://{host}"
 
 
 class Gateway:
@@ -35,37 +48,62 @@ class Gateway:
         self._memory = Memory(self._journal)
         self._directory = Directory()
         self._session = http.new_session(decompress=False)
-        self._relays: set[Relay] = set()
+        self._protection = Protection(self._memory, self._session)
+        self._relays: dict[Relay, str] = {}
         self._chores = [asyncio.create_task(self._directory.keep_fresh()), asyncio.create_task(self._make_rounds())]
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         fields = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in scope["headers"]]
-        named = dict(fields)
-        name, _, url_key = scope["path"][len(PREFIX) :].removesuffix("/").partition("/")
+        named, path = dict(fields), scope["path"]
+        name, _, url_key = path.partition(PREFIX)[2].removesuffix("/").partition("/")
         host, key = named.get("host", ""), named.get(headers.KEY_HEADER) or url_key
+        address = scope["client"][0] if scope.get("client") else ""
         if not origins.is_our_host(host):
             return await send_error(send, 403, "this host name isn't ours. Set TASKLENS_PUBLIC_URL to the URL in use.")
         if "origin" in named and not origins.is_our_origin(named["origin"], host):
-            return await send_error(send, 403, "requests from other web pages aren't allowed.")
+            return await self._refuse(
+                send, address, "requests from other web pages aren't allowed.", "A foreign Origin."
+            )
         key_hash = hash_key(key) if key else ""
         agent, upstream = await self._directory.look_up(key_hash, name)
+        if not path.startswith(PREFIX):
+            # Clients send no key with discovery requests.
+            found = upstream and self._protection.metadata(upstream, f"{_origin(scope, host)}{PREFIX}{name}")
+            return await send_json(send, 200 if found else 404, found or {"error": "not_found"})
         if key and not self._directory.is_loaded:
             return await send_error(send, 503, "the database has been unavailable since the gateway started.")
         if agent is None:
-            return await send_error(send, 403, _BAD_KEY)
+            return await self._refuse(send, address, _BAD_KEY, "No valid agent key.")
         if upstream is None:
             return await send_error(send, 404, "no server has that name. The Servers page lists them.")
-        url = upstream.url
-        if query := scope["query_string"].decode("latin-1"):
-            url = URL(f"{url}{'&' if url.query_string else '?'}{query}", encoded=True)
         fields = headers.to_server(fields, named.get("connection", ""), key)
-        observer = Observer(self._memory, upstream.id, agent, url, scope["method"], fields)
-        relay = Relay(name, key_hash, observer, self._journal, receive, send)
-        self._relays.add(relay)
+        borrows = agent in upstream.lent_to and not {"authorization", *upstream.stored_headers} & named.keys()
+        exchange = Exchange(upstream, agent, address, scope["method"], _url(upstream, scope), fields, borrows)
+        rechallenge = partial(self._protection.challenge, upstream, _origin(scope, host), PREFIX + name)
+        await self._carry(exchange, key_hash, rechallenge, receive, send)
+
+    async def _carry(
+        self, exchange: Exchange, key_hash: str, rechallenge: Rechallenge, receive: Receive, send: Send
+    ) -> None:
+        fields, upstream = exchange.fields, exchange.upstream
+        if exchange.borrows:
+            loan = Loan(self._memory, self._directory, upstream.id, exchange.agent, fields)
+            if stopped := await loan.check(exchange.method, receive):
+                return await send_error(send, *stopped)
+            fields, receive = [*fields, *upstream.stored_headers.items()], loan.replaying(receive)
+            if loan.is_listing:
+                return await loan.list_own_tasks(self._session, exchange.url, fields, send)
+        relay = Relay(upstream.name, Observer(self._memory, exchange), self._journal, rechallenge, receive, send)
+        self._relays[relay] = key_hash
         try:
-            await relay.run(self._session, scope["method"], url, fields)
+            await relay.run(self._session, exchange.method, exchange.url, fields)
         finally:
-            self._relays.discard(relay)
+            del self._relays[relay]
+
+    async def _refuse(self, send: Send, address: str, words: str, why: str) -> None:
+        await send_error(send, 403, words)
+        with contextlib.suppress(Directory.Unavailable):
+            await self._directory.query(partial(audit.log_stranger, "gateway.call", address, why))
 
     def hang_up(self, *, everyone: bool) -> None:
         """For stopping: streams that would never end go first, and calls in flight get a little time."""
@@ -85,8 +123,13 @@ class Gateway:
         while True:
             for _ in range(_ROUNDS_PER_REMINDER):
                 await asyncio.sleep(_ROUNDS_EVERY)
-                for relay in self._relays:
-                    if not self._directory.knows_key(relay.key_hash):
+                for relay, key_hash in self._relays.items():
+                    if self._directory.agent_with(key_hash) is None:
                         relay.hang_up()
             for relay in self._relays:
                 relay.observer.still_waiting()
+
+
+def _url(upstream: Upstream, scope: Mapping[str, Any]) -> URL:
+    url, query = upstream.url, scope["query_string"].decode("latin-1")
+    return URL(f"{url}{'&' if url.query_string else '?'}{query}", encoded=True) if query else url

@@ -3,55 +3,86 @@
 import asyncio
 import contextlib
 import logging
+import math
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from yarl import URL
 
-from tasks_bridge.access import unseal_access
-from tasks_bridge.database import reconnect
+from tasks_bridge.access import stored_access
+from tasks_bridge.database import UNAVAILABLE, reconnect
 from tasks_bridge.models import Agent, Server
+from tasks_bridge.protocol.privacy import Privacy
 
 logger = logging.getLogger(__name__)
+Answer = TypeVar("Answer")
 
 REFRESH_EVERY = 2.0
 _LONGEST_WAIT = 2.0
 # A flood of bad keys causes no more reads than this allows.
 _SHORTEST_GAP = 0.05
+_COLUMNS = ("name", "address", "bearer", "lent_to", "privacy_rules", "protected_resource")
+
+# Set after an admin's change, so that this process's very next request goes by it. Others follow on their timers.
+outdated = threading.Event()
 
 
 class Upstream(NamedTuple):
     id: int
     name: str
     url: URL
+    privacy: Privacy
+    lent_to: frozenset[int]
+    stored_headers: dict[str, str]
+    protected_resource: str
 
 
 class Directory:
+    class Unavailable(Exception):
+        pass
+
     def __init__(self) -> None:
         self.is_loaded = False
         self._servers: dict[str, Upstream] = {}
-        self._agents: dict[str, int] = {}
+        # By the key's hash: the agent, and when the key expires.
+        self._agents: dict[str, tuple[int, float]] = {}
         self._thread = ThreadPoolExecutor(1, "gateway directory")
         self._wanted = asyncio.Event()
         self._next_load = asyncio.Event()
-        self._failing = False
+        self._failing = self._is_catching_up = False
 
     async def look_up(self, key_hash: str, name: str) -> tuple[int | None, Upstream | None]:
-        if key_hash and not (key_hash in self._agents and name in self._servers) and not self._failing:
-            # It may have been added a moment ago.
+        may_be_new = key_hash and not (key_hash in self._agents and name in self._servers)
+        if (may_be_new or outdated.is_set() or self._is_catching_up) and not self._failing:
             self._wanted.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._next_load.wait(), _LONGEST_WAIT)
-        return self._agents.get(key_hash), self._servers.get(name)
+        return self.agent_with(key_hash), self._servers.get(name)
 
-    def knows_key(self, key_hash: str) -> bool:
-        return key_hash in self._agents
+    def agent_with(self, key_hash: str) -> int | None:
+        agent, expires = self._agents.get(key_hash, (None, 0))
+        return agent if time.time() < expires else None
+
+    async def query(self, ask: Callable[[], Answer]) -> Answer:
+        """Runs `ask` on the directory's database connection."""
+        if self._failing:
+            raise self.Unavailable
+        try:
+            return await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._thread, ask), _LONGEST_WAIT)
+        except (TimeoutError, *UNAVAILABLE):
+            raise self.Unavailable from None
 
     async def keep_fresh(self) -> None:
         while True:
             self._wanted.clear()
+            self._is_catching_up = outdated.is_set()
+            outdated.clear()
             loaded, self._next_load = self._next_load, asyncio.Event()
             await asyncio.get_running_loop().run_in_executor(self._thread, self._load)
+            self._is_catching_up = False
             loaded.set()
             await asyncio.sleep(_SHORTEST_GAP)
             with contextlib.suppress(TimeoutError):
@@ -59,14 +90,18 @@ class Directory:
 
     def _load(self) -> None:
         try:
-            self._servers = {
-                name: Upstream(pk, name, URL(unseal_access(address).url, encoded=True))
-                for pk, name, address in Server.objects.current().values_list("pk", "name", "address")
-            }
-            self._agents = dict(Agent.objects.filter(revoked_at=None).values_list("key_hash", "pk"))
+            self._servers = {server.name: self._upstream(server) for server in Server.objects.current().only(*_COLUMNS)}
+            keys = Agent.objects.filter(revoked_at=None).values_list("key_hash", "pk", "expires_at")
+            self._agents = {key: (pk, expires.timestamp() if expires else math.inf) for key, pk, expires in keys}
             self.is_loaded, self._failing = True, False
         except Exception as error:
             if not self._failing:
                 logger.error("The gateway goes by the servers and keys that it last knew: %s", error)
             self._failing = True
             reconnect()
+
+    @staticmethod
+    def _upstream(server: Server) -> Upstream:
+        stored = stored_access(server.address, server.bearer)
+        url, lent_to = URL(stored.url, encoded=True), frozenset(server.lent_to)
+        return Upstream(server.pk, server.name, url, server.privacy, lent_to, stored.headers, server.protected_resource)

@@ -1,20 +1,19 @@
 """Reads a copy of one exchange and journals what it shows. Nothing here may fail the exchange."""
 
 import logging
-import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cached_property, wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec
 
+import msgspec
 from yarl import URL
 
 from tasks_bridge import limits
 from tasks_bridge.access import Access
 from tasks_bridge.gateway.decoding import Decoder, Unreadable, decoder_for
-from tasks_bridge.gateway.journal import Journal
+from tasks_bridge.gateway.directory import Upstream
+from tasks_bridge.gateway.memory import Memory
 from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol import credentials, facts, versions
 from tasks_bridge.protocol.conversation import Conversation
@@ -27,37 +26,22 @@ from tasks_bridge.secrets import fingerprint
 
 logger = logging.getLogger(__name__)
 Arguments = ParamSpec("Arguments")
-Kept = TypeVar("Kept")
 
-_REMEMBERED = 10_000
 _CONTACT_EVERY = 5.0
 _INLINE_EVERY = 60.0
 _EARLY_PARSES = 4
 _TOO_LARGE = f"A message was larger than {limits.OBSERVED_MESSAGE // limits.MIB} MiB, so only its start was read."
 
 
-def _remember(store: OrderedDict[Hashable, Kept], key: Hashable, value: Kept) -> None:
-    store[key] = value
-    store.move_to_end(key)
-    if len(store) > _REMEMBERED:
-        store.popitem(last=False)
-
-
-@dataclass
-class Memory:
-    """What the observers of one process share."""
-
-    journal: Journal
-    # By server, session and SSE event id: the requests that a stream resumed from there may answer.
-    resumable: OrderedDict[Hashable, Conversation] = field(default_factory=OrderedDict)
-    reported: OrderedDict[Hashable, tuple[object, float]] = field(default_factory=OrderedDict)
-
-    def is_news(self, subject: Hashable, state: object, every: float) -> bool:
-        last, now = self.reported.get(subject), time.monotonic()
-        if last and last[0] == state and now - last[1] < every:
-            return False
-        _remember(self.reported, subject, (state, now))
-        return True
+class Exchange(NamedTuple):
+    upstream: Upstream
+    agent: int
+    address: str
+    method: str
+    url: URL
+    fields: list[tuple[str, str]]
+    # Whether the server's stored credential is added to it.
+    borrows: bool
 
 
 def _harmless(
@@ -74,14 +58,13 @@ def _harmless(
 
 
 class Observer:
-    def __init__(
-        self, memory: Memory, server: int, agent: int, url: URL, method: str, headers: list[tuple[str, str]]
-    ) -> None:
+    def __init__(self, memory: Memory, exchange: Exchange) -> None:
         # Set when the agent is about to learn something that must not be lost.
         self.must_sync = False
-        self._memory, self._server, self._agent, self._url, self._method = memory, server, agent, url, method
+        self._memory, self._exchange, self._agent = memory, exchange, exchange.agent
+        self._server = server = exchange.upstream.id
         self._asked_at = datetime.now(UTC)
-        self._headers = named = dict(headers)
+        self._headers = named = dict(exchange.fields)
         self._session = named.get(credentials.SESSION_HEADER, "")
         resumed = (
             memory.resumable.get((server, self._session, named["last-event-id"])) if "last-event-id" in named else None
@@ -109,9 +92,10 @@ class Observer:
     @cached_property
     def _caller(self) -> Caller:
         version = keep_name(self.conversation.version) or versions.CORE_TASKS
-        access = Access(str(self._url), self._lasting_headers, version, self.conversation.capabilities)
+        url, borrows, address = str(self._exchange.url), self._exchange.borrows, self._exchange.address
+        access = Access(url, self._lasting_headers, version, self.conversation.capabilities, borrows)
         sealed = access.in_session(self._session).seal()
-        return Caller(self._agent, version, fingerprint(self._session), fingerprint(self._identity), sealed)
+        return Caller(self._agent, version, fingerprint(self._session), fingerprint(self._identity), sealed, address)
 
     @_harmless
     def request_chunk(self, chunk: bytes, last: bool) -> None:
@@ -119,6 +103,7 @@ class Observer:
         for piece in self._request_decoder.decode(chunk) if self._request_decoder else (chunk,):
             self._request.feed(piece)
         for frame in self._request.finish() if last else ():
+            self.conversation.size += len(frame.data)
             for message in self._parse(frame):
                 for fact in self.conversation.from_agent(message, whole=frame.whole):
                     if isinstance(fact, facts.RanInline):
@@ -144,9 +129,10 @@ class Observer:
         if session and not self._session:
             self._session = session
             self.__dict__.pop("_caller", None)
+            self._note_owner(self._caller.session)
         # A server that has no GET stream, or doesn't let clients end sessions, answers 405.
         self._contacted(failure_in(status, None) if status >= 400 and status != 405 else None)
-        if status < 300 and self._method == "DELETE" and self._session:
+        if status < 300 and self._exchange.method == "DELETE" and self._session:
             self._report([facts.SessionClosed()])
         if status < 300 and (inline := self._ran_inline):
             subject = (self._server, self._agent, inline.tool, inline.client or self._session)
@@ -191,7 +177,9 @@ class Observer:
 
     def _read_reply(self, frame: Frame) -> None:
         if frame.event_id and self.conversation.expects_reply:
-            _remember(self._memory.resumable, (self._server, self._session, frame.event_id), self.conversation)
+            self._memory.resumable.remember(
+                (self._server, self._session, frame.event_id), self.conversation, self.conversation.size
+            )
         if frame.data and (self.conversation.may_matter(frame.data) or not frame.whole):
             for message in self._parse(frame):
                 self._report(self.conversation.from_server(message, self._status, whole=frame.whole))
@@ -204,6 +192,10 @@ class Observer:
             self._report([facts.Unobserved("A message wasn't valid JSON, or was nested too deeply.")])
         return messages or []
 
+    def _note_owner(self, *what: str) -> None:
+        if self._exchange.upstream.lent_to:
+            self._memory.owners.remember((self._server, *what), self._agent)
+
     def _contacted(self, failure: Failure | None) -> None:
         subject = (self._server, self._agent, hash(self._identity))
         if self._memory.is_news(subject, failure and failure.kind, _CONTACT_EVERY):
@@ -212,7 +204,11 @@ class Observer:
     def _report(self, found: Iterable[AnyFact]) -> None:
         observations = []
         for fact in found:
-            now = datetime.now(UTC)
+            if isinstance(fact, facts.Created):
+                self._note_owner(self._caller.session, fact.wire_id)
+            if failure := getattr(fact, "failure", None):
+                fact = msgspec.structs.replace(fact, failure=credentials.hiding(failure, self._headers))
+            now, fact = datetime.now(UTC), self._exchange.upstream.privacy.apply(fact)
             is_pushed = isinstance(fact, facts.Seen) and fact.route is facts.Route.PUSHED
             observations.append(
                 Observation(self._server, fact, now if is_pushed else self._asked_at, now, self._caller)

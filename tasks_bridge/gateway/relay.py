@@ -1,9 +1,7 @@
 """Carries one HTTP exchange between an agent and a server: same bytes, as they arrive, no retries."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import aiohttp
 from yarl import URL
@@ -12,28 +10,19 @@ from tasks_bridge.client import http
 from tasks_bridge.gateway import headers
 from tasks_bridge.gateway.journal import Journal
 from tasks_bridge.gateway.observer import Observer
+from tasks_bridge.gateway.replies import Message, Receive, Send, send_error
 from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.protocol.facts import Failure
 
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-
+Rechallenge = Callable[[str], Awaitable[str]]
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
-_INTERNAL_ERROR = -32603
-
-
-async def send_error(send: Send, status: int, words: str, request_id: object = None) -> None:
-    error = {"code": _INTERNAL_ERROR, "message": f"Tasklens: {words}"}
-    body = json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode()
-    fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *headers.POWERLESS]
-    await send({"type": "http.response.start", "status": status, "headers": fields})
-    await send({"type": "http.response.body", "body": body})
 
 
 class Relay:
-    def __init__(self, server: str, key_hash: str, observer: Observer, journal: Journal, receive: Receive, send: Send):
-        self.key_hash = key_hash
+    def __init__(
+        self, server: str, observer: Observer, journal: Journal, rechallenge: Rechallenge, receive: Receive, send: Send
+    ) -> None:
+        self._rechallenge = rechallenge
         self.observer = observer
         self.is_open_ended = False
         self._server, self._journal, self._receive, self._send = server, journal, receive, send
@@ -108,6 +97,16 @@ class Relay:
         )
         self.is_open_ended = response.method == "GET"
         fields = headers.to_agent(response.raw_headers, self._server)
+        if response.status == 401:
+            fields = [
+                (
+                    name,
+                    (await self._rechallenge(value.decode("latin-1"))).encode("latin-1")
+                    if name == b"www-authenticate"
+                    else value,
+                )
+                for name, value in fields
+            ]
         await self._send({"type": "http.response.start", "status": response.status, "headers": fields})
         last = False
         while not last:

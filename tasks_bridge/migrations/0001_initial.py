@@ -10,28 +10,15 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name="AuditEntry",
-            fields=[
-                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
-                ("at", models.DateTimeField(db_index=True)),
-                ("actor", models.TextField()),
-                ("address", models.TextField(default="")),
-                ("action", models.TextField()),
-                ("server", models.TextField(default="")),
-                ("task", models.BigIntegerField(null=True)),
-                ("target", models.TextField(default="")),
-                ("reason", models.TextField(default="")),
-                ("result", models.TextField(default="")),
-                ("detail", models.TextField(default="")),
-                ("digest", models.CharField(max_length=64)),
-            ],
-        ),
-        migrations.CreateModel(
             name="AuditHead",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("pruned_id", models.BigIntegerField(default=0)),
+                ("pruned_digest", models.CharField(default="", max_length=64)),
                 ("last_id", models.BigIntegerField(default=0)),
                 ("digest", models.CharField(default="", max_length=64)),
+                ("was_altered", models.BooleanField(default=False)),
+                ("signature", models.CharField(default="", max_length=64)),
                 ("key", models.TextField()),
             ],
         ),
@@ -41,6 +28,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("query", models.TextField(default="")),
                 ("task_ids", models.JSONField()),
+                ("made_in", models.TextField(default="")),
                 ("total", models.PositiveIntegerField()),
                 ("actor", models.TextField()),
                 ("address", models.TextField(default="")),
@@ -67,6 +55,15 @@ class Migration(migrations.Migration):
             fields=[
                 ("journal", models.CharField(max_length=32, primary_key=True, serialize=False)),
                 ("position", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="OAuthValue",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=128)),
+                ("value", models.TextField()),
+                ("expires_at", models.DateTimeField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -144,12 +141,13 @@ class Migration(migrations.Migration):
                             ("too_late", "Cancel too late"),
                             ("refused", "Cancel refused"),
                             ("ignored", "Cancel ignored"),
-                            ("unreachable", "Cancel not delivered"),
+                            ("unreachable", "Cancel unanswered"),
                             ("unconfirmed", "Cancel unconfirmed"),
                         ],
                         default="",
                     ),
                 ),
+                ("cancel_may_work", models.BooleanField(default=False)),
                 ("ttl", models.FloatField(null=True)),
                 ("attention", models.PositiveSmallIntegerField(default=0)),
                 ("evidence", models.JSONField(null=True)),
@@ -164,9 +162,20 @@ class Migration(migrations.Migration):
                 ("checked_at", models.DateTimeField(null=True)),
                 ("ended_at", models.DateTimeField(null=True)),
                 ("duration", models.FloatField(null=True)),
-                ("timed", models.BooleanField(default=False)),
+                ("end_margin", models.FloatField(default=0)),
                 ("folded", models.TextField(default="")),
+                ("is_pruned", models.BooleanField(default=False)),
                 ("revision", models.PositiveIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Retention",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("payload_days", models.FloatField(null=True)),
+                ("task_days", models.FloatField(null=True)),
+                ("audit_days", models.FloatField(null=True)),
+                ("due_at", models.DateTimeField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -188,6 +197,8 @@ class Migration(migrations.Migration):
                 ("address", models.TextField()),
                 ("thresholds", models.JSONField(default=dict)),
                 ("tool_thresholds", models.JSONField(default=dict)),
+                ("privacy_rules", models.TextField(default="")),
+                ("lent_to", models.JSONField(default=list)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("removed_at", models.DateTimeField(null=True)),
                 ("protocol", models.TextField(default="")),
@@ -200,6 +211,12 @@ class Migration(migrations.Migration):
                 ("paused_until", models.DateTimeField(null=True)),
                 ("unobserved", models.PositiveBigIntegerField(default=0)),
                 ("unobserved_cause", models.TextField(default="")),
+                ("oauth", models.TextField(default="")),
+                ("bearer", models.TextField(default="")),
+                ("bearer_at", models.DateTimeField(null=True)),
+                ("renew_at", models.DateTimeField(null=True)),
+                ("oauth_problem", models.TextField(default="")),
+                ("protected_resource", models.TextField(default="")),
                 ("own_access", models.TextField(default="")),
                 ("survey_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("survey_leased_until", models.DateTimeField(null=True)),
@@ -282,6 +299,7 @@ class Migration(migrations.Migration):
                 ("key_hash", models.CharField(max_length=64, unique=True)),
                 ("key_ending", models.CharField(max_length=4)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("expires_at", models.DateTimeField(null=True)),
                 ("revoked_at", models.DateTimeField(null=True)),
                 ("seen_at", models.DateTimeField(null=True)),
             ],
@@ -310,6 +328,30 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("at", models.DateTimeField(db_index=True)),
+                ("actor", models.TextField()),
+                ("address", models.TextField(default="")),
+                ("action", models.TextField()),
+                ("server", models.TextField(default="")),
+                ("task", models.BigIntegerField(null=True)),
+                ("target", models.TextField(default="")),
+                ("reason", models.TextField(default="")),
+                ("result", models.TextField(default="")),
+                ("detail", models.TextField(default="")),
+                ("digest", models.CharField(max_length=64)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["actor", "id"], name="audit_by_actor"),
+                    models.Index(fields=["action", "id"], name="audit_by_action"),
+                    models.Index(fields=["server", "id"], name="audit_by_server"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Payload",
@@ -376,12 +418,16 @@ class Migration(migrations.Migration):
                 ("trouble", models.TextField(default="")),
                 ("problem", models.TextField(default="")),
                 ("gone_since", models.DateTimeField(null=True)),
-                ("result_attempts", models.PositiveSmallIntegerField(default=0)),
+                ("result_attempts", models.PositiveIntegerField(default=0)),
+                ("possible_error", models.TextField(default="")),
+                ("ignores_cancel", models.BooleanField(default=False)),
                 ("cancel_at", models.DateTimeField(null=True)),
                 ("progress_token", models.TextField(default="")),
                 ("input_digest", models.TextField(default="")),
                 ("input_key", models.TextField(default="")),
                 ("waiting_since", models.DateTimeField(null=True)),
+                ("resumed_at", models.DateTimeField(null=True)),
+                ("waited", models.FloatField(default=0)),
                 ("agent_seen_at", models.DateTimeField(null=True)),
             ],
         ),
@@ -481,6 +527,11 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 db_index=False, on_delete=django.db.models.deletion.CASCADE, to="tasks_bridge.server"
             ),
+        ),
+        migrations.AddField(
+            model_name="oauthvalue",
+            name="server",
+            field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="tasks_bridge.server"),
         ),
         migrations.AddField(
             model_name="inlinecalls",
@@ -585,6 +636,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
+                condition=models.Q(("ended_at__isnull", False), ("is_pruned", False)),
+                fields=["ended_at"],
+                name="task_unpruned",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
                 condition=models.Q(("duration__isnull", False)), fields=["duration", "id"], name="task_duration"
             ),
         ),
@@ -603,6 +662,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="rollup",
             constraint=models.UniqueConstraint(fields=("span", "start", "server", "tool"), name="one_rollup_a_span"),
+        ),
+        migrations.AddConstraint(
+            model_name="oauthvalue",
+            constraint=models.UniqueConstraint(fields=("server", "key"), name="one_oauth_value_a_key"),
         ),
         migrations.AddConstraint(
             model_name="inlinecalls",

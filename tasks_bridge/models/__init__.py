@@ -3,7 +3,7 @@ from tasks_bridge.models.agents import Agent, AgentSession
 from tasks_bridge.models.audit import AuditEntry, AuditHead
 from tasks_bridge.models.servers import InlineCalls, Server, Tool
 from tasks_bridge.models.summaries import Rollup, Tally
-from tasks_bridge.models.system import JournalCursor, Outage, Pulse
+from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Pulse, Retention
 from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
 from tasks_bridge.models.watches import Watch
 from tasks_bridge.models.words import Attention, Cancel, EventKind, Outcome, ResultKind, Source
@@ -21,11 +21,13 @@ __all__ = [
     "EventKind",
     "InlineCalls",
     "JournalCursor",
+    "OAuthValue",
     "Outage",
     "Outcome",
     "Payload",
     "Pulse",
     "ResultKind",
+    "Retention",
     "Rollup",
     "SearchEntry",
     "Server",

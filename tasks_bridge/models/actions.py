@@ -29,6 +29,8 @@ class BulkCancel(models.Model):
 
     query = models.TextField(default="")
     task_ids = models.JSONField()
+    # The scope of whoever drafted it.
+    made_in = models.TextField(default="")
     total = models.PositiveIntegerField()
     actor = models.TextField()
     address = models.TextField(default="")

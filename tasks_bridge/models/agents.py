@@ -11,6 +11,7 @@ class Agent(models.Model):
     key_hash = models.CharField(max_length=64, unique=True)
     key_ending = models.CharField(max_length=4)
     created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
     seen_at = models.DateTimeField(null=True)
 

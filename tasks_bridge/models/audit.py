@@ -1,4 +1,17 @@
-from django.db import models
+from typing import Any, NoReturn
+
+from django.db import NotSupportedError, models
+
+
+def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
+    raise NotSupportedError("The audit log is append-only.")
+
+
+class AuditQuerySet(models.QuerySet["AuditEntry"]):
+    update = delete = _refuse
+
+    def prune(self) -> None:
+        super().delete()
 
 
 class AuditEntry(models.Model):
@@ -17,11 +30,22 @@ class AuditEntry(models.Model):
     detail = models.TextField(default="")
     digest = models.CharField(max_length=64)
 
+    objects = AuditQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=[name, "id"], name=f"audit_by_{name}") for name in ("actor", "action", "server")]
+
+    save = delete = _refuse
+
 
 class AuditHead(models.Model):
-    """The end of the hash chain. One row, locked by whoever appends."""
+    """The two ends of the hash chain. One row, locked by whoever appends."""
 
+    pruned_id = models.BigIntegerField(default=0)
+    pruned_digest = models.CharField(max_length=64, default="")
     last_id = models.BigIntegerField(default=0)
     digest = models.CharField(max_length=64, default="")
-    # Sealed.
+    was_altered = models.BooleanField(default=False)
+    signature = models.CharField(max_length=64, default="")
+    # Sealed, so that changing the secret key leaves the chain as it is.
     key = models.TextField()

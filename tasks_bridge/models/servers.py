@@ -1,7 +1,12 @@
+import json
+from functools import cached_property
+
 from django.db import models
 from django.utils import timezone
 
+from tasks_bridge import secrets
 from tasks_bridge.protocol import descriptions, jsontext
+from tasks_bridge.protocol.privacy import Privacy
 
 
 class ServerQuerySet(models.QuerySet["Server"]):
@@ -16,6 +21,10 @@ class Server(models.Model):
     address = models.TextField()
     thresholds = models.JSONField(default=dict)
     tool_thresholds = models.JSONField(default=dict)
+    # Sealed, because a pattern may spell out the very secret that it hides.
+    privacy_rules = models.TextField(default="")
+    # The agents that the gateway gives our own credential to, by id.
+    lent_to = models.JSONField(default=list)
     created_at = models.DateTimeField(default=timezone.now)
     # A removed server keeps its row, and so its history.
     removed_at = models.DateTimeField(null=True)
@@ -30,6 +39,15 @@ class Server(models.Model):
     paused_until = models.DateTimeField(null=True)
     unobserved = models.PositiveBigIntegerField(default=0)
     unobserved_cause = models.TextField(default="")
+
+    # OAuth settings and the access token that they last gave. Both sealed.
+    oauth = models.TextField(default="")
+    bearer = models.TextField(default="")
+    bearer_at = models.DateTimeField(null=True)
+    renew_at = models.DateTimeField(null=True)
+    oauth_problem = models.TextField(default="")
+    # Its Protected Resource Metadata (RFC 9728), as JSON.
+    protected_resource = models.TextField(default="")
 
     # Our own way in, with our one session if the server has sessions. Sealed.
     own_access = models.TextField(default="")
@@ -51,6 +69,10 @@ class Server(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @cached_property
+    def privacy(self) -> Privacy:
+        return Privacy(**json.loads(secrets.unseal(self.privacy_rules))) if self.privacy_rules else Privacy()
 
     @property
     def task_support(self) -> descriptions.TaskSupport:

@@ -25,3 +25,25 @@ class Outage(models.Model):
 
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(db_index=True)
+
+
+class Retention(models.Model):
+    """How many days to keep things; null is for ever. One row."""
+
+    payload_days = models.FloatField(null=True)
+    task_days = models.FloatField(null=True)
+    audit_days = models.FloatField(null=True)
+    # Null while everything is kept.
+    due_at = models.DateTimeField(null=True)
+
+
+class OAuthValue(models.Model):
+    """The MCP SDK's tokens, registrations and pending authorisations. Sealed."""
+
+    server = models.ForeignKey("Server", models.CASCADE)
+    key = models.CharField(max_length=128)
+    value = models.TextField()
+    expires_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["server", "key"], name="one_oauth_value_a_key")]

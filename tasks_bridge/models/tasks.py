@@ -39,6 +39,8 @@ class Task(models.Model):
     note = models.TextField(default="")
     contradiction = models.TextField(default="")
     cancel = models.TextField(choices=Cancel, default="")
+    # A server accepted a cancel, or may have: a later "cancelled" is then its doing.
+    cancel_may_work = models.BooleanField(default=False)
     ttl = models.FloatField(null=True)
 
     # A bit for each reason that isn't snoozed, and the figures behind every reason.
@@ -58,11 +60,13 @@ class Task(models.Model):
     checked_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     duration = models.FloatField(null=True)
-    # Whether we saw the end closely enough for the duration to count towards the tool's usual one.
-    timed = models.BooleanField(default=False)
+    # The task may have ended up to this many seconds before we noticed.
+    end_margin = models.FloatField(default=0)
 
     # Ids, tool and message, case-folded for search.
     folded = models.TextField(default="")
+    # Its payloads were removed at the end of their retention period.
+    is_pruned = models.BooleanField(default=False)
     revision = models.PositiveIntegerField(default=0)
 
     class Meta:
@@ -76,6 +80,9 @@ class Task(models.Model):
             models.Index(fields=["outcome", "created_at", "id"], name="task_by_outcome"),
             models.Index(fields=["created_at", "id"], name="task_attention", condition=Q(attention__gt=0)),
             models.Index(fields=["ended_at"], name="task_ended", condition=Q(ended_at__isnull=False)),
+            models.Index(
+                fields=["ended_at"], name="task_unpruned", condition=Q(ended_at__isnull=False, is_pruned=False)
+            ),
             models.Index(fields=["duration", "id"], name="task_duration", condition=Q(duration__isnull=False)),
             models.Index(fields=["snoozed_until"], name="task_snoozed", condition=Q(snoozed_until__isnull=False)),
             models.Index(fields=["rerun_of"], name="task_reruns", condition=Q(rerun_of__isnull=False)),
@@ -94,7 +101,7 @@ class Task(models.Model):
 
     @property
     def attention_reasons(self) -> list[Attention]:
-        return [reason for reason in Attention if self.attention & reason.bit] if self.attention else []
+        return Attention.in_mask(self.attention)
 
     @property
     def confirmed_at(self) -> datetime | None:

@@ -38,7 +38,11 @@ class Watch(models.Model):
     trouble = models.TextField(default="")
     problem = models.TextField(default="")
     gone_since = models.DateTimeField(null=True)
-    result_attempts = models.PositiveSmallIntegerField(default=0)
+    result_attempts = models.PositiveIntegerField(default=0)
+    # What the agent got for `tasks/result` before we knew that the task had failed.
+    possible_error = models.TextField(default="")
+    # It stays so even if a later cancel is refused.
+    ignores_cancel = models.BooleanField(default=False)
 
     # For a run with a poll_timeout.
     cancel_at = models.DateTimeField(null=True)
@@ -48,5 +52,8 @@ class Watch(models.Model):
     # The id of a request for input that went to the agent and is not answered yet.
     input_key = models.TextField(default="")
     waiting_since = models.DateTimeField(null=True)
+    # When it last stopped waiting for input, and the seconds that it has waited in all.
+    resumed_at = models.DateTimeField(null=True)
+    waited = models.FloatField(default=0)
     # In the future while the agent holds a request open. Null if we can't see the agent.
     agent_seen_at = models.DateTimeField(null=True)

@@ -31,6 +31,10 @@ class Attention(models.TextChoices):
         # Stored in Task.attention: add new reasons at the end.
         return 1 << Attention.values.index(self)
 
+    @classmethod
+    def in_mask(cls, mask: int) -> list["Attention"]:
+        return [reason for reason in cls if mask & reason.bit] if mask else []
+
 
 class Cancel(models.TextChoices):
     REQUESTED = "requested", "Cancel requested"
@@ -39,7 +43,7 @@ class Cancel(models.TextChoices):
     TOO_LATE = "too_late", "Cancel too late"
     REFUSED = "refused", "Cancel refused"
     IGNORED = "ignored", "Cancel ignored"
-    UNREACHABLE = "unreachable", "Cancel not delivered"
+    UNREACHABLE = "unreachable", "Cancel unanswered"
     UNCONFIRMED = "unconfirmed", "Cancel unconfirmed"
 
 

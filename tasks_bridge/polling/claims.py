@@ -35,7 +35,8 @@ def _full(waiting: Mapping[int, int], room: int) -> list[int]:
 
 
 def _visits(watches: Q) -> list[Visit]:
-    columns = ("server", "task", "wire_id", "access", "trial_access", "server__own_access", "poll_at")
+    of_server = ("server__own_access", "server__address", "server__bearer")
+    columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at")
     return [Visit(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns)]
 
 
@@ -90,6 +91,7 @@ def claim_surveys(now: datetime) -> list[Survey]:
                     server.address,
                     server.own_access,
                     may_open,
+                    bearer=server.bearer,
                     check=asked or server.checked_at is None or now - server.checked_at > _CHECK_EVERY,
                     lists=server.task_support.lists,
                     expects_listed=server.has_listed or server.traffic_at is None,
@@ -98,9 +100,15 @@ def claim_surveys(now: datetime) -> list[Survey]:
     return surveys
 
 
+def claim_renewals(now: datetime) -> list[int]:
+    due = Server.objects.current().filter(renew_at__lte=now)
+    return [pk for pk in due.values_list("pk", flat=True) if due.filter(pk=pk).update(renew_at=now + SURVEY_LEASE)]
+
+
 def release_all(now: datetime) -> None:
     """For a process that knows it is the only worker: whatever is leased was leased by its last run."""
     with writing():
         Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)
         Action.objects.filter(due_at__gt=now).update(due_at=now)
+        Server.objects.filter(renew_at__range=(now, now + SURVEY_LEASE)).update(renew_at=now)
         Server.objects.filter(survey_leased_until__isnull=False).update(survey_leased_until=None)

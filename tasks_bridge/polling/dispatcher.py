@@ -18,14 +18,14 @@ from tasks_bridge.batcher import Batcher
 from tasks_bridge.client import http, visits
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
-from tasks_bridge.database import UNAVAILABLE, reconnect, writing
+from tasks_bridge.database import UNAVAILABLE, reconnect, surviving_outages, writing
 from tasks_bridge.models import Action
 from tasks_bridge.observations import NotSent, Observation
 from tasks_bridge.polling import claims
 from tasks_bridge.polling.errands import carry_out
 from tasks_bridge.protocol.facts import ReadFailed
 from tasks_bridge.recorder import bulk
-from tasks_bridge.schedule import LONGEST_RETRY_AFTER, TICK
+from tasks_bridge.schedule import LONGEST_SERVER_PAUSE, TICK
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,17 @@ def _record(observations: list[Observation]) -> None:
     except UNAVAILABLE:
         reconnect()
         raise
+
+
+def _renew_token(server: int) -> None:
+    # The SDK takes most of a second to import, and few installations use OAuth.
+    from tasks_bridge.client import oauth
+
+    try:
+        with surviving_outages():
+            oauth.renew(server)
+    finally:
+        reconnect()
 
 
 class Lanes:
@@ -101,6 +112,8 @@ class Dispatcher:
                 self._loop.call_soon_threadsafe(self._start, self._act(action, visit))
             for survey in claims.claim_surveys(now):
                 self._loop.call_soon_threadsafe(self._start, self._survey(survey))
+            for server in claims.claim_renewals(now):
+                threading.Thread(target=_renew_token, args=[server], name="token renewal", daemon=True).start()
             while due := claims.claim_polls(now, timedelta(seconds=TICK), self._polls.waiting()):
                 for visit in due:
                     self._polls.count(visit.server, 1)
@@ -147,7 +160,7 @@ class Dispatcher:
         observations = await visits.poll(self._session, visit)
         first = observations[0]
         if isinstance(first.fact, ReadFailed) and (wait := first.fact.failure.retry_after):
-            self._paused_until[visit.server] = first.at + timedelta(seconds=min(wait, LONGEST_RETRY_AFTER))
+            self._paused_until[visit.server] = first.at + timedelta(seconds=min(wait, LONGEST_SERVER_PAUSE))
         return observations
 
     async def _act(self, action: Action, visit: Visit | None) -> None:

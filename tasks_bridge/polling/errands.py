@@ -45,9 +45,7 @@ async def _launch(session: aiohttp.ClientSession, action: Action) -> Observation
     if action.attempts > 1:
         return _unsent(action, Replied(_INTERRUPTED))
     if server.own_access:
-        return await launches.launch(
-            session, server.pk, action.pk, server.own_access, launches.Launch.unseal(action.params)
-        )
+        return await launches.launch(session, server, action.pk, launches.Launch.unseal(action.params))
     if timezone.now() - action.changed_at < _WAIT_FOR_CONNECTION:
         await asyncio.sleep(0.3)
         return _unsent(action, NotSent())

@@ -20,13 +20,13 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
 class Request:
-    __slots__ = ("birth", "method", "params", "whole")
+    __slots__ = ("birth", "method", "params", "task", "whole")
 
     def __init__(self, method: str, params: Json, whole: bool) -> None:
         self.whole = whole
         self.method = method
         self.params = params
-        self.birth = ""
+        self.birth = self.task = ""
 
     @property
     def meta(self) -> Json:
@@ -44,11 +44,22 @@ class Request:
 class Conversation:
     """One HTTP exchange, with any streams that resume it."""
 
-    __slots__ = ("_announced", "_in_session", "_requests", "_traceparent", "_unanswered", "capabilities", "version")
+    __slots__ = (
+        "_announced",
+        "_in_session",
+        "_requests",
+        "_traceparent",
+        "_unanswered",
+        "capabilities",
+        "size",
+        "version",
+    )
 
     def __init__(self, version: str = "", traceparent: str = "", *, in_session: bool = False) -> None:
         self.version = version
         self.capabilities: Json = {}
+        # Bytes of the requests that it holds.
+        self.size = 0
         self._traceparent = traceparent
         self._in_session = in_session
         self._requests: dict[str, Request] = {}
@@ -148,7 +159,7 @@ class Conversation:
         elif request.method == "tasks/list":
             yield from snapshots.read_listing(result) if whole else ()
         elif handle := snapshots.find_handle(result):
-            request.birth = request.birth or uuid.uuid4().hex
+            request.birth, request.task = request.birth or uuid.uuid4().hex, task_id_in(handle)
             snapshot = snapshots.read_snapshot(handle, message, whole=whole)
             yield facts.Created(task_id_in(handle), request.birth, self._call(request), snapshot)
 
@@ -179,15 +190,14 @@ class Conversation:
                     )
                 yield facts.Seen(task_id_in(task), snapshots.read_snapshot(task, message), facts.Route.PUSHED)
         elif method == "notifications/progress":
-            yield facts.Progressed(
-                related_task(params),
-                wire_id_of(params.get("progressToken")),
-                number(params.get("progress")),
-                number(params.get("total")),
-                keep_text(params.get("message")),
-                keep_raw(message),
-            )
-        elif wire_id := related_task(params) or (method == "elicitation/create" and self._asker_of(params)):
+            token = wire_id_of(params.get("progressToken"))
+            # Tokens are often small numbers. One that this exchange gave is about its request and no other.
+            asker = next((r for r in self._requests.values() if wire_id_of(r.meta.get("progressToken")) == token), None)
+            if asker is None or asker.task:
+                amounts = number(params.get("progress")), number(params.get("total"))
+                wire_id = asker.task if asker else related_task(params)
+                yield facts.Progressed(wire_id, token, *amounts, keep_text(params.get("message")), keep_raw(message))
+        elif wire_id := related_task(params) or (self._asker_of(params) if method == "elicitation/create" else ""):
             if key := wire_id_of(message.get("id")):
                 asked = {str(message["id"]): {"method": method, "params": params}}
                 yield facts.InputAsked(wire_id, key, keep(asked, describes=True))
@@ -212,7 +222,7 @@ def _about_task(
         case "tasks/result" if whole:
             yield facts.ResultRead(wire_id, None if failure else snapshots.read_result(message["result"]), failure)
         case "tasks/cancel":
-            yield facts.CancelReplied(wire_id, failure, keep_raw(message))
+            yield facts.CancelReplied(wire_id, failure, "" if failure else keep_raw(message))
         case "tasks/update":
             yield facts.InputAnswered(wire_id, raw=keep_raw(request.params.get("inputResponses")), failure=failure)
         case _:

@@ -1,9 +1,17 @@
 """Which of an agent's headers are needed to reach its task later."""
 
+import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+import msgspec
+
+from tasks_bridge.protocol.facts import Failure
+from tasks_bridge.protocol.jsontext import parse_messages
+from tasks_bridge.protocol.redaction import REDACTED, is_secret_name
+
+_SHORTEST_SECRET = 8
 SESSION_HEADER = "mcp-session-id"
 
 # Headers that describe one request. Any other may carry identity or routing, as X-API-Key or X-Tenant do.
@@ -27,3 +35,17 @@ def lasting_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
 def identity_in(headers: dict[str, str]) -> str:
     """Text that is equal for two requests exactly when they carry the same credentials."""
     return "\n".join(f"{name}:{value}" for name, value in sorted(headers.items()) if _IDENTITY.search(name))
+
+
+def hiding(failure: Failure, headers: dict[str, str]) -> Failure:
+    """Servers quote the session or token that they refuse."""
+    message, error = failure.message, failure.error
+    for name, value in headers.items():
+        secret = value.rpartition(" ")[2]
+        if (name == SESSION_HEADER or is_secret_name(name)) and len(secret) >= _SHORTEST_SECRET:
+            message, error = message.replace(secret, REDACTED), error.replace(json.dumps(secret)[1:-1], REDACTED)
+    return msgspec.structs.replace(failure, message=message, error=error if _is_json(error) else "")
+
+
+def _is_json(text: str) -> bool:
+    return parse_messages(text.encode()) is not None or text[:1] == '"'

@@ -63,6 +63,8 @@ class Failure(Value, frozen=True):
     error: str = ""
     # The request was sent and no reply came.
     may_have_arrived: bool = False
+    # It may have come from a proxy, and not from the server.
+    is_doubtful: bool = False
 
     @property
     def is_gone(self) -> bool:
@@ -188,6 +190,12 @@ class ServerDescribed(Fact, frozen=True):
     capabilities: str
 
 
+class Protected(Fact, frozen=True):
+    """The server's Protected Resource Metadata, as JSON."""
+
+    metadata: str
+
+
 class ToolsListed(Fact, frozen=True):
     tools: tuple[ToolInfo, ...]
     complete: bool = False
@@ -227,6 +235,7 @@ AnyFact = (
     | SessionOpened
     | SessionClosed
     | ServerDescribed
+    | Protected
     | ToolsListed
     | RanInline
     | Contacted

@@ -10,7 +10,8 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 
 _TASK_UNKNOWN = re.compile(
-    r"task\b.{0,200}(not found|does not exist|has expired)|task expired|(unknown|no such) task", re.IGNORECASE
+    r"task(?: ?id)?:? (?:\S+ )?(?:was |is )?(?:not found|does not exist|(?:has )?expired)|(?:unknown|no such) task",
+    re.IGNORECASE,
 )
 # The Python SDK also answers -32602 to any request that it can't validate.
 _REQUEST_INVALID = re.compile(r"invalid request parameters|initiali[sz]|_meta", re.IGNORECASE)
@@ -36,7 +37,9 @@ def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_sessi
     else:
         words = f"The server sent no JSON-RPC reply, only: {said}" if said else "The server sent no JSON-RPC reply"
     kind = _classify(status, code, said if error else None, in_session and not is_page, said)
-    return Failure(kind, words, error=keep(error) if error else "")
+    # A proxy says "404 page not found" while the server behind it is being replaced.
+    is_doubtful = kind is Trouble.SESSION_GONE and bool(said) and not error and "session" not in said.lower()
+    return Failure(kind, words, error=keep(error) if error else "", is_doubtful=is_doubtful)
 
 
 def _classify(status: int, code: object, rpc_error: str | None, in_session: bool, said: str) -> Trouble:
@@ -46,6 +49,8 @@ def _classify(status: int, code: object, rpc_error: str | None, in_session: bool
         return Trouble.BUSY
     if 300 <= status < 400:
         return Trouble.REDIRECTED
+    if status >= 500:
+        return Trouble.DOWN
     if code == METHOD_NOT_FOUND:
         return Trouble.UNSUPPORTED
     if rpc_error is not None and _TASK_UNKNOWN.search(rpc_error):
@@ -53,8 +58,6 @@ def _classify(status: int, code: object, rpc_error: str | None, in_session: bool
     # The specification says 404; mcp 1.25 says 400 in plain text. An HTML 404 comes from a proxy.
     if in_session and (status == 404 or (status == 400 and "session" in said.lower())):
         return Trouble.SESSION_GONE
-    if status >= 500:
-        return Trouble.DOWN
     if rpc_error is None:
         return Trouble.REJECTED if status >= 400 else Trouble.GARBLED
     if code == INVALID_PARAMS and not _REQUEST_INVALID.search(rpc_error):

@@ -42,6 +42,10 @@ def _cut(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}… {CUT}: {len(text) - length:,} more characters]"
 
 
+def _names_secret(name: object) -> bool:
+    return isinstance(name, str) and is_secret_name(name[-_LONGEST_SECRET_NAME:])
+
+
 class _Copier:
     def __init__(self, room: int) -> None:
         self.room = room
@@ -65,7 +69,14 @@ class _Copier:
         for item in value:
             if self.room <= 0:
                 return [*items, f"{CUT}: {len(value) - len(items):,} more items]"]
-            items.append(self.copy(item, depth + 1, describes))
+            follows_flag = (
+                items
+                and isinstance(items[-1], str)
+                and items[-1][:2] == "--"
+                and "=" not in items[-1]
+                and _names_secret(items[-1])
+            )
+            items.append(REDACTED if follows_flag and not describes else self.copy(item, depth + 1, describes))
         return items
 
     def _copy_object(self, value: dict[str, Any], depth: int, describes: bool) -> dict[str, Any]:
@@ -75,7 +86,8 @@ class _Copier:
                 return {**copied, "…": f"{CUT}: {len(value) - len(copied):,} more keys]"}
             name = _cut(key, limits.STORED_MESSAGE)
             self.room -= len(name)
-            secret = is_secret_name(key[-_LONGEST_SECRET_NAME:])
+            # Headers and environment variables often come as {"name": …, "value": …}.
+            secret = _names_secret(value.get("name", value.get("key")) if key == "value" else key)
             if secret and describes and isinstance(item, dict):
                 copied[name] = self.copy({k: v for k, v in item.items() if k != "default"}, depth, True)
             elif secret and item not in (None, "") and not isinstance(item, bool):

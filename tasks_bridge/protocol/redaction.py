@@ -41,13 +41,14 @@ _SHAPES = [
         ("://", r"(://[^\s/:@]{0,200}:)[^\s/@]{1,200}(?=@)", _HIDE_REST),
     )
 ]
-# A secret's name inside text: `password=x`, or JSON that a tool returned as a string.
-_NAME_ENDINGS = ("password", "passwd", "passphrase", "secret", "token", "key", "authorization")
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?P<lead>(?P<name>[\w-]{3,60}+)(?:\\?["'] ?: ?|=|: (?=Basic |Bearer )))"""
-    r"""(?P<value>"(?:[^"\\]|\\.)*+"|'[^']*+'|\\"[^"]*+"|(?:Basic |Bearer )?[^\s&,;"'{}\[\]]++)?"""
+# A secret's name inside text: `password=x`, a header, a flag, or JSON that a tool returned as a string.
+_HAS_NAME = re.compile(r"(?:password|passwd|passphrase|secret|token|key|authorization)\\?[\"']? ?[:=]|--")
+_NAME = re.compile(
+    r"""(?<![\w-])(?:(?P<flag>--[\w-]{3,60}+) |(?P<name>[\w-]{3,60}+)(?:\\?["'] ?: ?| ?= ?|(?P<prose>: )))"""
 )
-_NAME_THEN_VALUE = re.compile(rf"""(?:{"|".join(_NAME_ENDINGS)})\\?["']? ?[:=]""")
+_VALUE = re.compile(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|\\"[^"]*+"|(?:Basic |Bearer )?[^\s&,;"'{}\[\]]++""")
+# After these, a colon is as likely to start a sentence, as in "Invalid token: expired".
+_ORDINARY_WORDS = frozenset({"token", "secret", "authorization", "credentials"})
 
 
 @lru_cache(maxsize=4096)
@@ -63,18 +64,18 @@ def redact_text(text: str) -> str:
     for marker, pattern, replacement in _SHAPES:
         if marker in lowered:
             text = pattern.sub(replacement, text)
-    if ("=" in text or ":" in text) and _NAME_THEN_VALUE.search(lowered):
-        text = _redact_assignments(text)
-    return text
+    return _redact_assignments(text) if _HAS_NAME.search(lowered) else text
 
 
 def _redact_assignments(text: str) -> str:
     pieces, copied, position = [], 0, 0
-    while match := _ASSIGNMENT.search(text, position):
-        # A harmless name's value may itself hold an assignment, as a URL does.
-        position = match.end("lead")
-        if match["value"] and is_secret_name(match["name"]):
-            quote = '"' if match["value"][0] == '"' else ""
+    while named := _NAME.search(text, position):
+        name, position = named["name"] or named["flag"], named.end()
+        # The value is read only for a secret: reading it after every name would take quadratic time.
+        if is_secret_name(name) and (value := _VALUE.match(text, position)):
+            if named["prose"] and name.lower() in _ORDINARY_WORDS and value[0].rstrip(".").isalpha():
+                continue
+            quote = '"' if value[0][0] == '"' else ""
             pieces += [text[copied:position], quote, REDACTED, quote]
-            copied = position = match.end()
+            copied = position = value.end()
     return "".join(pieces) + text[copied:]

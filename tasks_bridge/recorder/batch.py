@@ -186,7 +186,7 @@ class Batch:
     def _changes(self, row: models.Model) -> dict[str, Any]:
         before = self._before[id(row)][1]
         now = row.__dict__
-        return {} if now == before else {k: v for k, v in now.items() if k[0] != "_" and before.get(k, ...) != v}
+        return {} if now == before else {k: v for k, v in now.items() if k in before and k[0] != "_" and before[k] != v}
 
     def _insert_tasks(self) -> None:
         for tracked in self._new_tasks:

@@ -2,13 +2,16 @@
 
 from datetime import datetime, timedelta
 
+from django.db.models import Q
+
 from tasks_bridge import attention, schedule
-from tasks_bridge.models import Action, ActionKind, Cancel, EventKind
+from tasks_bridge.models import Action, ActionKind, Attention, Cancel, EventKind
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 ATTEMPTS = 3
+_FAILED = (Cancel.REFUSED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
 # For a bulk cancel's record of a task that somebody else was already cancelling.
 ALREADY_REQUESTED = "already_requested"
 
@@ -36,6 +39,7 @@ def replied(batch: Batch, tracked: Tracked, observation: Observation, fact: Canc
     if tracked.watch:
         tracked.watch.doubt_at = at
     action.due_at = None
+    tracked.task.cancel_may_work |= failure is None or failure.may_have_arrived
     if failure is None:
         _move(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", raw=fact.raw)
     elif failure.may_pass and action.attempts < ATTEMPTS:
@@ -52,6 +56,7 @@ def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: Can
     task, at = tracked.task, observation.at
     action = Action(kind=ActionKind.CANCEL, server_id=task.server_id, actor=actor, created_at=observation.asked_at)
     action.attempts, action.changed_at = 1, at
+    action.address = observation.caller.address if observation.caller else ""
     batch.link(action, task)
     if tracked.watch:
         tracked.watch.doubt_at = at
@@ -68,7 +73,7 @@ def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: Can
         tracked.add_event(EventKind.CANCEL, at, f"{words}. {action.detail}".strip(), fact.raw)
         batch.audit_action(action, tracked.task, at)
         return
-    tracked.cancel = action
+    tracked.cancel, task.cancel_may_work = action, True
     words = f"{actor} asked to cancel, and the server accepted the request."
     _move(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", words, fact.raw)
     if task.status == "cancelled":
@@ -77,8 +82,10 @@ def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: Can
 
 
 def follow_status(batch: Batch, tracked: Tracked, observation: Observation) -> None:
-    task, action = tracked.task, tracked.cancel
-    if action is None:
+    task = tracked.task
+    if task.cancel == Cancel.UNCONFIRMED and task.status not in TERMINAL_STATUSES and _reopen(batch, tracked):
+        _ignored(batch, tracked, observation.at)
+    if (action := tracked.cancel) is None:
         return
     if task.status in TERMINAL_STATUSES:
         follow_end(batch, tracked, observation.at)
@@ -87,20 +94,39 @@ def follow_status(batch: Batch, tracked: Tracked, observation: Observation) -> N
     elif _awaits_verdict(action):
         _move(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
     elif action.state == Cancel.ACKNOWLEDGED and seconds_until_ignored(batch, tracked, observation.at) <= 0:
-        words = f"The server accepted the request, but still reports the task as {task.status}."
-        _move(batch, tracked, Cancel.IGNORED, observation.at, words)
+        _ignored(batch, tracked, observation.at)
+
+
+def _ignored(batch: Batch, tracked: Tracked, at: datetime) -> None:
+    words = f"The server accepted the request, but still reports the task as {tracked.task.status}."
+    _move(batch, tracked, Cancel.IGNORED, at, words)
+    if tracked.watch:
+        tracked.watch.ignores_cancel = True
+
+
+def _reopen(batch: Batch, tracked: Tracked) -> bool:
+    """Takes up the task's latest cancel again, because the server has had more to say."""
+    cancels = batch.actions(Q(task=tracked.task.pk, kind=ActionKind.CANCEL))
+    tracked.cancel = next((action for action in reversed(cancels) if action.state == tracked.task.cancel), None)
+    return tracked.cancel is not None
 
 
 def follow_failed_read(batch: Batch, tracked: Tracked, at: datetime) -> None:
     if tracked.cancel and _awaits_verdict(tracked.cancel):
         _move(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
+    elif tracked.cancel and tracked.cancel.state == Cancel.ACKNOWLEDGED and _is_out_of_reach(batch, tracked, at):
+        _move(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and can't be read since.")
+
+
+def _is_out_of_reach(batch: Batch, tracked: Tracked, at: datetime) -> bool:
+    return Attention.UNREACHABLE in (tracked.task.evidence or {}) and seconds_until_ignored(batch, tracked, at) <= 0
 
 
 def follow_end(batch: Batch, tracked: Tracked, at: datetime) -> None:
-    task, action = tracked.task, tracked.cancel
-    if task.status == "cancelled" and task.cancel == Cancel.UNCONFIRMED:
-        task.cancel = Cancel.CONFIRMED
-    if action is None:
+    task = tracked.task
+    if task.status == "cancelled" and task.cancel_may_work and task.cancel in _FAILED:
+        _reopen(batch, tracked)
+    if (action := tracked.cancel) is None:
         return
     if task.status == "cancelled" and action.attempts:
         _move(batch, tracked, Cancel.CONFIRMED, at, "The server reports the task as cancelled.")

@@ -109,9 +109,10 @@ def find_forerunner(batch: Batch, observation: Observation, fact: Created) -> Tr
     return None
 
 
-def is_another_task(task: Task, snapshot: Snapshot) -> bool:
+def is_another_task(task: Task, snapshot: Snapshot, *, strictly: bool) -> bool:
     """Whether the server has given this task's id to a new one."""
-    return task.remote_created_firm and created_at_of(snapshot) not in (None, task.remote_created_at)
+    is_known = task.remote_created_firm or (strictly and task.remote_created_at is not None)
+    return is_known and created_at_of(snapshot) not in (None, task.remote_created_at)
 
 
 def note_created_at(task: Task, snapshot: Snapshot, at: datetime) -> None:

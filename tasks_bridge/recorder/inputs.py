@@ -17,7 +17,7 @@ def follow_status(tracked: Tracked, watch: Watch, at: datetime, snapshot: Snapsh
         watch.waiting_since = watch.waiting_since or at
     # FastMCP 3 goes on saying "working" while its question is open, so a question that we saw outlasts the status.
     elif not watch.input_key or (watch.waiting_since and _has_moved_on(tracked, watch.waiting_since, snapshot)):
-        _stop_waiting(tracked, watch)
+        _stop_waiting(tracked, watch, at)
 
 
 def _has_moved_on(tracked: Tracked, asked_at: datetime, snapshot: Snapshot) -> bool:
@@ -33,19 +33,22 @@ def asked(tracked: Tracked, at: datetime, fact: InputAsked) -> None:
 
 def answered(tracked: Tracked, at: datetime, fact: InputAnswered, by: str) -> None:
     if fact.failure:
-        tracked.add_event(EventKind.LOG, at, f"The answer from {by} wasn't accepted: {fact.failure.message}", fact.raw)
+        tracked.add_event(
+            EventKind.LOG, at, f"The answer from {by} didn't get through. {fact.failure.message}", fact.raw
+        )
         return
-    tracked.add_event(EventKind.INPUT_ANSWERED, at, f"Answered by {by}.", fact.raw)
+    tracked.add_event(EventKind.INPUT_ANSWERED, at, f"by {by}", fact.raw)
     if watch := tracked.watch:
         watch.doubt_at = at
         if fact.request_key:
-            _stop_waiting(tracked, watch)
+            _stop_waiting(tracked, watch, at)
 
 
 def _ask(tracked: Tracked, watch: Watch, at: datetime, input_requests: str) -> None:
     digest = hashlib.blake2b(input_requests.encode(), digest_size=8).hexdigest()
     if digest == watch.input_digest:
         return
+    watch.waited += max((at - (watch.waiting_since or at)).total_seconds(), 0)
     watch.input_digest, watch.waiting_since = digest, at
     tracked.payload["input_requests"] = input_requests
     requests = jsontext.parse(input_requests)
@@ -54,7 +57,9 @@ def _ask(tracked: Tracked, watch: Watch, at: datetime, input_requests: str) -> N
     tracked.add_event(EventKind.INPUT_ASKED, at, words, keep_raw({"inputRequests": requests}))
 
 
-def _stop_waiting(tracked: Tracked, watch: Watch) -> None:
+def _stop_waiting(tracked: Tracked, watch: Watch, at: datetime) -> None:
+    if watch.waiting_since:
+        watch.resumed_at, watch.waited = at, watch.waited + max((at - watch.waiting_since).total_seconds(), 0)
     if watch.input_digest:
         tracked.payload["input_requests"] = ""
     watch.input_digest = watch.input_key = ""

@@ -4,15 +4,16 @@ from datetime import timedelta
 
 from django.db.models import Q
 
-from tasks_bridge.access import unseal_access
-from tasks_bridge.models import EventKind, ResultKind, Watch
+from tasks_bridge.access import stored_access, unseal_access
+from tasks_bridge.models import EventKind, Outcome, ResultKind, Task, Watch
 from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Route, Trouble
 from tasks_bridge.recorder import endings, identity
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 # One "not found" may be a replica that is behind, or a race with creation.
-_CONFIRM_GONE = timedelta(seconds=0.9)
+CONFIRM_GONE = timedelta(seconds=0.9)
+_CONFIRM_DOUBTFUL = timedelta(seconds=60)
 
 
 def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> None:
@@ -67,11 +68,18 @@ def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failur
         if failure.is_gone and (caller.scope, caller.identity) == (task.scope, watch.identity):
             watch.gone_since, watch.doubt_at = watch.gone_since or at, at
         return
+    if task.outcome == Outcome.LOST:
+        # Somebody asked us to look again.
+        tracked.watch = None
+        tracked.add_event(EventKind.LOG, at, f"Tasklens looked again, and still can't read it. {failure.message}")
+        return
     on_trial = observation.used != watch.access
     if failure.is_gone and not on_trial and _proves_gone(batch, tracked, watch):
         watch.gone_since = watch.gone_since or at
-        if watch.session_closed or at - watch.gone_since >= _CONFIRM_GONE:
-            endings.vanish(batch, tracked, at, _cause(watch, failure))
+        if watch.session_closed or at - watch.gone_since >= (
+            _CONFIRM_DOUBTFUL if failure.is_doubtful else CONFIRM_GONE
+        ):
+            endings.vanish(batch, tracked, at, _cause(task, watch, failure))
             return
     watch.failures += 1
     watch.failing_since = watch.failing_since or at
@@ -80,7 +88,7 @@ def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failur
     elif not failure.may_pass:
         trial_failed(watch)
     if task.status in TERMINAL_STATUSES:
-        endings.result_unavailable(batch, tracked, at, failure.message)
+        endings.result_failed(batch, tracked, at, failure)
     elif task.result_kind in (ResultKind.VALUE, ResultKind.TOOL_ERROR):
         # The agent got the result, so the task has ended, whether or not we ever read its last status.
         endings.conclude(batch, tracked, at)
@@ -95,11 +103,15 @@ def _proves_gone(batch: Batch, tracked: Tracked, watch: Watch) -> bool:
     if watch.is_creators:
         return True
     # Where callers have neither session nor credential, ours are as good as the creator's.
-    own_access = batch.servers[watch.server_id].own_access
-    return bool(tracked.task.status and not watch.access and own_access and not unseal_access(own_access).headers)
+    server = batch.servers[watch.server_id]
+    if not tracked.task.status or watch.access or not server.own_access:
+        return False
+    return not unseal_access(server.own_access).completed(stored_access(server.address, server.bearer)).headers
 
 
-def _cause(watch: Watch, failure: Failure) -> str:
+def _cause(task: Task, watch: Watch, failure: Failure) -> str:
+    if watch.session_closed and task.ended_at:
+        return "The agent closed its session first."
     if watch.session_closed:
         return (
             "The agent closed its session before the task finished, and the server shows the task to nobody else. "

@@ -19,12 +19,14 @@ def first(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Sn
 
 def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -> None:
     task, snapshot = tracked.task, fact.snapshot
-    if observation.task and identity.is_another_task(task, snapshot):
-        if tracked.watch and observation.used == tracked.watch.access:
-            endings.vanish(batch, tracked, observation.at, endings.ID_REUSED)
-        elif tracked.watch:
-            reach.trial_failed(tracked.watch)
-        return
+    if (watch := tracked.watch) and observation.task:
+        is_borrowed = observation.used != watch.access or task.outcome == Outcome.LOST
+        if identity.is_another_task(task, snapshot, strictly=is_borrowed):
+            if watch.trial_access and observation.used == watch.trial_access:
+                reach.trial_failed(watch)
+            elif observation.used in ("", watch.access):
+                endings.vanish(batch, tracked, observation.at, endings.ID_REUSED)
+            return
     if task.outcome == Outcome.LOST:
         if not snapshot.is_terminal and task.ended_at and observation.asked_at <= task.ended_at:
             return
@@ -109,10 +111,11 @@ def _after_the_end(batch: Batch, tracked: Tracked, observation: Observation, fac
 def _explain_missing_result(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Snapshot) -> None:
     if snapshot.status != tracked.task.status:
         if observation.task:
-            endings.result_unavailable(batch, tracked, observation.at, "The server took its final status back.")
+            why = "The server took its final status back."
+            endings.result_unavailable(batch, tracked, observation.at, why, attempts=endings.RESULT_ATTEMPTS)
     elif not versions.has_result_method(tracked.task.protocol):
         why = "It is too large for Tasklens to read." if snapshot.partial else "The server sent none."
-        endings.result_unavailable(batch, tracked, observation.at, why, final=True)
+        endings.result_unavailable(batch, tracked, observation.at, why)
 
 
 def _revive(tracked: Tracked, observation: Observation, fact: Seen) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+import msgspec
 from django.db.models import Q
 
 from tasks_bridge.database import UNAVAILABLE
@@ -44,6 +45,8 @@ def record(observations: Sequence[Observation]) -> None:
         identity.load_candidates(batch, observations)
         sessions.load(batch, observations)
         for observation in observations:
+            if not (privacy := batch.servers[observation.server].privacy).is_usual:
+                observation = msgspec.structs.replace(observation, fact=privacy.apply(observation.fact))
             for tracked in _apply(batch, observation):
                 review(batch, tracked, observation)
 
@@ -83,6 +86,8 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
                 return reach.offer_credential(batch, observation, caller)
         case facts.ServerDescribed():
             servers.described(server, observation, fact)
+        case facts.Protected():
+            server.protected_resource = fact.metadata
         case facts.ToolsListed():
             servers.tools_listed(server, fact)
         case facts.RanInline():
@@ -114,7 +119,7 @@ def _find_or_add(batch: Batch, observation: Observation, fact: facts.TaskFact) -
 
 
 def _find_by_token(batch: Batch, observation: Observation, fact: facts.TaskFact) -> Tracked | None:
-    scope = identity.scope_of(observation)
+    scope, agent = identity.scope_of(observation), observation.caller and observation.caller.agent
     if isinstance(fact, facts.Progressed):
         field, token = "progress_token", fact.token
     else:
@@ -122,7 +127,9 @@ def _find_by_token(batch: Batch, observation: Observation, fact: facts.TaskFact)
     if not token:
         return None
     candidates = batch.watched(observation.server, Q(scope=scope, **{f"watch__{field}": token}))
-    matching = [t for t in candidates if t.task.scope == scope and getattr(t.watch, field) == token]
+    matching = [
+        t for t in candidates if (t.task.scope, t.task.agent_id) == (scope, agent) and getattr(t.watch, field) == token
+    ]
     return max(matching, key=lambda t: t.task.first_seen_at, default=None)
 
 
@@ -157,12 +164,11 @@ def _note_agents_interest(tracked: Tracked, observation: Observation, fact: fact
     watch, at = tracked.watch, observation.at
     assert watch
     is_own = identity.scope_of(observation) == tracked.task.scope
+    route = fact.route if isinstance(fact, facts.Seen) else None
     if isinstance(fact, facts.AgentWaiting):
         if is_own or watch.agent_seen_at:
             watch.agent_seen_at = at + AGENT_WAIT_LASTS if fact.still else at
-    elif (isinstance(fact, facts.Seen) and fact.route is facts.Route.READ) or (
-        is_own and isinstance(fact, _AGENT_ASKS)
-    ):
+    elif route is facts.Route.READ or (is_own and (route is facts.Route.LISTED or isinstance(fact, _AGENT_ASKS))):
         watch.agent_seen_at = max(watch.agent_seen_at or at, at)
 
 

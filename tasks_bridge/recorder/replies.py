@@ -10,6 +10,8 @@ from tasks_bridge.protocol.facts import InputAnswered, Trouble
 from tasks_bridge.recorder import inputs
 from tasks_bridge.recorder.batch import Batch, Tracked
 
+_MOST_ROUNDS = 10
+
 
 def launched(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     if action := batch.action(observation.action or 0):
@@ -38,6 +40,9 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
         server = batch.servers[action.server_id]
         server.check_asked_at = server.survey_at = at
         action.detail = "Tasklens's session had ended, so the tool didn't run. A new one is being opened: try again."
+    if fact.resume and fact.input_requests == "{}":
+        _send_again(batch, action, fact.resume, at)
+        return []
     result = fact.result
     reply = {
         "result": result and result.json,
@@ -48,6 +53,16 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
     _settle(batch, action, None, failed or (Step.INPUT_REQUIRED if fact.resume else Step.RETURNED), at)
     action.params = fact.resume
     return []
+
+
+def _send_again(batch: Batch, action: Action, resume: str, at: datetime) -> None:
+    """The server asks no question, and only wants the call repeated with its state."""
+    action.summary = {**action.summary, "rounds": action.summary.get("rounds", 0) + 1}
+    if action.summary["rounds"] > _MOST_ROUNDS:
+        action.detail = f"The server put the call off {_MOST_ROUNDS} times."
+        _settle(batch, action, None, Step.FAILED, at)
+    else:
+        action.params, action.attempts, action.changed_at, action.due_at = resume, 0, at, at + timedelta(seconds=1)
 
 
 def _settle(batch: Batch, action: Action, task: Task | None, state: Step, at: datetime) -> None:

@@ -6,11 +6,14 @@ from tasks_bridge import attention, schedule
 from tasks_bridge.models import Action, Attention, Cancel, EventKind, Watch
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Created, ReadFailed, Route, Seen
-from tasks_bridge.recorder import cancels
+from tasks_bridge.recorder import cancels, endings, reach
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 
 def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
+    if tracked.watch and batch.servers[observation.server].removed_at:
+        # It was still in a gateway's journal when the server was removed.
+        endings.vanish(batch, tracked, observation.at, "Its server was removed from Tasklens.")
     watch = tracked.watch
     if watch is None:
         return
@@ -32,13 +35,15 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
         return
     if watch.doubt_at or (tracked.task.ended_at and not watch.result_attempts):
         watch.poll_at = min(watch.poll_at, observation.at)
-    elif is_reading or watch.result_attempts:
+    elif observation.task if watch.result_attempts else is_reading:
         watch.poll_at = observation.at + timedelta(seconds=_pause(batch, tracked, watch, observation, needed_in))
         watch.poll_at = min(watch.poll_at, watch.cancel_at or watch.poll_at)
 
 
 def _pause(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation, needed_in: float) -> float:
     task, fact = tracked.task, observation.fact
+    if watch.gone_since == observation.at:
+        return reach.CONFIRM_GONE.total_seconds()
     if watch.failures or watch.result_attempts:
         retry_after = fact.failure.retry_after if isinstance(fact, ReadFailed) else None
         return schedule.after_failure(watch.failures or watch.result_attempts, task.ttl, retry_after)

@@ -9,6 +9,7 @@ from tasks_bridge.protocol.facts import Failure, RanInline, ServerDescribed, Too
 from tasks_bridge.recorder import sessions
 from tasks_bridge.recorder.batch import Batch
 
+_RENEW_AT_MOST_EVERY = timedelta(seconds=10)
 _OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY)
 
 
@@ -21,7 +22,9 @@ def contacted(server: Server, observation: Observation, failure: Failure | None)
     elif server.reached_at is None or server.reached_at <= observation.asked_at:
         server.problem, server.problem_since = failure.message, server.problem_since or observation.at
     if failure and failure.retry_after and not observation.caller:
-        server.paused_until = observation.at + timedelta(seconds=min(failure.retry_after, schedule.LONGEST_RETRY_AFTER))
+        server.paused_until = observation.at + timedelta(
+            seconds=min(failure.retry_after, schedule.LONGEST_SERVER_PAUSE)
+        )
 
 
 def described(server: Server, observation: Observation, fact: ServerDescribed) -> None:
@@ -90,3 +93,7 @@ def surveyed(server: Server, observation: Observation, fact: Surveyed) -> None:
         server.check_asked_at = None
     server.survey_at = observation.at + timedelta(seconds=0 if server.check_asked_at else fact.next_in)
     contacted(server, observation, fact.failure)
+    # A token can be revoked before it expires.
+    was_refused = fact.failure and fact.failure.kind is Trouble.UNAUTHORISED
+    if was_refused and server.renew_at and server.bearer_at and not server.oauth_problem:
+        server.renew_at = min(server.renew_at, max(observation.at, server.bearer_at + _RENEW_AT_MOST_EVERY))

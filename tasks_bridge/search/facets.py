@@ -1,13 +1,15 @@
 """How many tasks each choice in the sidebar would show."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.db.models import Count, Sum
-from django.utils import timezone
 
 from tasks_bridge.models import Agent, Attention, Server, Tally, Task
+from tasks_bridge.scope import Scope
 from tasks_bridge.search.fields import STATES, condition_for
+from tasks_bridge.search.finding import matching
 from tasks_bridge.search.syntax import Term, parse, quote
 
 # Where a count needs a search, it stops at this many of the newest matches and is shown as "or more".
@@ -36,12 +38,14 @@ def _is_tallied(term: Term) -> bool:
     return term.field in _COLUMNS or (term.field == "is" and "snoozed" not in map(str.casefold, term.values))
 
 
-def _kinds(query: str) -> Kinds:
-    condition = condition_for(query, timezone.now())
+def _kinds(scope: Scope, query: str) -> Kinds:
+    condition = condition_for(scope, query)
     if all(map(_is_tallied, parse(query))):
-        rows = Tally.objects.filter(condition, count__gt=0).values_list(*_COLUMNS).annotate(Sum("count"))
+        rows = scope.rows(Tally).filter(condition, count__gt=0).values_list(*_COLUMNS).annotate(Sum("count"))
         return Kinds([(row[:-1], row[-1]) for row in rows], False)
-    newest = Counter(Task.objects.filter(condition).order_by("-created_at").values_list(*_COLUMNS)[:COUNTED_AT_MOST])
+    newest = Counter(
+        scope.rows(Task).filter(condition).order_by("-created_at").values_list(*_COLUMNS)[:COUNTED_AT_MOST]
+    )
     return Kinds(list(newest.items()), newest.total() == COUNTED_AT_MOST)
 
 
@@ -62,38 +66,43 @@ def chosen(query: str, field: str) -> set[str]:
     }
 
 
-def count_matches(query: str) -> tuple[int, bool]:
-    kinds = _kinds(query)
+def with_shorthand(query: str, parameters: Iterable[tuple[str, list[str]]]) -> str:
+    """`?status=working&server=billing` is short for the same terms in `q`."""
+    terms = [f"{name}:{quote(value)}" for name, values in parameters if name in FACETS for value in values if value]
+    return " ".join([query, *terms]).strip()
+
+
+def count_matches(scope: Scope, query: str) -> tuple[int, bool]:
+    kinds = _kinds(scope, query)
     return sum(count for _, count in kinds.rows), kinds.is_capped
 
 
-def attention_counts(query: str = "") -> Counter[str]:
+def attention_counts(scope: Scope, query: str = "") -> Counter[str]:
     counts: Counter[str] = Counter()
-    stuck = Task.objects.filter(condition_for(query, timezone.now()), attention__gt=0)
+    stuck = matching(scope, query).filter(attention__gt=0)
     for mask, count in stuck.values_list("attention").annotate(number=Count("*")):
-        counts.update({"any": count, **{reason.value: count for reason in Attention if mask & reason.bit}})
+        counts.update({"any": count, **{reason.value: count for reason in Attention.in_mask(mask)}})
     return counts
 
 
-def facet_counts(query: str) -> dict[str, Counts]:
+def facet_counts(scope: Scope, query: str) -> dict[str, Counts]:
     """Each facet is counted without its own choice, so that its other values show what switching would give."""
-    scopes = {facet: without(query, facet) for facet in FACETS}
-    kinds = {scope: _kinds(scope) for scope in {scope for facet, scope in scopes.items() if facet != "attention"}}
-    names = {
+    rest = {facet: without(query, facet) for facet in FACETS}
+    kinds = {text: _kinds(scope, text) for text in {text for facet, text in rest.items() if facet != "attention"}}
+    names: dict[str, dict[object, str]] = {
         "server": dict(Server.objects.values_list("pk", "name")),
         "agent": dict(Agent.objects.values_list("pk", "name")),
     }
-    counts = {"attention": Counts(attention_counts(scopes["attention"]))}
+    counts = {"attention": Counts(attention_counts(scope, rest["attention"]))}
     for facet in ("is", *_COLUMNS):
         by_value: Counter[str] = Counter()
         column = _COLUMNS.index("outcome" if facet == "is" else facet)
-        for kind, count in kinds[scopes[facet]].rows:
+        for kind, count in kinds[rest[facet]].rows:
             value = kind[column]
             if facet == "is":
                 by_value["ended" if value else "live"] += count
             elif value and not (facet == "status" and kind[-1]):
-                by_value[names[facet][value] if facet in names else str(value)] += count  # type: ignore[index]
-        counts[facet] = Counts(by_value, kinds[scopes[facet]].is_capped)
-    snoozed = Task.objects.filter(condition_for(scopes["is"], timezone.now()), STATES["snoozed"])
-    counts["is"].by_value["snoozed"] = snoozed.count()
+                by_value[names[facet][value] if facet in names else str(value)] += count
+        counts[facet] = Counts(by_value, kinds[rest[facet]].is_capped)
+    counts["is"].by_value["snoozed"] = matching(scope, rest["is"]).filter(STATES["snoozed"]).count()
     return counts

@@ -8,9 +8,11 @@ from datetime import datetime, timedelta
 from functools import reduce
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
 
 from tasks_bridge.models import Agent, Attention, Cancel, Outcome, SearchEntry, Server, Source, Task, Tool
+from tasks_bridge.scope import Scope
 from tasks_bridge.search import indexing, ranges
 from tasks_bridge.search.syntax import Term, parse
 
@@ -27,13 +29,14 @@ _MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
 class Context(NamedTuple):
     now: datetime
     negated: bool
+    scope: Scope
 
 
 class Field(NamedTuple):
     about: str
     match: Callable[[str, Context], Q]
     # Values to suggest.
-    examples: Callable[[], Iterable[str]] = tuple
+    examples: Callable[[Scope], Iterable[str]] = lambda scope: ()
 
 
 def _unknown(what: str, value: str, known: Iterable[str]) -> ValueError:
@@ -49,32 +52,34 @@ def _one_of(what: str, about: str, options: dict[str, Q]) -> Field:
             raise _unknown(what, value, options)
         return options[value.casefold()]
 
-    return Field(about, match, options.keys)
+    return Field(about, match, lambda scope: options)
 
 
-def _named(what: str, about: str, rows: Callable[[], QuerySet[Server] | QuerySet[Agent]]) -> Field:
+def _named(what: str, about: str, model: type[Server | Agent]) -> Field:
     def match(value: str, context: Context) -> Q:
-        if ids := list(rows().filter(name__iexact=value).values_list("pk", flat=True)):
+        if ids := list(context.scope.rows(model).filter(name__iexact=value).values_list("pk", flat=True)):
             return Q(**{f"{what}__in": ids})
-        raise _unknown(what, value, names())
+        raise _unknown(what, value, names(context.scope))
 
-    def names() -> list[str]:
-        return list(rows().values_list("name", flat=True).distinct())
+    def names(scope: Scope) -> list[str]:
+        return list(scope.rows(model).values_list("name", flat=True).distinct())
 
     return Field(about, match, names)
 
 
-def _tool_names() -> Iterable[str]:
-    return Tool.objects.order_by("name").values_list("name", flat=True).distinct()[:2000]
+def _tool_names(scope: Scope) -> Iterable[str]:
+    return scope.rows(Tool).order_by("name").values_list("name", flat=True).distinct()[:2000]
 
 
 def _tool(value: str, context: Context) -> Q:
     folded = value.casefold()
-    tools = Tool.objects.filter(Q(folded__startswith=folded[:-1]) if folded.endswith("*") else Q(folded=folded))
+    tools = context.scope.rows(Tool).filter(
+        Q(folded__startswith=folded[:-1]) if folded.endswith("*") else Q(folded=folded)
+    )
     names = set(tools.values_list("name", flat=True)[:501])
     # A tool may not have run yet. But leaving out a misspelt one would match more than was meant.
     if context.negated and not names:
-        raise _unknown("tool", value, _tool_names())
+        raise _unknown("tool", value, _tool_names(context.scope))
     return Q(tool__in=names if len(names) < 500 else tools.values("name"))
 
 
@@ -83,7 +88,7 @@ def _open_ended(column: str, lookup: str, usual: tuple[str, ...] = ()) -> Callab
         condition = Q(**{f"{column}__{lookup}": value})
         folded = value.casefold()
         may_be_mistake = folded not in usual and (context.negated or difflib.get_close_matches(folded, usual, 1, 0.8))
-        if may_be_mistake and not Task.objects.filter(condition).exists():
+        if may_be_mistake and not context.scope.rows(Task).filter(condition).exists():
             raise _unknown(f"task with the {column}", value, usual)
         return condition
 
@@ -102,7 +107,7 @@ def _duration(value: str, context: Context) -> Q:
 
 def _moment(column: str) -> Callable[[str, Context], Q]:
     def match(value: str, context: Context) -> Q:
-        if re.search(r"[a-su-y]", value, re.IGNORECASE) and not re.search(r"\d{4}-", value):
+        if re.search(r"\d ?[a-su-y]", value, re.IGNORECASE) and not re.search(r"\d{4}-", value):
             return _ago(column, ranges.length_bounds(value), context.now)
         return Q(**{f"{column}__{lookup}": at for lookup, at in ranges.moment_bounds(value).items()})
 
@@ -133,10 +138,10 @@ FIELDS = {
         "Why it looks stuck",
         {"any": Q(attention__gt=0), **{r.value: _with_bit(r) for r in Attention}, "none": Q(attention=0)},
     ),
-    "server": _named("server", "The server's name", Server.objects.all),
+    "server": _named("server", "The server's name", Server),
     "tool": Field("The tool; end with * to match a prefix", _tool, _tool_names),
-    "agent": _named("agent", "The agent's name", Agent.objects.all),
-    "status": Field("The server's last word", _open_ended("status", "iexact", STATUSES), lambda: STATUSES),
+    "agent": _named("agent", "The agent's name", Agent),
+    "status": Field("The server's last word", _open_ended("status", "iexact", STATUSES), lambda scope: STATUSES),
     "outcome": _one_of("outcome", "How it ended", _any_or_none("outcome", Outcome.values)),
     "cancel": _one_of("cancel state", "The state of its cancel", _any_or_none("cancel", Cancel.values)),
     "source": _one_of("source", "How it became known", _values("source", Source.values)),
@@ -144,12 +149,12 @@ FIELDS = {
     "age": Field(
         "Time since it was created",
         lambda value, context: _ago("created_at", ranges.length_bounds(value), context.now),
-        lambda: (">5m", ">1h", "<5m", "1h..1d"),
+        lambda scope: (">5m", ">1h", "<5m", "1h..1d"),
     ),
-    "duration": Field("How long it ran, or has run", _duration, lambda: (">30s", ">5m", "<1s", "1m..5m")),
-    "created": Field("A UTC date or range, or how long ago", _moment("created_at"), lambda: ("<1h", "<1d")),
-    "changed": Field("When it last changed", _moment("changed_at"), lambda: ("<1m", ">5m")),
-    "ended": Field("When it ended", _moment("ended_at"), lambda: ("<1h", "<1d")),
+    "duration": Field("How long it ran, or has run", _duration, lambda scope: (">30s", ">5m", "<1s", "1m..5m")),
+    "created": Field("A UTC date or range, or how long ago", _moment("created_at"), lambda scope: ("<1h", "<1d")),
+    "changed": Field("When it last changed", _moment("changed_at"), lambda scope: ("<1m", ">5m")),
+    "ended": Field("When it ended", _moment("ended_at"), lambda scope: ("<1h", "<1d")),
     "id": Field("Our number for it, or the server's id", _id),
 }
 ARGUMENTS = "args."
@@ -159,7 +164,7 @@ def _in_arguments(**condition: str) -> Q:
     return Q(Exists(SearchEntry.objects.filter(task=OuterRef("pk"), **condition)))
 
 
-def _match(term: Term, value: str, now: datetime) -> Q:
+def _match(term: Term, value: str, context: Context) -> Q:
     if not term.field:
         text = value.casefold()
         ours = Q(pk=int(number[1])) if (number := re.fullmatch(r"#?([0-9]{1,18})", value)) else Q()
@@ -168,7 +173,7 @@ def _match(term: Term, value: str, now: datetime) -> Q:
         line = indexing.path_line(path, None) if value == "*" else indexing.path_line(path, value) + "\n"
         return _in_arguments(paths__contains=f"\n{line}")
     if term.field in FIELDS:
-        return FIELDS[term.field].match(value, Context(now, term.negated))
+        return FIELDS[term.field].match(value, context)
     if term.field.rstrip(".") == "args":
         raise ValueError("Name the argument too, as in args.customer.id:42")
     close = difflib.get_close_matches(term.field, FIELDS, 1)
@@ -176,12 +181,13 @@ def _match(term: Term, value: str, now: datetime) -> Q:
     raise ValueError(f"There is no field “{term.field}”. {hint}")
 
 
-def condition_for(query: str, now: datetime) -> Q:
+def condition_for(scope: Scope, query: str) -> Q:
     """Raises QueryError."""
-    condition = Q()
+    condition, now = Q(), timezone.now()
     for term in parse(query):
+        context = Context(now, term.negated, scope)
         try:
-            any_value = reduce(operator.or_, (_match(term, value, now) for value in term.values))
+            any_value = reduce(operator.or_, (_match(term, value, context) for value in term.values))
         except ValueError as error:
             raise term.error(str(error)) from None
         condition &= ~any_value if term.negated else any_value

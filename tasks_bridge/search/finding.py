@@ -2,15 +2,16 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from tasks_bridge.models import Task
+from tasks_bridge.scope import Scope
 from tasks_bridge.search import paging
 from tasks_bridge.search.fields import condition_for
 
 
-def matching(query: str) -> QuerySet[Task]:
+def matching(scope: Scope, query: str) -> QuerySet[Task]:
     """Raises QueryError."""
-    return Task.objects.filter(condition_for(query, timezone.now()))
+    return scope.rows(Task).filter(condition_for(scope, query))
 
 
-def find_page(query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Page:
+def find_page(scope: Scope, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Page:
     """Raises QueryError or BadCursor."""
-    return paging.page_of(matching(query), sort, cursor, size, timezone.now())
+    return paging.page_of(matching(scope, query), sort, cursor, size, timezone.now())

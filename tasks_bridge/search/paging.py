@@ -21,7 +21,6 @@ class Sort(StrEnum):
     NEWEST = "newest"
     OLDEST = "oldest"
     CHANGED = "changed"
-    QUIETEST = "quietest"
     LONGEST = "longest"
 
 
@@ -46,7 +45,6 @@ _ORDERS = {
     Sort.NEWEST: ("created_at", True),
     Sort.OLDEST: ("created_at", False),
     Sort.CHANGED: ("changed_at", True),
-    Sort.QUIETEST: ("changed_at", False),
 }
 
 
@@ -61,8 +59,8 @@ def page_of(tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: date
     )
 
 
-def cursor_after(pk: int, sort: Sort, now: datetime) -> str | None:
-    places = _places(Task.objects.filter(pk=pk), sort, None, 1, now)
+def cursor_after(one: QuerySet[Task], sort: Sort, now: datetime) -> str | None:
+    places = _places(one, sort, None, 1, now)
     return _cursor(sort, places[0], now) if places else None
 
 

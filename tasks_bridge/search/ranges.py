@@ -71,4 +71,6 @@ def _span(text: str) -> tuple[datetime, datetime]:
         length = 1e-6 if shape["fraction"] else 1 if shape["second"] else 60 if shape["minute"] else 86400
         return start, start + timedelta(seconds=length)
     except (ValueError, OverflowError):
-        raise ValueError(f"“{text}” isn't a date. Write it as 2027-01-31 or 2027-01-31T14:30, in UTC.") from None
+        raise ValueError(
+            f"“{text}” isn't a date. Write it as 2027-01-31 or 2027-01-31T14:30, in UTC, or as <1d."
+        ) from None

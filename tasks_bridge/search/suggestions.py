@@ -1,13 +1,15 @@
 """Completions for the term under the caret."""
 
+import difflib
 import re
 from typing import NamedTuple
 
 from django.db.models.functions import Substr
 
 from tasks_bridge.models import SearchEntry
+from tasks_bridge.scope import Scope
 from tasks_bridge.search.fields import ARGUMENTS, FIELDS
-from tasks_bridge.search.syntax import quote
+from tasks_bridge.search.syntax import parse, quote
 
 MOST = 16
 _RECENT_TASKS = 200
@@ -21,13 +23,13 @@ class Suggestion(NamedTuple):
     completed: str
 
 
-def suggest(typed: str) -> list[Suggestion]:
+def suggest(scope: Scope, typed: str) -> list[Suggestion]:
     typing = _TYPING.search(typed)
     if typing is None:
         return []
     head, start = typed[: typing.start("start")], typing["start"].removeprefix('"').casefold()
     if field := (typing["field"] or "").casefold():
-        values = FIELDS[field].examples() if field in FIELDS else _recent_arguments().get(field, {})
+        values = FIELDS[field].examples(scope) if field in FIELDS else _recent_arguments(scope).get(field, {})
         matching = sorted(
             (v for v in values if start in v.casefold()), key=lambda v: not v.casefold().startswith(start)
         )
@@ -36,13 +38,15 @@ def suggest(typed: str) -> list[Suggestion]:
         ARGUMENTS: "An argument's value, by its path"
     }
     if start.startswith(ARGUMENTS):
-        names = {f"{path}:": "" for path in sorted(_recent_arguments())}
+        names = {f"{path}:": "" for path in sorted(_recent_arguments(scope))}
     return [Suggestion(name, about, head + name) for name, about in names.items() if name.startswith(start)][: MOST + 1]
 
 
-def _recent_arguments() -> dict[str, dict[str, None]]:
+def _recent_arguments(scope: Scope) -> dict[str, dict[str, None]]:
     found: dict[str, dict[str, None]] = {}
-    for paths in SearchEntry.objects.order_by("-pk").values_list(Substr("paths", 1, 2000), flat=True)[:_RECENT_TASKS]:
+    for paths in (
+        scope.rows(SearchEntry).order_by("-pk").values_list(Substr("paths", 1, 2000), flat=True)[:_RECENT_TASKS]
+    ):
         for line in paths.split("\n")[1:-1]:
             path, _, value = line.partition("\t")
             if re.fullmatch(r'[^\s:"]+', path):
@@ -51,3 +55,25 @@ def _recent_arguments() -> dict[str, dict[str, None]]:
                     {} if re.fullmatch("[0-9a-f]{32}|", value) else {value: None}
                 )
     return found
+
+
+def why_nothing_matches(scope: Scope, query: str) -> str:
+    """A likely cause, for a query that is valid but finds nothing."""
+    wanted = [
+        term
+        for term in parse(query)
+        if not term.negated and term.field in ("tool", "status", "outcome", "server", "agent")
+    ]
+    for index, term in enumerate(wanted):
+        if earlier := next((other for other in wanted[:index] if other.field == term.field), None):
+            either = f"{term.field}:{quote(earlier.values[0])},{quote(term.values[0])}"
+            return f"Every term must match. For either value, write {either}"
+        known, value = list(FIELDS[term.field].examples(scope)), term.values[0].casefold().strip("*")
+        if value not in map(str.casefold, known) and not term.values[0].endswith("*"):
+            near = (
+                [name for name in known if value in name.casefold()] or difflib.get_close_matches(value, known) or known
+            )
+            return f"No {term.field} is named {term.values[0]} so far." + (
+                f" There is {', '.join(near[:5])}." if near else ""
+            )
+    return ""

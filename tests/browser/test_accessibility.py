@@ -49,7 +49,8 @@ def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, ax
         "/servers": "Add a server",
         "/servers/billing": "Change the thresholds",
         "/agents": "Revoke",
-        "/audit": None,
+        "/audit": "Verify",
+        "/admin": "Add a user",
         "/account": None,
     }
     for path, button in opened.items():

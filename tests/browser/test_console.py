@@ -33,7 +33,7 @@ def test_a_hung_task_is_flagged_on_the_overview_and_can_be_snoozed(lens, page, s
 
 
 def test_every_figure_on_the_overview_links_to_that_many_tasks(lens, page, connect):
-    server, name, agent = connect()
+    server, _, agent = connect()
     tool = unique("tool")
     for is_error in (False, False, False, True):
         server.finish(agent.start(tool), {"content": [1], "isError": is_error})
@@ -92,7 +92,7 @@ def test_answering_or_declining_a_question(lens, page, start_peer, name, button,
     expect(dialog(page)).to_contain_text("Your name?")
     submit(page, button, **({"name": "Ada"} if button == "Send answer" else {}))
     expect(page.locator("#result pre")).to_have_text(result)
-    expect(page.locator("#timeline")).to_contain_text("Answered by admin")
+    expect(page.locator("#timeline")).to_contain_text("Input answered by admin")
     assert [(e["action"], e["result"]) for e in lens.audit(task)] == [
         ("task.answer", "requested"),
         ("task.answer", "acknowledged"),
@@ -192,3 +192,19 @@ def test_a_servers_page_says_what_is_wrong_and_the_fix(lens, page, start_peer):
     peer.stop()
     page.get_by_role("button", name="Check now").click()
     expect(findings).to_contain_text(re.compile("Unreachable.*connection refused", re.DOTALL))
+
+
+def test_switching_to_the_json_editor_and_back_keeps_what_was_typed(lens, page, scripted):
+    server = scripted(NEW)
+    server.tools = [{"name": "charge", "inputSchema": {"properties": {"cents": {"type": "integer", "default": 999}}}}]
+    visit(page, f"/servers/{lens.add_server(server.url)}/run?tool=charge")
+    page.get_by_label("cents").fill("100")
+    page.get_by_label("Reason").fill("a refund")
+    page.get_by_role("button", name="Edit as JSON").click()
+    expect(page.get_by_label("As JSON")).to_have_value('{\n  "cents": 100\n}')
+    page.get_by_label("As JSON").fill('{"cents": 7}')
+    page.get_by_role("button", name="Use the form").click()
+    expect(page.get_by_label("Reason")).to_have_value("a refund")
+    assert server.ours("tools/call") == []
+    page.get_by_label("cents").press("Enter")
+    assert eventually(lambda: server.ours("tools/call"))[0].params["arguments"] == {"cents": 7}

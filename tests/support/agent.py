@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 
 import httpx2
@@ -61,8 +62,8 @@ class Agent:
             }
             params = {**params, "_meta": {**meta, **params.get("_meta", {})}}
             headers |= {"MCP-Protocol-Version": NEW, "Mcp-Method": method}
-            if str(name := params.get("name") or params.get("taskId") or "").isprintable() and str(name).isascii():
-                headers |= {"Mcp-Name": str(name)} if name else {}
+            if re.fullmatch(r"[!-~]+", name := str(params.get("name") or params.get("taskId") or "")):
+                headers["Mcp-Name"] = name
         body = json.dumps({"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params})
         return self.http.stream("POST", self.url, content=body, headers={"Content-Type": "application/json", **headers})
 

@@ -1,0 +1,75 @@
+import re
+from collections.abc import Iterable
+
+from django.contrib.auth.hashers import make_password
+from django.db.models import QuerySet
+
+from dashboard.accounts import links
+from dashboard.accounts.tokens import describe_access
+from dashboard.models import Token, User
+from tasks_bridge.actions.checks import checked_scope
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.database import writing
+
+# No colon or space, so that no user can pass for "agent:x", "token:x" or "command line" in the audit log.
+USERNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,149}")
+RESERVED_NAMES = ("tasklens", "unknown", "demo")
+_FROM_PROVIDER = "This user's role and sign-in come from the identity provider. Change them there."
+
+
+@action("access.read", Role.ADMIN, everywhere=True)
+def users_and_tokens(actor: Actor) -> tuple[QuerySet[User], QuerySet[Token]]:
+    return User.objects.order_by("username"), Token.objects.filter(revoked_at=None)
+
+
+@action("user.add", Role.ADMIN, everywhere=True)
+def add_user(actor: Actor, name: str, role: Role, servers: Iterable[str] | None) -> User:
+    """They get in with a one-time link, and choose their own password."""
+    name, scope = name.strip(), checked_scope(servers)
+    if not USERNAME.fullmatch(name) or name.lower() in RESERVED_NAMES:
+        raise Refused(
+            f"A user name has letters, digits and . _ @ + - only, and isn't {', '.join(RESERVED_NAMES)}.", "name"
+        )
+    with writing():
+        fields = {"username": name, "role": role, "servers": scope.text, "password": make_password(None)}
+        user, is_new = User.objects.get_or_create(username__iexact=name, defaults=fields)
+        if not is_new:
+            raise Conflict(f"There is already a user named {user.username}.", "name")
+        actor.log("user.add", target=name, detail=describe_access(role, scope))
+    return user
+
+
+@action("user.change", Role.ADMIN, everywhere=True)
+def change_user(actor: Actor, user: User, role: Role, servers: Iterable[str] | None) -> None:
+    if user.by_single_sign_on:
+        raise Conflict(_FROM_PROVIDER)
+    scope = checked_scope(servers)
+    with writing():
+        if role != Role.ADMIN or scope.text:
+            _keep_an_admin(user)
+        User.objects.filter(pk=user.pk).update(role=role, servers=scope.text)
+        actor.log("user.change", target=user.username, detail=describe_access(role, scope))
+
+
+@action("user.remove", Role.ADMIN, everywhere=True)
+def remove_user(actor: Actor, user: User) -> None:
+    """Their sessions and sockets end. What they did stays on the record."""
+    with writing():
+        _keep_an_admin(user)
+        user.delete()
+        actor.log("user.remove", target=user.username)
+
+
+@action("user.sign_in_link", Role.ADMIN, everywhere=True)
+def sign_in_link(actor: Actor, user: User) -> str:
+    """The path of a link that signs the user in once, and lets them choose a password."""
+    if user.by_single_sign_on:
+        raise Conflict(_FROM_PROVIDER)
+    actor.log("user.sign_in_link", target=user.username)
+    return links.link_path(user)
+
+
+def _keep_an_admin(leaving: User) -> None:
+    admins = User.objects.filter(role=Role.ADMIN, servers="", is_active=True).select_for_update()
+    if list(admins) == [leaving]:
+        raise Conflict("This is the only admin of every server. Make another one first.")

@@ -1,0 +1,1 @@
+"""Streams tasks and the audit log as CSV or JSON Lines, in constant memory."""

@@ -1,0 +1,84 @@
+"""What an export holds. Each is an action, so it is authorised and on the record before a byte is sent."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Literal
+
+from django.db.models import Max, QuerySet
+
+from dashboard.api import shapes
+from dashboard.exports.formats import csv_lines, json_line
+from tasks_bridge.actions.gate import Actor, Role, action
+from tasks_bridge.audit.chain import SIGNED
+from tasks_bridge.audit.filters import AuditFilter
+from tasks_bridge.models import AuditEntry, Task, TaskEvent
+from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.scope import Row
+from tasks_bridge.search.finding import matching
+
+Format = Literal["csv", "jsonl"]
+AUDIT_COLUMNS = (*SIGNED, "digest")
+_IDS_AT_ONCE = 2000
+_TASK_COLUMNS = (*shapes.TaskItem.__annotations__, "result", "error")
+_EVENT_COLUMNS = tuple(shapes.EventItem.__annotations__)
+_NO_EVENT = dict.fromkeys(_EVENT_COLUMNS)
+
+
+def _in_parts(rows: QuerySet[Row]) -> Iterator[list[int]]:
+    """Ids, oldest first, of rows that existed at the start. No query stays open for the whole export."""
+    newest = rows.model._default_manager.aggregate(newest=Max("pk"))["newest"] or 0
+    ids, last = rows.order_by("pk").values_list("pk", flat=True), 0
+    while part := list(ids.filter(pk__gt=last, pk__lte=newest)[:_IDS_AT_ONCE]):
+        yield part
+        last = part[-1]
+
+
+def _tasks(tasks: QuerySet[Task], with_events: bool) -> Iterator[tuple[dict[str, Any], Iterator[Any] | None]]:
+    for ids in _in_parts(tasks):
+        items = shapes.task_items(Task.objects.filter(pk__in=ids).order_by("pk"), ("result", "error"))
+        if not with_events:
+            yield from ((item, None) for item in items)
+            continue
+        events = groupby(
+            shapes.event_items(TaskEvent.objects.filter(task__in=ids).order_by("task_id", "pk")), itemgetter(0)
+        )
+        task, group = next(events, (None, None))
+        for item in items:
+            while task is not None and task < item["id"]:
+                task, group = next(events, (None, None))
+            yield item, (event for _, event in group) if group and task == item["id"] else iter(())
+
+
+@action("export.tasks", Role.VIEWER)
+def export_tasks(actor: Actor, query: str, format: Format, with_events: bool) -> Iterator[str]:
+    """Raises QueryError. In CSV, a task with events has a row for each."""
+    records = _tasks(matching(actor.scope, query), with_events)
+    actor.log("export.tasks", target=keep_text(query), detail=f"As {format}{', with events' * with_events}.")
+    if format == "jsonl":
+        return (piece for item, events in records for piece in json_line(item, events))
+    columns = [*_TASK_COLUMNS, *(f"event_{name}" for name in _EVENT_COLUMNS if with_events)]
+    return csv_lines(columns, (row for item, events in records for row in _rows(item, events)))
+
+
+def _rows(item: dict[str, Any], events: Iterator[Any] | None) -> Iterator[list[Any]]:
+    values = [item[name] for name in _TASK_COLUMNS]
+    if events is None:
+        yield values
+        return
+    yield [*values, *next(events, _NO_EVENT).values()]
+    # Payloads stand once, on the task's first row.
+    brief = [None if name in ("arguments", "result", "error") else item[name] for name in _TASK_COLUMNS]
+    yield from ([*brief, *event.values()] for event in events)
+
+
+@action("export.audit", Role.VIEWER)
+def export_audit(actor: Actor, wanted: AuditFilter, format: Format) -> Iterator[str]:
+    """Raises QueryError."""
+    entries = AuditEntry.objects.order_by("pk").values_list(*AUDIT_COLUMNS)
+    rows = (row for ids in _in_parts(wanted.entries(actor.scope)) for row in entries.filter(pk__in=ids))
+    given = ", ".join(f"{name} {value}" for name, value in vars(wanted).items() if value)
+    actor.log("export.audit", target=keep_text(given), detail=f"As {format}.")
+    if format == "csv":
+        return csv_lines(AUDIT_COLUMNS, rows)
+    return (piece for row in rows for piece in json_line(dict(zip(AUDIT_COLUMNS, row, strict=True))))

@@ -1,0 +1,29 @@
+from collections.abc import AsyncIterator, Iterator
+
+from asgiref.sync import sync_to_async
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+
+from tasks_bridge import limits
+
+_CHUNK = 256 * limits.KIB
+_CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
+
+
+def download(pieces: Iterator[str], name: str, format: str) -> StreamingHttpResponse:
+    def next_chunk() -> bytes:
+        taken, size = [], 0
+        while size < _CHUNK and (piece := next(pieces, None)) is not None:
+            taken.append(piece)
+            size += len(piece)
+        return "".join(taken).encode()
+
+    # Under ASGI, Django reads a plain iterator to its end before it sends anything.
+    async def chunks() -> AsyncIterator[bytes]:
+        while chunk := await sync_to_async(next_chunk)():
+            yield chunk
+
+    disposition = f'attachment; filename="{name}-{timezone.now():%Y%m%d-%H%M%S}.{format}"'
+    return StreamingHttpResponse(
+        chunks(), content_type=_CONTENT_TYPES[format], headers={"Content-Disposition": disposition}
+    )

@@ -1,0 +1,152 @@
+"""The admin's page: users, tokens, retention and disk."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from dashboard.accounts import tokens, users
+from dashboard.accounts.actors import actor_of
+from dashboard.live.regions import render_page
+from dashboard.lookups import token_or_404, user_or_404
+from dashboard.models import User
+from dashboard.pages.forms import LifetimeForm, confirmation, dialog, go_to, posted
+from dashboard.public import public_url
+from dashboard.storage import disk_in_use
+from tasks_bridge.actions import settings
+from tasks_bridge.actions.gate import Role
+from tasks_bridge.models import Server
+
+HERE = "/admin"
+_ROLES = {
+    Role.VIEWER: "Viewer: reads and exports",
+    Role.OPERATOR: "Operator: also cancels, answers and runs",
+    Role.ADMIN: "Admin: also manages servers, agents and users",
+}
+
+
+class RightsForm(forms.Form):
+    role = forms.TypedChoiceField(choices=list(_ROLES.items()), coerce=Role)
+    servers = forms.MultipleChoiceField(
+        label="Only on these servers",
+        choices=lambda: [(name, name) for name in Server.objects.values_list("name", flat=True).distinct()],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="With none ticked, the role holds on every server.",
+    )
+
+    def clean_servers(self) -> list[str] | None:
+        return self.cleaned_data["servers"] or None
+
+
+class UserForm(RightsForm):
+    name = forms.CharField()
+    field_order = ["name"]
+
+
+class TokenForm(LifetimeForm, UserForm):
+    pass
+
+
+class RetentionForm(forms.Form):
+    payload_days = forms.FloatField(
+        label="Payloads, in days", help_text="Arguments, results and raw messages of ended tasks."
+    )
+    task_days = forms.FloatField(label="Tasks, in days", help_text="Ended tasks and their events.")
+    audit_days = forms.FloatField(label="The audit log, in days")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for field in self.fields.values():
+            field.required, field.widget.attrs["placeholder"] = False, "for ever"
+
+
+def admin_page(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    people, keys = users.users_and_tokens(actor)
+    context = {"users": people, "tokens": keys, "retention": settings.retention(), "disk": disk_in_use(actor)}
+    return render_page(request, "admin/page.html", {**context, "now": timezone.now()})
+
+
+def _show_link(request: HttpRequest, user: User) -> HttpResponse:
+    link = public_url(request, users.sign_in_link(actor_of(request), user))
+    words = "Send it to them. It signs them in once, within a day, and they then choose a password."
+    return render(request, "dialogs/secret.html", {"title": f"A link for {user}", "secret": link, "words": words})
+
+
+def add_user(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        return _show_link(request, users.add_user(actor_of(request), **data))
+
+    return dialog(request, "form", UserForm(posted(request)), perform, title="Add a user", verb="Add user")
+
+
+def change_user(request: HttpRequest, pk: int) -> HttpResponse:
+    user = user_or_404(actor_of(request), pk)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        users.change_user(actor_of(request), user, **data)
+        return go_to(HERE if user != request.user else "/")
+
+    form = RightsForm(posted(request), initial={"role": user.role, "servers": user.scope.names})
+    return dialog(request, "form", form, perform, title=f"What {user} may do", verb="Save")
+
+
+def user_link(request: HttpRequest, pk: int) -> HttpResponse:
+    user = user_or_404(actor_of(request), pk)
+    words = "Whoever has the link can sign in as them once, and set their password."
+    return confirmation(
+        request, f"Make a sign-in link for {user}?", "Make link", words, lambda: _show_link(request, user)
+    )
+
+
+def remove_user(request: HttpRequest, pk: int) -> HttpResponse:
+    user = user_or_404(actor_of(request), pk)
+
+    def perform() -> HttpResponse:
+        users.remove_user(actor_of(request), user)
+        return go_to(HERE)
+
+    again = " They can sign in again while their groups give them a role." if user.by_single_sign_on else ""
+    return confirmation(
+        request,
+        f"Remove {user}?",
+        "Remove user",
+        f"They are signed out. What they did stays on the record.{again}",
+        perform,
+    )
+
+
+def add_token(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        token, key = tokens.create_token(actor_of(request), **data)
+        words = "Send it as Authorization: Bearer TOKEN."
+        return render(request, "dialogs/secret.html", {"title": f"The token {token}", "secret": key, "words": words})
+
+    return dialog(
+        request, "form", TokenForm(posted(request)), perform, title="Create an API token", verb="Create token"
+    )
+
+
+def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
+    token = token_or_404(actor_of(request), pk)
+
+    def perform() -> HttpResponse:
+        tokens.revoke_token(actor_of(request), token)
+        return go_to(HERE)
+
+    return confirmation(request, f"Revoke the token {token}?", "Revoke", "It stops working at once.", perform)
+
+
+def retention(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        settings.set_retention(actor_of(request), **data)
+        return go_to(HERE)
+
+    form = RetentionForm(posted(request), initial=vars(settings.retention()))
+    words = "Whatever is older is removed, starting at once. That can't be undone. Live tasks are spared."
+    return dialog(
+        request, "confirm", form, perform, title="How long to keep history", verb="Save and prune", words=words
+    )

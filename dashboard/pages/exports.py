@@ -1,0 +1,28 @@
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import render
+
+from dashboard.accounts.actors import actor_of
+from dashboard.exports import sources
+from dashboard.exports.streaming import download
+from dashboard.pages.audit import filter_in
+
+
+def _format(request: HttpRequest) -> sources.Format:
+    return "jsonl" if request.GET.get("format") == "jsonl" else "csv"
+
+
+def choose(request: HttpRequest) -> HttpResponse:
+    return render(request, "dialogs/export.html", {"query": request.GET.get("q", "")})
+
+
+def tasks(request: HttpRequest) -> HttpResponseBase:
+    pieces = sources.export_tasks(
+        actor_of(request), request.GET.get("q", ""), _format(request), "events" in request.GET
+    )
+    return download(pieces, "tasks", _format(request))
+
+
+def audit(request: HttpRequest) -> HttpResponseBase:
+    return download(
+        sources.export_audit(actor_of(request), filter_in(request.GET), _format(request)), "audit", _format(request)
+    )

@@ -1,0 +1,120 @@
+"""A server's credential, who may borrow it, and what of its traffic may be stored."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_GET, require_POST
+
+from dashboard.accounts.actors import actor_of
+from dashboard.lookups import server_or_404
+from dashboard.pages.forms import dialog, done, go_to, posted
+from dashboard.public import oauth_redirect_uri, public_url
+from tasks_bridge.actions import credentials, settings
+from tasks_bridge.models import Agent
+
+
+class LinesField(forms.CharField):
+    widget = forms.Textarea({"rows": 3, "class": "code", "spellcheck": "false"})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
+
+
+class PrivacyForm(forms.Form):
+    store_payloads = forms.BooleanField(label="Store arguments, results and raw messages", required=False, initial=True)
+    secret_names = LinesField(required=False, help_text="One a line. Values under these keys are redacted.")
+    secret_patterns = LinesField(required=False, help_text=r"One regular expression a line, such as \d{3}-\d{2}-\d{4}.")
+
+
+class OAuthForm(forms.Form):
+    grant = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "Off"),
+            (credentials.CLIENT_CREDENTIALS, "Client credentials"),
+            (credentials.AUTHORIZATION_CODE, "Authorisation code: an admin signs in once"),
+        ],
+    )
+    issuer = forms.CharField(required=False, help_text="The authorisation server's URL.")
+    client_id = forms.CharField(
+        required=False, help_text="For the code flow, leave it empty to register Tasklens there."
+    )
+    client_secret = forms.CharField(required=False, widget=forms.PasswordInput({"autocomplete": "off"}))
+    scopes = forms.CharField(required=False, help_text="Separated by spaces.")
+
+
+class LendingForm(forms.Form):
+    agents = forms.MultipleChoiceField(
+        choices=lambda: list(Agent.objects.filter(revoked_at=None).values_list("name", "name")),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+    )
+
+
+def privacy(request: HttpRequest, name: str) -> HttpResponse:
+    server = server_or_404(actor_of(request), name)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        settings.set_privacy(
+            actor_of(request), server, data["store_payloads"], data["secret_names"], data["secret_patterns"]
+        )
+        return done("Saved.")
+
+    words = "Passwords, keys and well-known tokens are always redacted. This applies to what is stored from now on."
+    form = PrivacyForm(posted(request), initial=asdict(server.privacy))
+    return dialog(request, "form", form, perform, title=f"What is stored of {name}", verb="Save", words=words)
+
+
+def oauth(request: HttpRequest, name: str) -> HttpResponse:
+    server = server_or_404(actor_of(request), name)
+    present, redirect_uri = credentials.oauth_settings(server), oauth_redirect_uri(request, name)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        if (
+            present
+            and not data["client_secret"]
+            and (data["issuer"], data["client_id"]) == (present.issuer, present.client_id)
+        ):
+            data["client_secret"] = present.client_secret
+        wanted = credentials.OAuthSettings(**{**data, "scopes": data["scopes"].split()}, redirect_uri=redirect_uri)
+        credentials.set_oauth(actor_of(request), server, wanted if wanted.grant else None)
+        return done("Saved.")
+
+    form = OAuthForm(posted(request), initial={**vars(present), "scopes": " ".join(present.scopes)} if present else {})
+    if present and present.client_secret:
+        form.fields["client_secret"].help_text = "Leave it empty to keep the stored one."
+    words = "Tasklens uses it for its own requests, and for the agents that you lend it to."
+    return dialog(request, "form", form, perform, title=f"OAuth for {name}", verb="Save", words=words)
+
+
+@require_POST
+def authorise(request: HttpRequest, name: str) -> HttpResponse:
+    actor = actor_of(request)
+    return go_to(credentials.start_authorisation(actor, server_or_404(actor, name), request.session.session_key or ""))
+
+
+@require_GET
+def authorised(request: HttpRequest, name: str, issuer: str) -> HttpResponse:
+    actor, callback = actor_of(request), public_url(request, request.get_full_path())
+    credentials.finish_authorisation(actor, server_or_404(actor, name), callback, request.session.session_key or "")
+    messages.success(request, "Authorised.")
+    return redirect(f"/servers/{name}")
+
+
+def lending(request: HttpRequest, name: str) -> HttpResponse:
+    server = server_or_404(actor_of(request), name)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        credentials.lend_credential(actor_of(request), server, data["agents"])
+        return done("Saved.")
+
+    words = "Their calls get the stored credential unless they bring their own. Each can reach only its own tasks."
+    form = LendingForm(posted(request), initial={"agents": credentials.borrowers(server)})
+    return dialog(request, "form", form, perform, title=f"Lend the credential of {name}", verb="Save", words=words)

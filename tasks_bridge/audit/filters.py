@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from tasks_bridge.models import AuditEntry
+from tasks_bridge.protocol.keeping import keep_id
+from tasks_bridge.scope import Scope
+from tasks_bridge.search import ranges
+from tasks_bridge.search.syntax import QueryError
+
+
+@dataclass(frozen=True)
+class AuditFilter:
+    actor: str = ""
+    action: str = ""
+    server: str = ""
+    # UTC dates or times, both included.
+    since: str = ""
+    until: str = ""
+
+    def entries(self, scope: Scope) -> QuerySet[AuditEntry]:
+        """Raises QueryError."""
+        names = {"actor": self.actor, "action": self.action, "server": self.server}
+        entries = scope.rows(AuditEntry).filter(**{k: keep_id(v.strip()) for k, v in names.items() if v.strip()})
+        for sign, text in ((">=", self.since.strip()), ("<=", self.until.strip())):
+            try:
+                bounds = ranges.moment_bounds(sign + text) if text else {}
+            except ValueError as error:
+                raise QueryError(str(error), 0, len(text)) from None
+            entries = entries.filter(**{f"at__{lookup}": at for lookup, at in bounds.items()})
+        return entries

@@ -1,0 +1,67 @@
+"""Walks the chain, and names the first entry that is altered or missing."""
+
+from typing import NamedTuple
+
+from tasks_bridge.audit import chain
+from tasks_bridge.models import AuditEntry, AuditHead
+
+_AT_ONCE = 5000
+
+
+class Verdict(NamedTuple):
+    checked: int
+    # "ID:DIGEST" of the last entry: something to keep where the database's owner can't change it.
+    head: str
+    pruned: int
+    problem: str = ""
+    entry: int | None = None
+
+    def __str__(self) -> str:
+        pruned = f" The {self.pruned:,} before them were pruned." if self.pruned else ""
+        return self.problem or f"The chain is intact: {self.checked:,} entries checked.{pruned}"
+
+
+def verify(kept_head: str = "") -> Verdict:
+    """`kept_head` is a head printed earlier. It shows whether the log was rolled back or replaced since."""
+    while True:
+        head = AuditHead.objects.first()
+        if head is None:
+            return Verdict(0, "", 0, "The record of the chain's ends is missing.")
+        verdict = _walk(head, kept_head.strip().lower())
+        # Pruning during the walk looks like missing entries.
+        if not verdict.problem or AuditHead.objects.filter(pruned_id=head.pruned_id).exists():
+            return verdict
+
+
+def _walk(head: AuditHead, kept_head: str) -> Verdict:
+    key, last, previous = chain.key_of(head), head.pruned_id, head.pruned_digest
+    kept_id, _, kept_digest = kept_head.partition(":")
+    found_kept = kept_head in ("", f"{last}:{previous}")
+
+    def verdict(problem: str = "", entry: int | None = None) -> Verdict:
+        return Verdict(last - head.pruned_id, f"{head.last_id}:{head.digest}", head.pruned_id, problem, entry)
+
+    entries = AuditEntry.objects.filter(pk__lte=head.last_id).order_by("pk").values_list("digest", *chain.SIGNED)
+    while part := list(entries.filter(pk__gt=last)[:_AT_ONCE]):
+        for stored, *values in part:
+            if values[0] != last + 1:
+                return verdict(f"Entry {last + 1} is missing.", last + 1)
+            if values[1] is None or stored != chain.digest(key, previous, values):
+                return verdict(f"Entry {last + 1} has been altered.", last + 1)
+            last, previous = last + 1, stored
+            found_kept = found_kept or (stored == kept_digest and str(last) == kept_id)
+    if last < head.last_id:
+        return verdict(f"Entry {last + 1} is missing.", last + 1)
+    if head.was_altered or head.signature != chain.signature(key, head):
+        return verdict("The record of the chain's ends has been altered: entries may have been cut from either end.")
+    ids = AuditEntry.objects.order_by("pk").values_list("pk", flat=True)
+    outside = ids.filter(pk__lte=head.pruned_id).first()
+    if (
+        outside := ids.filter(pk__gt=AuditHead.objects.values("last_id")[:1]).first() if outside is None else outside
+    ) is not None:
+        return verdict(f"Entry {outside} wasn't written by Tasklens.", outside)
+    if found_kept:
+        return verdict()
+    if kept_id.isdecimal() and int(kept_id) < head.pruned_id:
+        return verdict(f"The chain is intact, but entry {kept_id} has been pruned, so that head can't be checked.")
+    return verdict("The head that you kept isn't in this chain: the log was rolled back or replaced.")

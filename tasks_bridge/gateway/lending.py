@@ -1,0 +1,162 @@
+"""Keeps apart the agents that borrow a server's stored credential. To the server they are all one caller."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from tasks_bridge import limits
+from tasks_bridge.client import http, rpc
+from tasks_bridge.gateway.directory import Directory
+from tasks_bridge.gateway.memory import Memory
+from tasks_bridge.gateway.replies import INTERNAL_ERROR, Message, Receive, Send, send_error, send_json
+from tasks_bridge.models import AgentSession, Task
+from tasks_bridge.protocol import ownership
+from tasks_bridge.protocol.credentials import SESSION_HEADER
+from tasks_bridge.protocol.failures import INVALID_PARAMS
+from tasks_bridge.protocol.jsontext import member
+from tasks_bridge.protocol.snapshots import task_id_in
+from tasks_bridge.recorder.identity import id_key
+from tasks_bridge.secrets import fingerprint
+
+# What another node has just seen takes a moment to reach the database.
+_LOOKS, _BETWEEN_LOOKS = 5, 0.2
+
+
+class Stopped(NamedTuple):
+    status: int
+    words: str
+    request_id: object = None
+    code: int = INTERNAL_ERROR
+
+
+class Loan:
+    """One request from a borrowing agent."""
+
+    def __init__(self, memory: Memory, directory: Directory, server: int, agent: int, fields: list[tuple[str, str]]):
+        self._memory, self._directory, self._server, self._agent, self._fields = (
+            memory,
+            directory,
+            server,
+            agent,
+            fields,
+        )
+        self._sessions = [value for name, value in fields if name == SESSION_HEADER]
+        self._session = fingerprint(self._sessions[0]) if self._sessions else ""
+        self._body = b""
+        self._touches = ownership.Touches(frozenset(), False, None)
+
+    @property
+    def is_listing(self) -> bool:
+        return self._touches.lists
+
+    async def check(self, method: str, receive: Receive) -> Stopped | None:
+        """Reads the whole request. What can't be checked is refused."""
+        if stopped := await self._read(method, receive):
+            return stopped
+        request_id = self._touches.request_id
+        try:
+            if len(self._sessions) > 1 or (self._session and not await self._soon(self._owns_session)):
+                return Stopped(404, "session not found.", request_id)
+            if self._touches.wire_ids and not await self._soon(self._owns_tasks):
+                return Stopped(200, "task not found.", request_id, INVALID_PARAMS)
+        except Directory.Unavailable:
+            return Stopped(503, "can't check whose task or session this is while the database is away.", request_id)
+        return None
+
+    def replaying(self, receive: Receive) -> Receive:
+        unread: list[Message] = [{"type": "http.request", "body": self._body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return replay
+
+    async def list_own_tasks(
+        self, session: aiohttp.ClientSession, url: URL, fields: list[tuple[str, str]], send: Send
+    ) -> None:
+        request_id = self._touches.request_id
+        plain = [(name, value) for name, value in fields if name != "accept-encoding"]
+        try:
+            async with (
+                asyncio.timeout(rpc.TIMEOUT),
+                session.post(url, data=self._body, headers=plain, allow_redirects=False) as response,
+            ):
+                reply = await rpc.read_reply(response, request_id)
+            listed = reply.result.get("tasks")
+            listed = [task for task in listed if task_id_in(member(task))] if isinstance(listed, list) else []
+            own = await self._own(set(map(task_id_in, listed)))
+        except (*http.NETWORK_ERRORS, Directory.Unavailable):
+            return await send_error(send, 502, "the tasks couldn't be listed.", request_id)
+        if reply.failure or not reply.whole:
+            words = reply.failure.message if reply.failure else "the list is too large."
+            status = response.status if response.status >= 400 else 200
+            return await (
+                send_json(send, status, reply.message)
+                if "error" in reply.message
+                else send_error(send, status, words, request_id)
+            )
+        await send_json(
+            send,
+            200,
+            {**reply.message, "result": {**reply.result, "tasks": [t for t in listed if task_id_in(t) in own]}},
+        )
+
+    async def _read(self, method: str, receive: Receive) -> Stopped | None:
+        chunks, size, more = [], 0, True
+        while more and size <= limits.OBSERVED_MESSAGE:
+            message = await receive()
+            chunks.append(message.get("body", b""))
+            size, more = size + len(chunks[-1]), message.get("more_body", False)
+        if size > limits.OBSERVED_MESSAGE:
+            return Stopped(
+                413,
+                f"with a borrowed credential, a request can be {limits.OBSERVED_MESSAGE // limits.MIB} MiB at most.",
+            )
+        self._body = b"".join(chunks)
+        if method != "POST":
+            # Without a session, a stream or a DELETE would be everybody's.
+            return (
+                None
+                if self._session and not size and method in ("GET", "DELETE")
+                else Stopped(405, "that needs a session.")
+            )
+        try:
+            if any(name == "content-encoding" for name, _ in self._fields):
+                raise ValueError("it is compressed")
+            self._touches = ownership.touches(self._body)
+        except ValueError as error:
+            return Stopped(400, f"a request that borrows the stored credential must be checked, and {error}.")
+        return None
+
+    async def _soon(self, owns: Callable[[], Awaitable[bool]]) -> bool:
+        for _ in range(_LOOKS):
+            if await owns():
+                return True
+            await asyncio.sleep(_BETWEEN_LOOKS)
+        return False
+
+    async def _owns_session(self) -> bool:
+        key = (self._server, self._session)
+        if key not in self._memory.owners:
+            opened = AgentSession.objects.filter(server=self._server, scope=self._session).order_by("pk")
+            if owner := await self._directory.query(opened.values_list("agent", flat=True).first):
+                self._memory.owners.remember(key, owner)
+        return self._memory.owners.get(key) == self._agent
+
+    async def _owns_tasks(self) -> bool:
+        return await self._own(self._touches.wire_ids) == self._touches.wire_ids
+
+    async def _own(self, wire_ids: Collection[str]) -> set[str]:
+        owners = {wire_id: self._memory.owners.get((self._server, self._session, wire_id)) for wire_id in wire_ids}
+        if unknown := {id_key(wire_id): wire_id for wire_id, owner in owners.items() if owner is None}:
+            tasks = Task.objects.filter(server=self._server, id_key__in=unknown).values_list(
+                "id_key", "scope", "agent", "birth"
+            )
+            rows = await self._directory.query(lambda: list(tasks.order_by("pk")))
+            # An id means its newest task, in this session if there is one there.
+            for key, _, agent, birth in sorted(rows, key=lambda row: row[1] == self._session):
+                owners[unknown[key]] = agent if birth else None
+        return {wire_id for wire_id, owner in owners.items() if owner == self._agent}

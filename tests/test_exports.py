@@ -1,0 +1,89 @@
+import csv
+import io
+import json
+import tracemalloc
+
+import pytest
+
+from dashboard.accounts.actors import COMMAND_LINE
+from dashboard.exports.formats import cell
+from dashboard.exports.sources import export_tasks
+from tasks_bridge import recorder
+from tests.support.agent import NEW
+from tests.support.story import RESULT
+
+FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1", "\n=1", "＝1"]
+
+
+def rows_of(response):
+    assert response.content.startswith(b"\xef\xbb\xbf")
+    return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"), newline="")))
+
+
+def test_both_formats_hold_what_the_api_shows(lens, connect):
+    server, name, agent = connect(NEW)
+    arguments = {"city": 'Zürich, "CH"\n', "id": 2**70}
+    server.finish(agent.start("résumé", arguments))
+    agent.start("other")
+    task = lens.task(name, "task-1", outcome="succeeded")
+    query = {"q": f"server:{name} outcome:succeeded"}
+
+    (line,) = lens.api.get("/tasks/export", params={**query, "format": "jsonl", "events": True}).text.splitlines()
+    assert json.loads(line) == {key: value for key, value in task.items() if key != "input_requests"}
+    (row,) = rows_of(lens.api.get("/tasks/export", params={**query, "format": "csv"}))
+    assert (row["tool"], json.loads(row["arguments"]), json.loads(row["result"])) == (
+        "résumé",
+        arguments,
+        task["result"],
+    )
+    assert row["created_at"] == task["created_at"].replace("T", " ").removesuffix("Z")
+    rows = rows_of(lens.api.get("/tasks/export", params={"q": f"server:{name}", "format": "csv", "events": True}))
+    assert [(row["tool"], row["event_kind"]) for row in rows] == [
+        *(("résumé", event["kind"]) for event in task["events"]),
+        ("other", "created"),
+    ]
+    assert lens.api.get("/tasks/export", params={"q": "stauts:x"}).status_code == 400
+    assert lens.get("/audit", action="export.tasks")["items"][0]["target"] == f"server:{name}"
+
+
+def test_no_cell_becomes_a_formula(lens, connect):
+    server, name, agent = connect(NEW)
+    server.ids = iter(FORMULAS)
+    for formula in FORMULAS:
+        agent.start(formula, formula, _meta={"io.modelcontextprotocol/clientInfo": {"name": formula}})
+        server.tasks[formula] |= {"status": formula, "statusMessage": formula}
+    for formula in FORMULAS:
+        task = lens.task(name, formula, status=formula)
+    lens.cancel(task, "=cmd()")
+    tasks = rows_of(lens.api.get("/tasks/export", params={"q": f"server:{name}", "format": "csv", "events": True}))
+    entries = rows_of(lens.api.get("/audit/export", params={"server": name, "format": "csv"}))
+    assert {row["tool"] for row in tasks} == {f"'{formula}" for formula in FORMULAS}
+    assert "'=cmd()" in [entry["reason"] for entry in entries]
+    assert [text for row in tasks + entries for text in row.values() if text.lstrip()[:1] in tuple("=+-@＝")] == []
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("007", "'007"), ("1" * 20, "'" + "1" * 20), ("12e34", "'12e34"), ("42", "42"), (-1.5, -1.5), ("a\0", "a\\u0000")],
+)
+def test_a_spreadsheet_gets_ids_as_they_are(value, expected):
+    assert cell(value) == expected
+
+
+def test_a_cell_fits_a_spreadsheet():
+    assert len(cell("😀" * 20_000).encode("utf-16-le")) // 2 <= 32_767
+
+
+def test_memory_does_not_grow_with_the_export(story):
+    def peak_for(first, last):
+        names = [f"t{number}" for number in range(first, last)]
+        recorder.record([story.creation(name, arguments={"text": "x" * 1000}) for name in names])
+        recorder.record([story.sighting(1, name, status="completed", result=RESULT) for name in names])
+        tracemalloc.start()
+        lines = sum(piece.count("\n") for piece in export_tasks(COMMAND_LINE, "", "jsonl", True))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert lines == last
+        return peak
+
+    assert peak_for(0, 2100) * 1.6 > peak_for(2100, 6300)
