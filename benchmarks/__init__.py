@@ -1,0 +1,1 @@
+"""Tasklens beside its peers, in one run on loopback: `.venv/bin/python -m benchmarks [PART]...`."""

@@ -1,0 +1,56 @@
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.support.processes import ROOT, Process, free_port
+
+HERE = ROOT / "benchmarks"
+
+
+def cpu_seconds(process):
+    """With its children's."""
+    parent = psutil.Process(process.popen.pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(recursive=True)))
+
+
+def median_ms(work, times=9):
+    taken = []
+    for _ in range(times):
+        started = time.perf_counter()
+        work()
+        taken.append(1000 * (time.perf_counter() - started))
+    return statistics.median(taken)
+
+
+def table(title, header, rows):
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        cells = (f"{cell:,.{0 if cell >= 100 else 1}f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def python_with(name, *packages):
+    """A peer's own cached environment."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers" / f"benchmark-{name}"
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--no-project", "--allow-existing", "-p", sys.executable, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "-p", folder / "bin/python", *packages], check=True, cwd=folder)
+    return folder / "bin/python"
+
+
+@contextlib.contextmanager
+def serving(folder, python, script, *arguments):
+    """Runs a script in benchmarks/peers that takes a port first."""
+    port = free_port()
+    process = Process([python, HERE / "peers" / script, port, *arguments], folder / f"{script}.log")
+    try:
+        process.wait_for_port(port, timeout=180)
+        yield process, f"http://127.0.0.1:{port}"
+    finally:
+        process.stop()
