@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> None:
     if arguments[:1] == ["test"]:
         install("test")
         os.chdir(ROOT)
-        command = [str(PYTHON), "-m", "pytest", "--numprocesses=4", *arguments[1:]]
+        command = [str(PYTHON), "-m", "pytest", "--numprocesses=6", *arguments[1:]]
     else:
         install("")
         command = [str(PYTHON), "-P", "-m", "dashboard", *arguments]

@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 from django.http import Http404
 
 from dashboard.models import SavedView, Token, User
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.gate import Actor, about
 from tasks_bridge.models import Action, ActionKind, Agent, BulkCancel, Server, Task
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.scope import Row
@@ -16,12 +16,20 @@ def _one(rows: QuerySet[Row], what: str) -> Row:
     raise Http404(f"There is no {what}.")
 
 
+def _log_if_out_of_scope(actor: Actor, rows: QuerySet[Task] | QuerySet[Server]) -> None:
+    """The caller gets a plain 404, which doesn't show that it exists. Live regions, which have no name, ask often."""
+    if actor.name and actor.scope.text and (row := rows.first()) and not actor.scope.allows(about(row)["server"]):
+        actor.log("server.reach", result="denied", detail="Their access doesn't include this server.", **about(row))
+
+
 def task_or_404(actor: Actor, pk: int) -> Task:
+    _log_if_out_of_scope(actor, Task.objects.filter(pk=pk))
     tasks = actor.scope.rows(Task).select_related("server", "agent", "watch", "payload")
     return _one(tasks.filter(pk=pk), f"task {pk}")
 
 
 def server_or_404(actor: Actor, name: str) -> Server:
+    _log_if_out_of_scope(actor, Server.objects.current().filter(name=keep_name(name)))
     return _one(actor.scope.servers().filter(name=keep_name(name)), f"server named {keep_name(name)}")
 
 

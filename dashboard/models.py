@@ -12,6 +12,8 @@ class User(AbstractUser):
     servers = models.TextField(default="", blank=True)
     # Its role comes from the identity provider at each sign-in, and it has no password here.
     by_single_sign_on = models.BooleanField(default=False)
+    # Only the newest sign-in link works.
+    link_nonce = models.TextField(default="", blank=True)
 
     @property
     def scope(self) -> Scope:

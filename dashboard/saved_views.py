@@ -1,6 +1,7 @@
 from dashboard.models import SavedView
 from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
 from tasks_bridge.database import writing
+from tasks_bridge.protocol.redaction import redact_text
 from tasks_bridge.search.finding import matching
 from tasks_bridge.search.paging import Sort
 
@@ -14,6 +15,8 @@ def save_view(actor: Actor, name: str, query: str, sort: Sort) -> SavedView:
     if not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
         raise Refused(f"A view's name has 1 to {LONGEST_NAME} printable characters.", "name")
     matching(actor.scope, query)
+    if redact_text(query) != query:
+        raise Refused("This query seems to hold a secret, which a saved view would show to others.", "q")
     with writing():
         view, is_new = SavedView.objects.get_or_create(
             name=name, made_in=actor.scope.text, defaults={"query": query, "sort": sort}

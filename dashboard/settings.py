@@ -14,6 +14,7 @@ PUBLIC_URL = environment.public_url()
 REDIS_URL = environment.redis_url()
 SECRET_KEY_PATH = environment.secret_key_path(DATA_DIR)
 SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys(SECRET_KEY_PATH)
+TRUSTED_PROXIES = environment.words("TASKLENS_TRUSTED_PROXIES")
 API_CALLS_A_MINUTE = environment.count("TASKLENS_API_CALLS_A_MINUTE", 30_000)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.REQUEST_BODY
 DATABASES = {"default": environment.database(DATA_DIR)}
@@ -127,7 +128,7 @@ CACHES = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", 
 
 CHANNEL_LAYERS: dict[str, dict[str, Any]] = {"default": {"BACKEND": "dashboard.live.layer.ThreadSafeLayer"}}
 CELERY_BROKER_URL = REDIS_URL or "memory://localhost/"
-CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, float] = {"polling_interval": 0.05}
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, float] = {"polling_interval": 0.1}
 if REDIS_URL:
     CHANNEL_LAYERS["default"] = {
         "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",

@@ -30,8 +30,12 @@ class Thresholds:
     unreachable_polls: float = 3
 
 
+_DEFAULTS = Thresholds()
+
+
 def thresholds_for(server: Server, tool: str) -> Thresholds:
-    return Thresholds(**{**server.thresholds, **server.tool_thresholds.get(tool, {})})
+    given = {**server.thresholds, **server.tool_thresholds.get(tool, {})}
+    return Thresholds(**given) if given else _DEFAULTS
 
 
 class Usual(NamedTuple):

@@ -1,13 +1,11 @@
-"""How we write: short transactions, and many rows to a statement."""
+"""How we write: short transactions that survive an outage."""
 
 import logging
 import threading
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
-from django.db import InterfaceError, OperationalError, connections, models, transaction
+from django.db import InterfaceError, OperationalError, connections, transaction
 
 logger = logging.getLogger(__name__)
 
@@ -37,20 +35,3 @@ def surviving_outages() -> Iterator[None]:
     except UNAVAILABLE as error:
         logger.warning("The database is unavailable: %s", error)
         reconnect()
-
-
-def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:
-    """Set different values on many rows, by primary key. `bulk_update` builds a CASE that grows quadratically."""
-    connection = connections["default"]
-    quote = connection.ops.quote_name
-    by_columns: dict[tuple[str, ...], list[Any]] = defaultdict(list)
-    for pk, values in changes.items():
-        if values:
-            by_columns[tuple(values)].append(pk)
-    fields = {field.attname: field for field in model._meta.concrete_fields}
-    for names, pks in by_columns.items():
-        assignments = ", ".join(f"{quote(name)} = %s" for name in names)
-        sql = f"UPDATE {quote(model._meta.db_table)} SET {assignments} WHERE {quote(model._meta.pk.attname)} = %s"
-        rows = [[*(fields[name].get_db_prep_save(changes[pk][name], connection) for name in names), pk] for pk in pks]
-        with connection.cursor() as cursor:
-            cursor.executemany(sql, rows)

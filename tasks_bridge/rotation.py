@@ -3,11 +3,9 @@
 from django.db import models
 
 from tasks_bridge import secrets
-from tasks_bridge.access import unseal_access
-from tasks_bridge.database import update_rows
-from tasks_bridge.models import Action, AuditHead, OAuthValue, Server, Task, Watch
-from tasks_bridge.protocol import credentials
+from tasks_bridge.models import Action, AuditHead, OAuthValue, Server, Watch
 from tasks_bridge.recorder import open_batch
+from tasks_bridge.rows import update_rows
 
 SEALED: dict[type[models.Model], tuple[str, ...]] = {
     Server: ("address", "own_access", "oauth", "bearer", "privacy_rules"),
@@ -28,17 +26,4 @@ def reseal_everything() -> int:
                 changes = {pk: {column: secrets.seal(secrets.unseal(sealed))} for pk, sealed in rows}
                 update_rows(model, changes)
                 count += len(changes)
-        _renew_fingerprints()
     return count
-
-
-def _renew_fingerprints() -> None:
-    """They are keyed too. Without this, an agent's next poll wouldn't be recognised as the creator's."""
-    identities, scopes = {}, {}
-    for pk, sealed, is_creators in Watch.objects.exclude(access="").values_list("pk", "access", "is_creators"):
-        access = unseal_access(sealed)
-        identity = secrets.fingerprint(credentials.identity_in(access.headers))
-        identities[pk] = {"identity": identity}
-        scopes[pk] = {"scope": secrets.fingerprint(access.session) or f"@{identity}"} if is_creators else {}
-    update_rows(Watch, identities)
-    update_rows(Task, scopes)

@@ -1,4 +1,4 @@
-"""Encryption, fingerprints and keys. All derive from the installation's secret."""
+"""Encryption under the installation's secret, and the keys that we give out."""
 
 import base64
 import hashlib
@@ -37,14 +37,6 @@ def unseal(sealed: str) -> str:
         return _cipher().decrypt(sealed).decode()
     except InvalidToken:
         raise WrongSecret from None
-
-
-def fingerprint(text: str) -> str:
-    """Lets two secrets be compared without keeping either. Keyed, because an agent's password may be guessable."""
-    if not text:
-        return ""
-    key = _derive(settings.SECRET_KEY, b"fingerprint")
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), key=key, digest_size=12).hexdigest()
 
 
 def new_key(kind: str) -> str:

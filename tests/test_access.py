@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed
 from tasks_bridge import limits
 from tests.support.agent import NEW, http_client
 from tests.support.instance import unique
-from tests.support.issuer import CLIENT_ID, CLIENT_SECRET
+from tests.support.issuer import CLIENT_ID, CLIENT_SECRET, Issuer
 from tests.support.processes import eventually
 from tests.support.users import new_user, socket_for
 
@@ -90,7 +90,9 @@ def test_sign_in_is_throttled_sign_up_is_closed_and_a_password_is_reset_from_the
     assert lens.api.delete(f"/users/{admin['id']}").status_code == 409
 
 
-def test_single_sign_on_maps_groups_to_roles(start_tasklens, issuer):
+def test_single_sign_on_maps_groups_to_roles(start_tasklens, scripted):
+    provider = scripted()
+    issuer = Issuer(provider)
     settings = {"ISSUER": issuer.url, "CLIENT_ID": CLIENT_ID, "CLIENT_SECRET": CLIENT_SECRET}
     settings["ROLES"] = "staff=viewer, billing team=operator:billing, ledger=operator:ledger, ops=admin"
     lens = start_tasklens(env={f"TASKLENS_OIDC_{name}": value for name, value in settings.items()})
@@ -117,6 +119,9 @@ def test_single_sign_on_maps_groups_to_roles(start_tasklens, issuer):
     assert sign_in("others")[1].status_code == 403
     assert browser.get("/admin").url.path == "/login"
     assert browser.get("/login/sso/callback?code=made-up&state=made-up").status_code == 403
+    provider.stop()
+    assert "didn&#x27;t work" in browser.get("/login/sso/start").text
+    provider.start()
 
 
 def test_the_rate_of_api_calls_is_limited_for_each_token(start_tasklens):
@@ -139,3 +144,20 @@ def test_a_request_body_at_and_past_the_limit(lens):
         "A request can be 4 MiB at most.",
     )
     assert lens.api.post("/agents", content=b"[" * 1_000_000).status_code == 400
+
+
+def test_a_link_that_is_sent_waits_for_a_click_and_only_the_newest_works(lens):
+    made = lens.post("/users", name=unique("user"), role="viewer")
+    newer = lens.post(f"/users/{made['id']}/link")["link"]
+    assert "tasklens_session" not in http_client().get(newer).cookies
+    assert [submit(http_client(), link).status_code for link in (made["link"], newer, newer)] == [403, 302, 403]
+
+
+def test_reaching_for_another_servers_task_is_a_404_on_the_record(lens, connect):
+    (_, mine, _), (_, other, agent) = connect(), connect()
+    task = lens.task(other, agent.start("work"))
+    limited = lens.client(lens.post("/tokens", name="limited", role="operator", servers=[mine])["token"])
+    assert limited.post(f"/tasks/{task['id']}/cancel", headers={"X-Forwarded-For": "127.0.0.9"}).status_code == 404
+    assert [(e["actor"], e["result"], e["address"]) for e in lens.audit(task)] == [
+        ("token:limited", "denied", "127.0.0.1")
+    ]

@@ -64,6 +64,9 @@ def test_borrowers_list_only_their_own_and_cannot_use_anothers_session(lens, sta
     other.http.headers["Mcp-Session-Id"] = owner.http.headers["Mcp-Session-Id"]
     assert {other.http.request(verb, other.url).status_code for verb in ("GET", "DELETE")} == {404}
     assert owner.status(mine) == "working"
+    assert eventually(lambda: lens.get("/audit", action="gateway.call", server=server)["items"])[0]["actor"].startswith(
+        "agent:borrower"
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,11 @@ import json
 import tracemalloc
 
 import pytest
+from asgiref.sync import async_to_sync
+from django.core.exceptions import PermissionDenied
 
 from dashboard.accounts.actors import COMMAND_LINE
+from dashboard.accounts.tokens import create_token, revoke_token
 from dashboard.exports.formats import cell
 from dashboard.exports.sources import export_tasks
 from tasks_bridge import recorder
@@ -87,3 +90,16 @@ def test_memory_does_not_grow_with_the_export(story):
         return peak
 
     assert peak_for(0, 2100) * 1.6 > peak_for(2100, 6300)
+
+
+def test_an_export_stops_when_its_token_is_revoked(story, client):
+    story.create()
+    token, key = create_token(COMMAND_LINE, "brief", "viewer")
+    response = client.get("/api/v1/tasks/export", headers={"Authorization": f"Bearer {key}"})
+    revoke_token(COMMAND_LINE, token)
+
+    async def read():
+        return [chunk async for chunk in response.streaming_content]
+
+    with pytest.raises(PermissionDenied):
+        async_to_sync(read)()

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tasks_bridge import limits, schemas
+from tasks_bridge.client.http import masked_url
 from tasks_bridge.gateway import journal
 from tasks_bridge.gateway.memory import Recent
 from tasks_bridge.observations import Observation
@@ -17,6 +18,7 @@ from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.framing import SseFramer
 from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.privacy import Privacy
 from tasks_bridge.protocol.redaction import is_secret_name, redact_text
 from tests.support.messages import METHODS, json_values, replies
 
@@ -104,6 +106,11 @@ def test_size_and_depth_limits_mark_what_they_cut():
         "privateKey",
         "Cookie",
         "password2",
+        "admin_token",
+        "developerToken",
+        "access_tokens",
+        "db_pass",
+        "secret_key_base",
     ],
 )
 def test_secret_names(name):
@@ -148,6 +155,9 @@ def test_harmless_names(name):
             "password: hunter2\nX-Api-Key: abc\npassword = 'a b' --token t1 --name n",
             "password: [redacted]\nX-Api-Key: [redacted]\npassword = [redacted] --token [redacted] --name n",
         ),
+        ("Server=x;Pwd=S;", "Server=x;Pwd=[redacted];"),
+        ("Cookie: a=S; b=S\nAuthorization: Token S", "Cookie: [redacted]\nAuthorization: [redacted]"),
+        ("password:S API_KEY   = S", "password:[redacted] API_KEY   = [redacted]"),
         ("the bearer instrument-holder's task-0123456789abcdef0123", None),
         ("Invalid token: expired at http://host:80/x", None),
     ],
@@ -229,10 +239,32 @@ def test_a_servers_schema_cannot_make_us_fetch_or_spin(scripted):
 
 def test_secrets_in_name_value_pairs_and_command_lines():
     given = {
-        "env": [{"name": "API_KEY", "value": "x"}, {"name": "HOME", "value": "/h"}],
+        "env": [
+            {"name": "API_KEY", "value": "x"},
+            {"name": "HOME", "value": "/h"},
+            {"Name": "DB_PASSWORD", "Value": "x"},
+        ],
         "argv": ["--password", "x", "--name", "y"],
     }
-    assert json.loads(keep(given)) == json.loads(json.dumps(given).replace('"x"', '"[redacted]"'))
+    expected = json.dumps(given).replace('"x"', '"[redacted]"')
+    assert json.loads(keep(given)) == json.loads(expected)
+    assert json.loads(keep({"text": json.dumps(given)})) == {"text": expected}
+
+
+def test_a_servers_own_names_apply_wherever_the_usual_ones_do():
+    given = {"text": '{"ssn": ["x"]}', "line": "SSN=x", "pair": {"name": "ssn", "value": "x"}, "n": 123456789}
+    stored = Privacy(secret_names=["ssn"], secret_patterns=[r"\Q123456789"]).payload(json.dumps(given))
+    hidden = "[redacted]"
+    assert json.loads(stored) == {
+        "text": f'{{"ssn": "{hidden}"}}',
+        "line": f"SSN={hidden}",
+        "pair": {"name": "ssn", "value": hidden},
+        "n": hidden,
+    }
+
+
+def test_a_url_is_shown_without_what_may_be_a_key():
+    assert masked_url("https://h:8/mcp/s/Zm9vYmFyMTIzNDU2Nzg5/mcp?any=S") == "https://h:8/mcp/s/…/mcp?any=…"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tasks_bridge.actions.settings import set_retention
 from tasks_bridge.audit.verification import verify
 from tasks_bridge.models import AuditEntry, Task, TaskEvent
 from tasks_bridge.scope import EVERYWHERE
-from tasks_bridge.search.facets import count_matches
+from tasks_bridge.search.facets import facet_counts
 from tests.support.agent import OLD
 from tests.support.processes import eventually
 from tests.support.scripted import DONE
@@ -34,7 +34,7 @@ def test_each_period_prunes_its_own_in_batches_and_spares_live_tasks(story, monk
     whole = ('{"city": "Oslo"}', True)
     assert kept == {"middling": ('"[pruned]"', False), "recent": whole, "live": whole}
     assert TaskEvent.objects.filter(task__task_id="middling").count() == 3
-    assert (count_matches(EVERYWHERE, "")[0], count_matches(EVERYWHERE, "oslo")[0]) == (3, 2)
+    assert [facet_counts(EVERYWHERE, query)["total"].total for query in ("", "oslo")] == [3, 2]
     pruned = AuditEntry.objects.filter(action="history.prune").order_by("pk")
     assert [(entry.target, entry.detail.split()[1]) for entry in pruned] == [
         ("tasks", "2"),

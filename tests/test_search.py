@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
@@ -70,7 +72,7 @@ def tasks(story):
 )
 def test_what_a_query_matches(tasks, query, expected):
     assert list(matching(EVERYWHERE, query).order_by("pk").values_list("task_id", flat=True)) == expected.split()
-    assert facets.count_matches(EVERYWHERE, query) == (len(expected.split()), False)
+    assert facets.facet_counts(EVERYWHERE, query)["total"].total == len(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -179,6 +181,7 @@ def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
         (field, value): count
         for field, found in facets.facet_counts(EVERYWHERE, query).items()
         for value, count in found.by_value.items()
+        if field != "total"
     }
     assert counts
     assert counts == {choice: matching(EVERYWHERE, facets.choosing(query, *choice)).count() for choice in counts}
@@ -196,3 +199,16 @@ def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
 )
 def test_suggestions(tasks, typed, completed):
     assert [suggestion.completed for suggestion in suggest(EVERYWHERE, typed)] == completed
+
+
+@with_fixture
+@given(st.text('aAß \t\n"%_😀-', min_size=1, max_size=12), st.integers(0, 11), st.integers(1, 12))
+def test_the_index_never_hides_an_ended_task(story, value, start, length):
+    task = story.run(f"t{Task.objects.count()}", 1, arguments={"v": value})
+    for query in (
+        f"args.v:{syntax.quote(value)}",
+        json.dumps(value[start : start + length] or value, ensure_ascii=False)
+        .replace("\\n", "\n")
+        .replace("\\t", "\t"),
+    ):
+        assert task in matching(EVERYWHERE, query)

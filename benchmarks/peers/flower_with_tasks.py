@@ -30,4 +30,5 @@ for number in range(count):
     flower.events.state.event(
         {**task, "type": "task-failed" if chance.random() < 0.05 else "task-succeeded", "result": "done", "runtime": 1}
     )
+flower.start_http_server()
 flower.start()

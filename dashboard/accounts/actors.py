@@ -1,3 +1,4 @@
+from django.contrib.sessions.models import Session
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -27,3 +28,21 @@ def actor_for_token(key: str, address: str) -> Actor | None:
         Token.objects.filter(key_hash=hash_key(key), revoked_at=None).exclude(expires_at__lte=timezone.now()).first()
     )
     return Actor(f"token:{token.name}", token.role, address, token.scope) if token else None
+
+
+def access_of(user: User) -> str:
+    """Text that changes whenever what the user may do does."""
+    return f"{user.is_active} {user.get_session_auth_hash()} {actor_for_user(user, '')}"
+
+
+def session_access(session_key: str | None, user_id: int | None) -> str:
+    signed_in = Session.objects.filter(pk=session_key, expire_date__gt=timezone.now()).exists()
+    user = User.objects.filter(pk=user_id or 0).first()
+    return access_of(user) if signed_in and user else ""
+
+
+def current_access(request: HttpRequest) -> str:
+    """Read afresh, for a reply that goes on for long."""
+    if hasattr(request, "auth"):
+        return str(actor_for_token(request.headers["Authorization"].partition(" ")[2], ""))
+    return session_access(request.session.session_key, request.user.pk)

@@ -1,5 +1,7 @@
 """One-time sign-in links: for the first admin, and for anyone who has lost their password."""
 
+import secrets
+
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.urls import reverse
@@ -15,13 +17,15 @@ class _LinkTokens(PasswordResetTokenGenerator):
 
     def _make_hash_value(self, user: User, timestamp: int) -> str:
         # Signing in changes last_login, which ends the link. Django's own value drops the microseconds.
-        return f"{user.pk}{user.password}{user.last_login}{timestamp}"
+        return f"{user.pk}{user.password}{user.last_login}{user.link_nonce}{timestamp}"
 
 
 tokens = _LinkTokens()
 
 
 def link_path(user: User) -> str:
+    user.link_nonce = secrets.token_hex(8)
+    user.save(update_fields=["link_nonce"])
     return reverse("sign-in-link", args=[user.pk, tokens.make_token(user)])
 
 

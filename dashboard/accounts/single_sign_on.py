@@ -1,12 +1,15 @@
 """OpenID Connect: the provider's groups decide each user's role, at every sign-in."""
 
 import re
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from django.conf import settings
 from django.contrib.auth.hashers import make_password
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from requests import RequestException
 
 from dashboard.accounts.actors import address_of
 from dashboard.accounts.tokens import describe_access
@@ -58,9 +61,25 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def on_authentication_error(
         self, request: HttpRequest, provider: Any, error: Any = None, exception: Any = None, **more: Any
     ) -> None:
-        why = keep_name(str(exception or error))
-        audit.log_stranger("user.sign_in", address_of(request), f"Single sign-on failed: {why}.")
-        raise Forbidden("Single sign-on didn't work. The audit log has the cause.")
+        raise _failed(request, str(exception or error))
+
+
+def explaining_outages(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def guarded(request: HttpRequest, provider_id: str) -> HttpResponse:
+        try:
+            return view(request, provider_id)
+        except (RequestException, KeyError) as error:
+            raise _failed(
+                request, f"the provider can't be reached, or its metadata is wrong ({type(error).__name__})"
+            ) from None
+
+    return guarded
+
+
+def _failed(request: HttpRequest, why: str) -> Forbidden:
+    audit.log_stranger("user.sign_in", address_of(request), f"Single sign-on failed: {keep_name(why)}.")
+    return Forbidden("Single sign-on didn't work. The audit log has the cause.")
 
 
 def _free_name(claims: dict[str, Any]) -> str:

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from itertools import chain, count
 
 from django.utils import timezone
 
@@ -21,6 +22,11 @@ def create_token(
     """Returns the key too, which isn't stored and can't be shown again."""
     name, scope, key = checked_name(name), checked_scope(servers), secrets.new_key("token")
     with writing():
+        # The audit log must tell two tokens apart.
+        taken = set(Token.objects.filter(revoked_at=None).values_list("name", flat=True))
+        name = next(
+            free for free in chain([name], (f"{name[:56]}-{number}" for number in count(2))) if free not in taken
+        )
         token = Token.objects.create(
             name=name,
             role=role,

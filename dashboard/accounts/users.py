@@ -61,12 +61,13 @@ def remove_user(actor: Actor, user: User) -> None:
 
 
 @action("user.sign_in_link", Role.ADMIN, everywhere=True)
-def sign_in_link(actor: Actor, user: User) -> str:
+def sign_in_link(actor: Actor, user: User, *, to_send: bool = True) -> str:
     """The path of a link that signs the user in once, and lets them choose a password."""
     if user.by_single_sign_on:
         raise Conflict(_FROM_PROVIDER)
     actor.log("user.sign_in_link", target=user.username)
-    return links.link_path(user)
+    # Chat and mail programs open the links that pass through them, so one that is sent waits for a click.
+    return links.link_path(user) + "?confirm" * to_send
 
 
 def _keep_an_admin(leaving: User) -> None:

@@ -63,7 +63,9 @@ def list_audit_entries(request: Request, wanted: Query[Filter], cursor: str = ""
 @router.get("/export")
 def export_audit_log(request: Request, wanted: Query[Filter], format: sources.Format = "jsonl") -> HttpResponseBase:
     only_parameters(request, *Filter.model_fields, "format")
-    return download(sources.export_audit(request.auth, AuditFilter(**wanted.model_dump()), format), "audit", format)
+    return download(
+        request, sources.export_audit(request.auth, AuditFilter(**wanted.model_dump()), format), "audit", format
+    )
 
 
 @router.get("/verify", response=Verdict)

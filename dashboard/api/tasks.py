@@ -56,7 +56,10 @@ def export_tasks(
 ) -> HttpResponseBase:
     """Every task that matches, oldest first, streamed."""
     return download(
-        sources.export_tasks(request.auth, _query(request, q, "format", "events"), format, events), "tasks", format
+        request,
+        sources.export_tasks(request.auth, _query(request, q, "format", "events"), format, events),
+        "tasks",
+        format,
     )
 
 

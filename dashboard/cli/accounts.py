@@ -53,7 +53,7 @@ def sign_in_link(username: str, url: str) -> None:
     user = User.objects.filter(username__iexact=username, is_active=True).first()
     if user is None:
         raise click.ClickException(f"There is no user named {username}.")
-    click.echo((settings.PUBLIC_URL or url.rstrip("/")) + users.sign_in_link(COMMAND_LINE, user))
+    click.echo((settings.PUBLIC_URL or url.rstrip("/")) + users.sign_in_link(COMMAND_LINE, user, to_send=False))
 
 
 COMMANDS = (token, sign_in_link)

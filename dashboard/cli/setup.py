@@ -59,4 +59,5 @@ def prepare_database(*, migrate: bool | None = None) -> None:
         if not (connection.vendor == "sqlite" if migrate is None else migrate):
             raise click.ClickException("The database isn't up to date. Run `tasklens migrate` first.")
         call_command("migrate", verbosity=0, skip_checks=True)
-    audit.check_secret()
+    # Stops here if the secret key is the wrong one.
+    audit.current_key()

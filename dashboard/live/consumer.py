@@ -9,15 +9,12 @@ from urllib.parse import urlsplit
 from channels.auth import AuthMiddlewareStack
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
-from django.contrib.sessions.models import Session
 from django.http import QueryDict
 from django.urls import Resolver404, resolve
-from django.utils import timezone
 
-from dashboard.accounts.actors import actor_for_user
+from dashboard.accounts.actors import access_of, actor_for_user, session_access
 from dashboard.live.hub import Feed, hub
 from dashboard.live.regions import Fragments, Region, Rows, Viewer, regions_for
-from dashboard.models import User
 from tasks_bridge import origins
 
 MOST_HELD = 200
@@ -29,13 +26,7 @@ _HEARTBEAT = 5
 
 def _access(session_key: str, user_id: int) -> Fragments:
     """A region that is never shown: when it changes, the socket closes."""
-    signed_in = Session.objects.filter(pk=session_key, expire_date__gt=timezone.now()).exists()
-    user = User.objects.filter(pk=user_id).first()
-    return {"access": _describe_access(user) if signed_in and user else ""}
-
-
-def _describe_access(user: User) -> str:
-    return f"{user.is_active} {user.get_session_auth_hash()} {actor_for_user(user, '')}"
+    return {"access": session_access(session_key, user_id)}
 
 
 class PageConsumer(AsyncWebsocketConsumer):
@@ -63,7 +54,7 @@ class PageConsumer(AsyncWebsocketConsumer):
             self._match, self._query = resolve(page.path), QueryDict(page.query)
         except (Resolver404, ValueError):
             return await self.close()
-        self._actor, self._granted = actor_for_user(user, "").rights, _describe_access(user)
+        self._actor, self._granted = actor_for_user(user, "").rights, access_of(user)
         self._origin = settings.PUBLIC_URL or headers["origin"]
         self._access = Region(_access, (scope["session"].session_key, user.pk), gap=2, refresh=0.1)
         await self.accept()

@@ -98,6 +98,7 @@ class Migration(migrations.Migration):
                 ),
                 ("servers", models.TextField(blank=True, default="")),
                 ("by_single_sign_on", models.BooleanField(default=False)),
+                ("link_nonce", models.TextField(blank=True, default="")),
                 (
                     "groups",
                     models.ManyToManyField(

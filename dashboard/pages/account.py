@@ -4,14 +4,15 @@ from django.contrib.auth import login, logout, update_session_auth_hash
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
-from django.views.decorators.http import require_GET, require_POST
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.accounts import links
-from dashboard.accounts.actors import actor_of
+from dashboard.accounts.actors import actor_of, address_of
 from dashboard.live.regions import render_page
 from dashboard.models import User
 from dashboard.pages.forms import posted
+from tasks_bridge import audit
 from tasks_bridge.actions.gate import Forbidden
 from tasks_bridge.database import writing
 
@@ -19,8 +20,10 @@ _CAME_BY_LINK = "came_by_link"
 
 
 @login_not_required
-@require_GET
+@require_http_methods(["GET", "POST"])
 def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
+    if request.method == "GET" and "confirm" in request.GET:
+        return render(request, "account/link.html")
     with writing():
         user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
         if user and not user.by_single_sign_on and links.tokens.check_token(user, token):
@@ -29,6 +32,7 @@ def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpRespo
             return redirect("account" if user.has_usable_password() else "overview")
     if request.user.is_authenticated:
         return redirect("overview")
+    audit.log_stranger("user.sign_in", address_of(request), "A sign-in link that is wrong, used or expired.")
     command = f"tasklens sign-in-link{' --demo' * settings.DEMO}"
     raise Forbidden(f"This link has been used, or has expired. To get another, run: {command}")
 

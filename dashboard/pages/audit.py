@@ -22,6 +22,7 @@ _LOGGED_WITHOUT_ASKING = (
     "user.sign_out",
     "user.set_password",
     "api.call",
+    "server.reach",
     "gateway.call",
     "history.prune",
     "history.gap",

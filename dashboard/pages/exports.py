@@ -19,10 +19,13 @@ def tasks(request: HttpRequest) -> HttpResponseBase:
     pieces = sources.export_tasks(
         actor_of(request), request.GET.get("q", ""), _format(request), "events" in request.GET
     )
-    return download(pieces, "tasks", _format(request))
+    return download(request, pieces, "tasks", _format(request))
 
 
 def audit(request: HttpRequest) -> HttpResponseBase:
     return download(
-        sources.export_audit(actor_of(request), filter_in(request.GET), _format(request)), "audit", _format(request)
+        request,
+        sources.export_audit(actor_of(request), filter_in(request.GET), _format(request)),
+        "audit",
+        _format(request),
     )

@@ -1,6 +1,7 @@
+from collections import Counter
 from typing import Any
 
-from django.db.models import Count, Sum
+from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
@@ -16,19 +17,20 @@ from tasks_bridge.actions.launches import mode_of
 from tasks_bridge.gateway.app import PREFIX
 from tasks_bridge.models import Tally, Task
 from tasks_bridge.scope import Scope
+from tasks_bridge.search.finding import stuck
 
 TOOLS_SHOWN = 500
 
 
 def server_summaries(scope: Scope) -> list[dict[str, Any]]:
     live_tasks = dict(Tally.objects.filter(outcome="").values_list("server").annotate(Sum("count")))
-    stuck = dict(Task.objects.filter(attention__gt=0).values_list("server").annotate(number=Count("*")))
+    in_trouble = Counter(stuck(Task.objects.all()).values_list("server", flat=True))
     return [
         {
             "server": server,
             "health": diagnosis.health(server),
             "live": live_tasks.get(server.pk, 0),
-            "stuck": stuck.get(server.pk, 0),
+            "stuck": in_trouble[server.pk],
         }
         for server in scope.servers()
     ]

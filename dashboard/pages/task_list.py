@@ -79,7 +79,7 @@ def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
         counts = facets.facet_counts(scope, query)
     except QueryError:
         return {}
-    groups = []
+    groups, matches = [], counts.pop("total")
     for field, found in counts.items():
         chosen, fixed = facets.chosen(query, field), _FIXED_VALUES.get(field, [])
         by_size = [value for value, _ in sorted(found.by_value.items(), key=lambda item: (-item[1], item[0]))]
@@ -110,7 +110,7 @@ def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
             }
         )
     groups.sort(key=lambda group: facets.FACETS.index(str(group["field"])))
-    total, is_capped = facets.count_matches(scope, query)
+    total, is_capped = matches.total, matches.is_capped
     return {
         "facets": render_to_string("tasks/facets.html", {"groups": groups}),
         "total": f"{total:,}{'+' * is_capped} task{'s' * (total != 1)}",

@@ -62,6 +62,9 @@ def serve(listener: socket.socket) -> None:
             interface="asgi3",
             lifespan="on",
             log_config=None,
+            # Otherwise any caller could choose the address that the audit log records.
+            proxy_headers=bool(settings.TRUSTED_PROXIES),
+            forwarded_allow_ips=settings.TRUSTED_PROXIES,
             # A URL may hold an agent's key.
             access_log=False,
             # The gateway passes on the server's own.

@@ -4,4 +4,6 @@ from tasks_bridge.audit.verification import Verdict, verify
 
 @action("audit.verify", Role.VIEWER, everywhere=True)
 def verify_audit_log(actor: Actor, kept_head: str = "") -> Verdict:
-    return verify(kept_head)
+    verdict = verify(kept_head)
+    actor.log("audit.verify", result="failed" if verdict.problem else "done", detail=str(verdict))
+    return verdict

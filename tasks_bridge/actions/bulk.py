@@ -14,6 +14,7 @@ from tasks_bridge.actions.gate import Actor, Refused, Role, action
 from tasks_bridge.database import writing
 from tasks_bridge.models import BulkCancel, Task
 from tasks_bridge.models.words import CANCEL_UNDER_WAY
+from tasks_bridge.protocol.keeping import keep_text
 from tasks_bridge.search.finding import matching
 
 MOST_TASKS = 100_000
@@ -39,7 +40,7 @@ def draft_bulk_cancel(actor: Actor, query: str, ids: Sequence[int] | None = None
     with writing():
         BulkCancel.objects.filter(confirmed_at=None, created_at__lt=timezone.now() - _DRAFT_LASTS).delete()
         return BulkCancel.objects.create(
-            query=query, task_ids=chosen, total=len(chosen), actor=actor.name, made_in=actor.scope.text
+            query=keep_text(query), task_ids=chosen, total=len(chosen), actor=actor.name, made_in=actor.scope.text
         )
 
 

@@ -14,6 +14,7 @@ from django.utils import timezone
 from tasks_bridge import secrets
 from tasks_bridge.database import writing
 from tasks_bridge.models import AuditEntry, AuditHead
+from tasks_bridge.rows import insert_rows
 
 SIGNED = ("id", "at", "actor", "address", "action", "server", "task", "target", "reason", "result", "detail")
 _signed_values = attrgetter(*SIGNED)
@@ -33,7 +34,7 @@ def append(entries: Sequence[AuditEntry]) -> None:
         for entry in entries:
             entry.id = head.last_id = head.last_id + 1
             entry.digest = head.digest = digest(key, head.digest, _signed_values(entry))
-        AuditEntry.objects.bulk_create(entries)
+        insert_rows(entries)
 
 
 def drop_oldest(before: datetime, most: int) -> int:
@@ -62,10 +63,10 @@ def key_of(head: AuditHead) -> bytes:
     return secrets.unseal(head.key).encode()
 
 
-def check_secret() -> None:
+def current_key() -> bytes:
     """Raises WrongSecret if the database was written with another secret key."""
-    with _changing_head():
-        pass
+    with _changing_head() as (_, key):
+        return key
 
 
 @contextmanager

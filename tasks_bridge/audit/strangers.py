@@ -23,7 +23,7 @@ def _is_due(action: str, address: str) -> bool:
         return due
 
 
-def log_stranger(action: str, address: str, why: str) -> None:
-    if _is_due(action, address):
+def log_stranger(action: str, address: str, why: str, actor: str = "unknown", server: str = "") -> None:
+    if _is_due(f"{action} {actor} {server}", address):
         detail = f"{why} More from this address within a minute aren't logged."
-        log(actor="unknown", address=address, action=action, result="denied", detail=detail)
+        log(actor=actor, address=address, action=action, server=server, result="denied", detail=detail)

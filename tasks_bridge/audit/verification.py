@@ -1,5 +1,6 @@
 """Walks the chain, and names the first entry that is altered or missing."""
 
+import re
 from typing import NamedTuple
 
 from tasks_bridge.audit import chain
@@ -62,6 +63,6 @@ def _walk(head: AuditHead, kept_head: str) -> Verdict:
         return verdict(f"Entry {outside} wasn't written by Tasklens.", outside)
     if found_kept:
         return verdict()
-    if kept_id.isdecimal() and int(kept_id) < head.pruned_id:
+    if re.fullmatch(r"[0-9]{1,18}", kept_id) and int(kept_id) < head.pruned_id:
         return verdict(f"The chain is intact, but entry {kept_id} has been pruned, so that head can't be checked.")
     return verdict("The head that you kept isn't in this chain: the log was rolled back or replaced.")

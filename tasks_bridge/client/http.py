@@ -4,6 +4,7 @@ import asyncio
 import errno
 import ipaddress
 import os
+import re
 import socket
 from typing import Any
 
@@ -13,12 +14,12 @@ from yarl import URL
 from tasks_bridge import limits
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.keeping import keep_text
-from tasks_bridge.protocol.redaction import is_secret_name
 
 CONNECT_TIMEOUT = 5
 # Below any common server's idle timeout. Reusing a connection just as it closes would fail an agent's call.
 _KEEP_ALIVE = 1.5
 _CLOUD_METADATA_V6 = ipaddress.ip_address("fd00:ec2::254")
+_LOOKS_RANDOM = re.compile(r"(?<=/)(?:(?=[^/]*\d)[^/]{16,}|[^/]{32,})")
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 
@@ -91,12 +92,12 @@ def redirect_failure(target: str) -> Failure:
 
 
 def masked_url(url: str) -> str:
+    """Hosted servers put keys in the query or the path, under any name."""
     try:
         parsed = URL(url)
-        query = [
-            (name, "…" if is_secret_name(name) or name == "key" else value) for name, value in parsed.query.items()
-        ]
-        shown = parsed.with_query(query)
-        return keep_text((shown.with_user(None) if shown.absolute else shown).human_repr(), 500)
+        shown = (parsed.with_user(None) if parsed.absolute else parsed).with_query(None).with_fragment(None)
     except ValueError:
         return "an invalid URL"
+    origin, path = str(shown.origin()) if shown.absolute else "", _LOOKS_RANDOM.sub("…", shown.raw_path)
+    query = "&".join(f"{name}=…" if value else "…" for name, value in parsed.query.items())
+    return keep_text(origin + path + "?" * bool(query) + query, 500)

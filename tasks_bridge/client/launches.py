@@ -8,6 +8,7 @@ import aiohttp
 from tasks_bridge import secrets
 from tasks_bridge.access import stored_access, unseal_access
 from tasks_bridge.client import rpc
+from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.models import Server
 from tasks_bridge.observations import Caller, Observation, Replied
 from tasks_bridge.protocol import requests, snapshots, versions
@@ -48,7 +49,7 @@ async def launch(session: aiohttp.ClientSession, server: Server, action: int, wa
         session, access, "tools/call", params | wanted.resumed, patience=TIMEOUT, extra_headers=headers
     )
     fact: Created | Replied = Replied(reply.failure) if reply.failure else _read(reply, params, wanted)
-    caller = Caller(None, access.version, secrets.fingerprint(access.session), access=server.own_access)
+    caller = Caller(None, access.version, fingerprint(access.session), access=server.own_access)
     return Observation(server.pk, fact, reply.asked_at, reply.at, caller, action=action)
 
 

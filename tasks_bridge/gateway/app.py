@@ -89,7 +89,8 @@ class Gateway:
         if exchange.borrows:
             loan = Loan(self._memory, self._directory, upstream.id, exchange.agent, fields)
             if stopped := await loan.check(exchange.method, receive):
-                return await send_error(send, *stopped)
+                await send_error(send, *stopped)
+                return await loan.log_refusal(stopped, exchange.address, upstream.name)
             fields, receive = [*fields, *upstream.stored_headers.items()], loan.replaying(receive)
             if loan.is_listing:
                 return await loan.list_own_tasks(self._session, exchange.url, fields, send)

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from yarl import URL
 
+from tasks_bridge import fingerprints
 from tasks_bridge.access import stored_access
 from tasks_bridge.database import UNAVAILABLE, reconnect
 from tasks_bridge.models import Agent, Server
@@ -90,6 +91,7 @@ class Directory:
 
     def _load(self) -> None:
         try:
+            fingerprints.load_key()
             self._servers = {server.name: self._upstream(server) for server in Server.objects.current().only(*_COLUMNS)}
             keys = Agent.objects.filter(revoked_at=None).values_list("key_hash", "pk", "expires_at")
             self._agents = {key: (pk, expires.timestamp() if expires else math.inf) for key, pk, expires in keys}

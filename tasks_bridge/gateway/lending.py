@@ -1,25 +1,26 @@
 """Keeps apart the agents that borrow a server's stored credential. To the server they are all one caller."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
 
-from tasks_bridge import limits
+from tasks_bridge import audit, limits
 from tasks_bridge.client import http, rpc
+from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.directory import Directory
 from tasks_bridge.gateway.memory import Memory
 from tasks_bridge.gateway.replies import INTERNAL_ERROR, Message, Receive, Send, send_error, send_json
-from tasks_bridge.models import AgentSession, Task
+from tasks_bridge.models import Agent, AgentSession, Task
 from tasks_bridge.protocol import ownership
 from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.protocol.failures import INVALID_PARAMS
 from tasks_bridge.protocol.jsontext import member
 from tasks_bridge.protocol.snapshots import task_id_in
 from tasks_bridge.recorder.identity import id_key
-from tasks_bridge.secrets import fingerprint
 
 # What another node has just seen takes a moment to reach the database.
 _LOOKS, _BETWEEN_LOOKS = 5, 0.2
@@ -65,6 +66,14 @@ class Loan:
         except Directory.Unavailable:
             return Stopped(503, "can't check whose task or session this is while the database is away.", request_id)
         return None
+
+    async def log_refusal(self, stopped: Stopped, address: str, server: str) -> None:
+        def log() -> None:
+            actor = f"agent:{Agent.objects.get(pk=self._agent).name}"
+            audit.log_stranger("gateway.call", address, f"With a borrowed credential: {stopped.words}", actor, server)
+
+        with contextlib.suppress(Directory.Unavailable):
+            await self._directory.query(log)
 
     def replaying(self, receive: Receive) -> Receive:
         unread: list[Message] = [{"type": "http.request", "body": self._body}]

@@ -11,6 +11,7 @@ from yarl import URL
 
 from tasks_bridge import limits
 from tasks_bridge.access import Access
+from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.decoding import Decoder, Unreadable, decoder_for
 from tasks_bridge.gateway.directory import Upstream
 from tasks_bridge.gateway.memory import Memory
@@ -22,7 +23,6 @@ from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.framing import Frame, JsonFramer, SseFramer, framer_for
 from tasks_bridge.protocol.jsontext import parse_messages
 from tasks_bridge.protocol.keeping import keep_name
-from tasks_bridge.secrets import fingerprint
 
 logger = logging.getLogger(__name__)
 Arguments = ParamSpec("Arguments")

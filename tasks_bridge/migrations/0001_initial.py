@@ -650,6 +650,12 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
+                condition=models.Q(("cancel__gt", "")), fields=["cancel", "created_at"], name="task_by_cancel"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
                 condition=models.Q(("snoozed_until__isnull", False)), fields=["snoozed_until"], name="task_snoozed"
             ),
         ),

@@ -84,6 +84,7 @@ class Task(models.Model):
                 fields=["ended_at"], name="task_unpruned", condition=Q(ended_at__isnull=False, is_pruned=False)
             ),
             models.Index(fields=["duration", "id"], name="task_duration", condition=Q(duration__isnull=False)),
+            models.Index(fields=["cancel", "created_at"], name="task_by_cancel", condition=Q(cancel__gt="")),
             models.Index(fields=["snoozed_until"], name="task_snoozed", condition=Q(snoozed_until__isnull=False)),
             models.Index(fields=["rerun_of"], name="task_reruns", condition=Q(rerun_of__isnull=False)),
         ]

@@ -10,13 +10,14 @@ from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import writing
 from tasks_bridge.models import Action, Server, Source, Watch
+from tasks_bridge.rows import load_rows
 
 LEASE = timedelta(seconds=40)
 SURVEY_LEASE = timedelta(seconds=90)
 BATCH = 2000
 # How much claimed work may wait for one server.
 POLLS_WAITING = 1000
-ACTIONS_WAITING = 500
+ACTIONS_WAITING = 2000
 _CHECK_EVERY = timedelta(minutes=10)
 
 
@@ -64,7 +65,10 @@ def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Actio
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
         chosen = Action.objects.filter(pk__in=_with_room(rows, waiting, ACTIONS_WAITING))
         chosen.update(due_at=now + LEASE, attempts=F("attempts") + 1)
-        actions = list(chosen.prefetch_related("server"))
+        actions = load_rows(chosen)
+        servers = Server.objects.in_bulk({action.server_id for action in actions})
+        for action in actions:
+            action.server = servers[action.server_id]
         visits = {visit.task: visit for visit in _visits(Q(pk__in=[action.task_id for action in actions]))}
     return [(action, visits.get(action.task_id or 0)) for action in actions]
 

@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 from django.utils import timezone
 
-from tasks_bridge import recorder
+from tasks_bridge import fingerprints, recorder
 from tasks_bridge.background import background_loop
 from tasks_bridge.batcher import Batcher
 from tasks_bridge.client import http, visits
@@ -105,6 +105,7 @@ class Dispatcher:
     def dispatch_due(self) -> None:
         """Claims a batch of each kind of work, starts it, and returns without waiting."""
         with self._claiming:
+            fingerprints.load_key()
             bulk.unfold_next()
             now = timezone.now()
             for action, visit in claims.claim_actions(now, self._actions.waiting()):

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import msgspec
 import re2
 
+from tasks_bridge import limits
 from tasks_bridge.protocol import jsontext
-from tasks_bridge.protocol.redaction import REDACTED
+from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.redaction import REDACTED, Redactor
 
 # JSON text that stands where a payload would be.
 NOT_STORED = '"[not stored]"'
@@ -17,11 +19,11 @@ PRUNED = '"[pruned]"'
 
 _PAYLOADS = frozenset({"arguments", "json", "error"})
 _TEXTS = frozenset({"message", "description"})
-_IDENTIFIERS = frozenset({"taskId", "nextCursor", "cursor"})
+_ALREADY_CUT = 10 * limits.STORED_PAYLOAD
 Value = TypeVar("Value")
 
 
-def compile_patterns(patterns: Sequence[str]) -> Any:
+def compile_patterns(patterns: Sequence[str]) -> list[Any]:
     """RE2 takes linear time, so no pattern and no text can stall the gateway. Raises ValueError."""
     options = re2.Options()
     options.log_errors = False
@@ -32,10 +34,30 @@ def compile_patterns(patterns: Sequence[str]) -> Any:
             raise ValueError(f"{pattern!r} isn't a regular expression in RE2's syntax.") from None
         if matches_nothing:
             raise ValueError(f"{pattern!r} matches empty text, and so would match everywhere.")
-    return re2.compile("|".join(f"(?:{pattern})" for pattern in patterns), options) if patterns else None
+    return [re2.compile(pattern, options) for pattern in patterns]
 
 
 _compiled = lru_cache(maxsize=256)(compile_patterns)
+
+
+class _OwnRules(Redactor):
+    def __init__(self, names: Sequence[str], patterns: Sequence[Any]) -> None:
+        self._names, self._patterns = frozenset(name.casefold() for name in names), patterns
+
+    def is_secret(self, name: str) -> bool:
+        return name.casefold().removeprefix("--") in self._names or super().is_secret(name)
+
+    def is_suspect(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(name in folded for name in self._names) or any(
+            p.search(jsontext.storable(text)) for p in self._patterns
+        )
+
+    def redact(self, text: str) -> str:
+        for pattern in self._patterns:
+            # Text that is already redacted is left alone.
+            text = REDACTED.join(pattern.sub(REDACTED, part) for part in jsontext.storable(text).split(REDACTED))
+        return super().redact(text)
 
 
 @dataclass(frozen=True)
@@ -49,12 +71,8 @@ class Privacy:
         return self.store_payloads and not self.secret_names and not self.secret_patterns
 
     @cached_property
-    def _pattern(self) -> Any:
-        return _compiled(tuple(self.secret_patterns))
-
-    @cached_property
-    def _names(self) -> frozenset[str]:
-        return frozenset(name.casefold() for name in self.secret_names)
+    def _rules(self) -> Redactor:
+        return _OwnRules(self.secret_names, _compiled(tuple(self.secret_patterns)))
 
     def apply(self, value: Value) -> Value:
         """To a fact, or any part of one. Applying it twice changes nothing more."""
@@ -65,7 +83,7 @@ class Privacy:
     def payload(self, text: str) -> str:
         if self.is_usual or not text:
             return text
-        return jsontext.dump(self._walk(jsontext.parse(text))) if self.store_payloads else NOT_STORED
+        return keep(jsontext.parse(text), _ALREADY_CUT, rules=self._rules) if self.store_payloads else NOT_STORED
 
     def raw(self, text: str) -> str:
         return self.payload(text) if self.store_payloads else ""
@@ -77,30 +95,9 @@ class Privacy:
             # Keys and schemas must stay as they are, for the question to be answered.
             requests = jsontext.parse(value)
             for params in (jsontext.member(request, "params") for request in requests.values()):
-                params.update({key: self._walk(item) for key, item in params.items() if key != "requestedSchema"})
+                asked = {key: item for key, item in params.items() if key != "requestedSchema"}
+                params.update(jsontext.parse(keep(asked, _ALREADY_CUT, rules=self._rules)))
             return jsontext.dump(requests)
         if name in _PAYLOADS or name == "raw":
             return self.raw(value) if name == "raw" else self.payload(value)
-        return self._text(value) if name in _TEXTS else value
-
-    def _text(self, text: str) -> str:
-        if self._pattern is None:
-            return text
-        # Text that is already redacted is left alone.
-        return REDACTED.join(self._pattern.sub(REDACTED, part) for part in jsontext.storable(text).split(REDACTED))
-
-    def _walk(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                self._text(key): REDACTED
-                if key.casefold() in self._names
-                else item
-                if key in _IDENTIFIERS
-                else self._walk(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [self._walk(item) for item in value]
-        if type(value) is int and self._text(str(value)) != str(value):
-            return REDACTED
-        return self._text(value) if isinstance(value, str) else value
+        return self._rules.text(value) if name in _TEXTS else value

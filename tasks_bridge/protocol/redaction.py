@@ -3,33 +3,39 @@
 import re
 from functools import lru_cache
 
+import re2
+
 REDACTED = "[redacted]"
+_LONGEST_NAME = 100
+_SHORTEST_SUSPECT = 5
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:"
-    r"\w*pass(?:word|wd|phrase)s?|pwd|\w*secrets?|authorization|cookies?|credentials?|jwt|bearer|\w*token"
+    r"\w*pass(?:word|wd|phrase)s?|\w+_pass|pwd|\w*secrets?|auth|authorization|cookies?|credentials?|jwt|bearer"
+    r"|\w*token|(?:access|refresh|api|auth)_tokens"
     r"|(?:api|access|secret|private|signing|encryption|client|license|account|auth|master|subscription)_?keys?"
-    r")(?:_(?:value|confirm|confirmation|hash))?$"
+    r")(?:_(?:value|confirm|confirmation|hash|base))?$"
 )
-# Positions in a listing or a stream, and a language model's special tokens.
-_HARMLESS_TOKEN = re.compile(
-    r"(?:progress|page|next|pagination|continuation|cursor|sync|max|min|per|first|stop|eos|bos|pad)_?token$"
+# Positions in a listing or a stream, a language model's special tokens, and a pass that is a round.
+_HARMLESS = re.compile(
+    r"(?:^|_)(?:(?:progress|(?:next)?page|next|pagination|continuation|cursor|sync|max|min|per|first|stop|eos|bos|pad)"
+    r"_?token|(?:first|second|single|multi|low|high|band|render)_pass)$"
 )
 _HIDE_REST = rf"\1{REDACTED}"
 
-# Each pattern runs only on text that has its marker, which is much faster than one large alternation.
+# A quick marker for each shape, the shape itself, and what takes its place.
 _SHAPES = [
     (marker, re.compile(pattern), replacement)
     for marker, pattern, replacement in (
         ("sk-", r"\bsk-[A-Za-z0-9_-]{20,}", REDACTED),
         ("k_live_", r"\b[sr]k_live_[A-Za-z0-9]{16,}", REDACTED),
         ("k_test_", r"\b[sr]k_test_[A-Za-z0-9]{16,}", REDACTED),
-        ("gh", r"gh[pousr]_[A-Za-z0-9]{30,}", REDACTED),
+        ("gh[pousr]_", r"gh[pousr]_[A-Za-z0-9]{30,}", REDACTED),
         ("github_pat_", r"github_pat_\w{22,}", REDACTED),
         ("glpat-", r"glpat-[\w-]{20,}", REDACTED),
         ("xox", r"xox[abeprs]-[A-Za-z0-9-]{10,}", REDACTED),
-        ("hooks.slack.com/", r"(hooks\.slack\.com/services/)[\w/]+", _HIDE_REST),
+        (r"hooks\.slack\.com/", r"(hooks\.slack\.com/services/)[\w/]+", _HIDE_REST),
         ("akia", r"\bAKIA[A-Z0-9]{16}\b", REDACTED),
         ("aiza", r"\bAIza[\w-]{35}(?![\w+/-])", REDACTED),
         ("hf_", r"\bhf_[A-Za-z0-9]{30,}", REDACTED),
@@ -38,44 +44,62 @@ _SHAPES = [
         ("eyj", r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*", REDACTED),
         ("bearer ", r"(\b[Bb]earer )(?=[A-Za-z._~+/-]{0,64}\d)[\w.~+/=-]{12,}", _HIDE_REST),
         ("private key-----", r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]+-----|\Z)", REDACTED),
-        ("://", r"(://[^\s/:@]{0,200}:)[^\s/@]{1,200}(?=@)", _HIDE_REST),
+        (r"://[^\s/@]*:[^\s/@]*@", r"(://[^\s/:@]{0,200}:)[^\s/@]{1,200}(?=@)", _HIDE_REST),
     )
 ]
 # A secret's name inside text: `password=x`, a header, a flag, or JSON that a tool returned as a string.
-_HAS_NAME = re.compile(r"(?:password|passwd|passphrase|secret|token|key|authorization)\\?[\"']? ?[:=]|--")
-_NAME = re.compile(
-    r"""(?<![\w-])(?:(?P<flag>--[\w-]{3,60}+) |(?P<name>[\w-]{3,60}+)(?:\\?["'] ?: ?| ?= ?|(?P<prose>: )))"""
+_NAME_MARKER = (
+    r"""(?:pass|pwd|secret|token|key|auth|cookie|credential|jwt|bearer)[\w-]*\\?["']?[ \t]*[:=]|--\w|value\\?"\s*:"""
 )
-_VALUE = re.compile(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|\\"[^"]*+"|(?:Basic |Bearer )?[^\s&,;"'{}\[\]]++""")
+# RE2 rules out most text in one pass, about twenty times as fast as Python's own engine.
+_may_hold_secret = re2.compile("|".join(["(?i)" + _NAME_MARKER, *(marker for marker, _, _ in _SHAPES)]).encode()).search
+_NAME = re.compile(
+    r"""(?<![\w-])(?:(?P<flag>--[\w-]{3,60}+) """
+    r"""|(?P<name>[\w-]{2,60}+)(?:\\?["'] ?: ?|[ \t]{0,20}=[ \t]{0,20}|(?P<colon>:(?!//) ?)))"""
+)
+_QUOTED = r""""(?:[^"\\]|\\.)*+"|'[^']*+'|\\"[^"]*+\""""
+_VALUE = re.compile(rf"""{_QUOTED}|(?:Basic |Bearer )?[^\s&,;"'{{}}\[\]]++""")
+_REST_OF_HEADER = re.compile(r"""[^\r\n"']++""")
+_WHOLE_LINE_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
 # After these, a colon is as likely to start a sentence, as in "Invalid token: expired".
-_ORDINARY_WORDS = frozenset({"token", "secret", "authorization", "credentials"})
+_ORDINARY_WORDS = frozenset({"token", "secret", "auth", "credentials"})
 
 
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     words = "_".join(_WORD.findall(name)).lower()
-    return bool(_SECRET_NAME.search(words)) and not _HARMLESS_TOKEN.search(words)
+    return bool(_SECRET_NAME.search(words)) and not _HARMLESS.search(words)
 
 
-def redact_text(text: str) -> str:
-    if len(text) < 8:
-        return text
-    lowered = text.lower()
-    for marker, pattern, replacement in _SHAPES:
-        if marker in lowered:
+class Redactor:
+    """The usual rules. A server's own extend them."""
+
+    def is_secret(self, name: str) -> bool:
+        return is_secret_name(name[-_LONGEST_NAME:])
+
+    def is_suspect(self, text: str) -> bool:
+        return len(text) >= _SHORTEST_SUSPECT and bool(_may_hold_secret(text.encode(errors="surrogatepass")))
+
+    def redact(self, text: str) -> str:
+        """Call it for text that `is_suspect`."""
+        for _, pattern, replacement in _SHAPES:
             text = pattern.sub(replacement, text)
-    return _redact_assignments(text) if _HAS_NAME.search(lowered) else text
+        pieces, copied, position = [], 0, 0
+        while named := _NAME.search(text, position):
+            name, position = named["name"] or named["flag"], named.end()
+            is_header = named["colon"] and name.lower() in _WHOLE_LINE_HEADERS
+            # The value is read only for a secret: reading it after every name would take quadratic time.
+            if self.is_secret(name) and (value := (_REST_OF_HEADER if is_header else _VALUE).match(text, position)):
+                if named["colon"] and name.lower() in _ORDINARY_WORDS and value[0].rstrip(".").isalpha():
+                    continue
+                quote = '"' if value[0][0] == '"' else ""
+                pieces += [text[copied:position], quote, REDACTED, quote]
+                copied = position = value.end()
+        return "".join(pieces) + text[copied:]
+
+    def text(self, text: str) -> str:
+        return self.redact(text) if self.is_suspect(text) else text
 
 
-def _redact_assignments(text: str) -> str:
-    pieces, copied, position = [], 0, 0
-    while named := _NAME.search(text, position):
-        name, position = named["name"] or named["flag"], named.end()
-        # The value is read only for a secret: reading it after every name would take quadratic time.
-        if is_secret_name(name) and (value := _VALUE.match(text, position)):
-            if named["prose"] and name.lower() in _ORDINARY_WORDS and value[0].rstrip(".").isalpha():
-                continue
-            quote = '"' if value[0][0] == '"' else ""
-            pieces += [text[copied:position], quote, REDACTED, quote]
-            copied = position = value.end()
-    return "".join(pieces) + text[copied:]
+USUAL = Redactor()
+redact_text = USUAL.text

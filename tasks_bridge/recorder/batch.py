@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from tasks_bridge import attention, audit, broadcast, pulse
-from tasks_bridge.database import update_rows, writing
+from tasks_bridge.database import writing
 from tasks_bridge.models import (
     Action,
     ActionKind,
@@ -30,7 +30,8 @@ from tasks_bridge.models import (
 )
 from tasks_bridge.protocol.facts import Client
 from tasks_bridge.recorder import summaries
-from tasks_bridge.search import indexing
+from tasks_bridge.rows import insert_rows, load_rows, new_row, update_rows
+from tasks_bridge.search import indexing, trigrams
 
 Row = TypeVar("Row", bound=models.Model)
 _OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
@@ -52,7 +53,8 @@ class Tracked:
     def add_event(self, kind: EventKind, at: datetime, message: str = "", raw: str = "") -> None:
         task = self.task
         self.events.append(
-            TaskEvent(
+            new_row(
+                TaskEvent,
                 at=at,
                 kind=kind,
                 status=task.status,
@@ -87,10 +89,13 @@ class Batch:
         return row
 
     def load(self, condition: Q) -> list[Tracked]:
-        found = list(Task.objects.filter(condition).order_by("pk"))
+        found = load_rows(Task.objects.filter(condition).order_by("pk"))
         fresh = [task for task in found if task.pk not in self.tasks]
         if fresh:
-            watches = Watch.objects.select_for_update().in_bulk([task.pk for task in fresh])
+            watches = {
+                watch.task_id: watch
+                for watch in load_rows(Watch.objects.filter(pk__in=[t.pk for t in fresh]).select_for_update())
+            }
             for task in fresh:
                 watch = watches.get(task.pk)
                 tracked = self.tasks[task.pk] = Tracked(self.track(task), watch and self.track(watch))
@@ -106,7 +111,7 @@ class Batch:
         return (t for t in [*self.tasks.values(), *self._new_tasks] if t.watch and t.task.server_id == server_id)
 
     def actions(self, condition: Q) -> list[Action]:
-        found = Action.objects.filter(condition).select_for_update()
+        found = load_rows(Action.objects.filter(condition).select_for_update())
         return [
             self._actions.get(action.pk) or self._actions.setdefault(action.pk, self.track(action)) for action in found
         ]
@@ -147,7 +152,7 @@ class Batch:
         return pulse.outages(timezone.now())
 
     def audit(self, server_id: int, task: Task | None, **fields: Any) -> None:
-        self._audit.append((AuditEntry(server=self.servers[server_id].name, **fields), task))
+        self._audit.append((new_row(AuditEntry, server=self.servers[server_id].name, **fields), task))
 
     def audit_action(self, action: Action, task: Task | None, at: datetime, target: str = "") -> None:
         self.audit(
@@ -168,7 +173,11 @@ class Batch:
         self._insert_actions()
         visible = self._save_tasks()
         summaries.update(
-            [(self._before[id(t.task)][1], t.task.__dict__) for t in self.tasks.values()]
+            [
+                (before, t.task.__dict__)
+                for t in self.tasks.values()
+                if (before := self._before[id(t.task)][1]) != t.task.__dict__
+            ]
             + [(None, t.task.__dict__) for t in self._new_tasks]
         )
         changes: dict[type[models.Model], dict[Any, dict[str, Any]]] = defaultdict(dict)
@@ -176,6 +185,10 @@ class Batch:
             changes[type(row)][row.pk] = self._changes(row)
         for model, rows in changes.items():
             update_rows(model, rows)
+        # After the tasks' own rows, which it reads.
+        trigrams.index(
+            [t.task.pk for t in [*self.tasks.values(), *self._new_tasks] if t.task.outcome and (t.events or t.payload)]
+        )
         update_rows(Agent, {pk: {"seen_at": at} for pk, at in sorted(self.agents_seen.items())})
         for entry, task in self._audit:
             entry.task = task.pk if task else None
@@ -191,13 +204,13 @@ class Batch:
     def _insert_tasks(self) -> None:
         for tracked in self._new_tasks:
             tracked.task.folded = indexing.folded_text(tracked.task)
-        Task.objects.bulk_create([tracked.task for tracked in self._new_tasks])
-        Payload.objects.bulk_create([Payload(task_id=t.task.pk, **t.payload) for t in self._new_tasks])
+        insert_rows([tracked.task for tracked in self._new_tasks], with_ids=True)
+        insert_rows([new_row(Payload, task_id=t.task.pk, **t.payload) for t in self._new_tasks])
 
     def _insert_actions(self) -> None:
         for action, task in self._links:
             action.task_id = task.pk
-        Action.objects.bulk_create([action for action, _ in self._links if action.pk is None])
+        insert_rows([action for action, _ in self._links if action.pk is None], with_ids=True)
 
     def _save_tasks(self) -> bool:
         for tracked in self.tasks.values():
@@ -216,7 +229,7 @@ class Batch:
             events += tracked.events
             if arguments := tracked.payload.get("arguments"):
                 text, paths = indexing.index_arguments(arguments)
-                entries.append(SearchEntry(task_id=pk, text=text, paths=paths))
+                entries.append(new_row(SearchEntry, task_id=pk, text=text, paths=paths))
             if tracked.watch is not tracked.stored_watch:
                 if tracked.stored_watch:
                     ended.append(pk)
@@ -226,9 +239,9 @@ class Batch:
                     new_watches.append(tracked.watch)
         if ended:
             Watch.objects.filter(pk__in=ended).delete()
-        Watch.objects.bulk_create(new_watches)
-        TaskEvent.objects.bulk_create(events)
-        SearchEntry.objects.bulk_create(entries)
+        insert_rows(new_watches)
+        insert_rows(events)
+        insert_rows(entries)
         return bool(events)
 
 

@@ -6,8 +6,9 @@ from tasks_bridge.database import writing
 from tasks_bridge.models import Action, BulkCancel, Task
 from tasks_bridge.recorder import cancels
 from tasks_bridge.recorder.batch import open_batch
+from tasks_bridge.rows import new_row
 
-AT_ONCE = 1000
+AT_ONCE = 2000
 
 
 def unfold_next() -> bool:
@@ -26,6 +27,8 @@ def unfold_next() -> bool:
         with open_batch(Task.objects.filter(part).values_list("server", flat=True).distinct()) as batch:
             for tracked in batch.load(part):
                 cancels.request(
-                    batch, tracked, Action(bulk=bulk, actor=bulk.actor, address=bulk.address, reason=bulk.reason)
+                    batch,
+                    tracked,
+                    new_row(Action, bulk_id=bulk.pk, actor=bulk.actor, address=bulk.address, reason=bulk.reason),
                 )
     return True

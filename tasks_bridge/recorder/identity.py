@@ -13,6 +13,7 @@ from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Created, Route, Seen, Snapshot, TaskFact
 from tasks_bridge.protocol.keeping import keep_id
 from tasks_bridge.recorder.batch import Batch, Tracked
+from tasks_bridge.rows import new_row
 
 OWN_SCOPE = "own"
 # Readings this far apart that agree show that createdAt isn't simply the time of the reading.
@@ -36,7 +37,8 @@ def created_at_of(snapshot: Snapshot) -> datetime | None:
 
 
 def new_task(server_id: int, wire_id: str, at: datetime, **fields: object) -> Task:
-    return Task(
+    return new_row(
+        Task,
         server_id=server_id,
         task_id=keep_id(json.loads(wire_id)),
         id_key=id_key(wire_id),

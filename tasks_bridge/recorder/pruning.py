@@ -5,11 +5,12 @@ from datetime import datetime
 
 from django.db.models import F, QuerySet
 
-from tasks_bridge.database import update_rows
 from tasks_bridge.models import Action, Payload, SearchEntry, Step, Task, TaskEvent
 from tasks_bridge.protocol.privacy import PRUNED
 from tasks_bridge.recorder import summaries
 from tasks_bridge.recorder.batch import open_batch
+from tasks_bridge.rows import update_rows
+from tasks_bridge.search import trigrams
 
 
 def _ended_before(before: datetime) -> QuerySet[Task]:
@@ -23,6 +24,7 @@ def remove_tasks(before: datetime, most: int) -> int:
         rows = list(_ended_before(before).filter(pk__in=found).values("pk", *{*summaries.KIND, *summaries.ENDING}))
         summaries.update((row, None) for row in rows)
         Task.objects.filter(pk__in=[row["pk"] for row in rows]).only("pk").delete()
+        trigrams.index([row["pk"] for row in rows])
     return len(rows)
 
 
@@ -34,6 +36,7 @@ def remove_payloads(before: datetime, most: int) -> int:
         for column in ("arguments", "result", "error"):
             Payload.objects.filter(pk__in=ids).exclude(**{column: ""}).update(**{column: PRUNED})
         SearchEntry.objects.filter(pk__in=ids).delete()
+        trigrams.index(ids)
         TaskEvent.objects.filter(task__in=ids).exclude(raw="").update(raw="")
         forget_summaries(Action.objects.filter(task__in=ids).exclude(summary={}))
         Task.objects.filter(pk__in=ids).update(is_pruned=True, preview="", revision=F("revision") + 1)

@@ -10,6 +10,7 @@ from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Route, Trouble
 from tasks_bridge.recorder import endings, identity
 from tasks_bridge.recorder.batch import Batch, Tracked
+from tasks_bridge.rows import new_row
 
 # One "not found" may be a replica that is behind, or a race with creation.
 CONFIRM_GONE = timedelta(seconds=0.9)
@@ -17,7 +18,7 @@ _CONFIRM_DOUBTFUL = timedelta(seconds=60)
 
 
 def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> None:
-    watch = tracked.watch = Watch(server_id=observation.server, wire_id=wire_id, poll_at=observation.at)
+    watch = tracked.watch = new_row(Watch, server_id=observation.server, wire_id=wire_id, poll_at=observation.at)
     if caller := observation.caller:
         adopt_access(watch, caller)
         watch.is_creators = caller.scope == tracked.task.scope

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from django.db.models import Count, Sum
+from django.db.models import Sum
 
 from tasks_bridge.models import Agent, Attention, Server, Tally, Task
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.fields import STATES, condition_for
-from tasks_bridge.search.finding import matching
+from tasks_bridge.search.finding import matching, stuck
 from tasks_bridge.search.syntax import Term, parse, quote
 
 # Where a count needs a search, it stops at this many of the newest matches and is shown as "or more".
@@ -72,15 +72,13 @@ def with_shorthand(query: str, parameters: Iterable[tuple[str, list[str]]]) -> s
     return " ".join([query, *terms]).strip()
 
 
-def count_matches(scope: Scope, query: str) -> tuple[int, bool]:
-    kinds = _kinds(scope, query)
-    return sum(count for _, count in kinds.rows), kinds.is_capped
+def _total(kinds: Kinds) -> Counts:
+    return Counts(Counter(all=sum(count for _, count in kinds.rows)), kinds.is_capped)
 
 
 def attention_counts(scope: Scope, query: str = "") -> Counter[str]:
     counts: Counter[str] = Counter()
-    stuck = matching(scope, query).filter(attention__gt=0)
-    for mask, count in stuck.values_list("attention").annotate(number=Count("*")):
+    for mask, count in Counter(stuck(matching(scope, query)).values_list("attention", flat=True)).items():
         counts.update({"any": count, **{reason.value: count for reason in Attention.in_mask(mask)}})
     return counts
 
@@ -104,5 +102,6 @@ def facet_counts(scope: Scope, query: str) -> dict[str, Counts]:
             elif value and not (facet == "status" and kind[-1]):
                 by_value[names[facet][value] if facet in names else str(value)] += count
         counts[facet] = Counts(by_value, kinds[rest[facet]].is_capped)
+    counts["total"] = _total(kinds.get(query) or _kinds(scope, query))
     counts["is"].by_value["snoozed"] = matching(scope, rest["is"]).filter(STATES["snoozed"]).count()
     return counts

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from tasks_bridge.models import Agent, Attention, Cancel, Outcome, SearchEntry, Server, Source, Task, Tool
+from tasks_bridge.models import Agent, Attention, Cancel, Outcome, SearchEntry, Server, Source, Tally, Task, Tool
 from tasks_bridge.scope import Scope
-from tasks_bridge.search import indexing, ranges
+from tasks_bridge.search import indexing, ranges, trigrams
 from tasks_bridge.search.syntax import Term, parse
 
 STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
@@ -83,16 +83,26 @@ def _tool(value: str, context: Context) -> Q:
     return Q(tool__in=names if len(names) < 500 else tools.values("name"))
 
 
-def _open_ended(column: str, lookup: str, usual: tuple[str, ...] = ()) -> Callable[[str, Context], Q]:
-    def match(value: str, context: Context) -> Q:
-        condition = Q(**{f"{column}__{lookup}": value})
-        folded = value.casefold()
-        may_be_mistake = folded not in usual and (context.negated or difflib.get_close_matches(folded, usual, 1, 0.8))
-        if may_be_mistake and not context.scope.rows(Task).filter(condition).exists():
-            raise _unknown(f"task with the {column}", value, usual)
-        return condition
+def _status(value: str, context: Context) -> Q:
+    folded = value.casefold()
+    kinds = set(context.scope.rows(Tally).values_list("status", "outcome").distinct())
+    known = {kind for kind in kinds if kind[0].casefold() == folded}
+    # A server may have a status of its own that we haven't seen yet.
+    if (
+        not known
+        and folded not in STATUSES
+        and (context.negated or difflib.get_close_matches(folded, STATUSES, 1, 0.8))
+    ):
+        raise _unknown("status", value, STATUSES)
+    # The outcome adds nothing to the meaning, but has an index.
+    return Q(status__in={status for status, _ in known}, outcome__in={outcome for _, outcome in known})
 
-    return match
+
+def _client(value: str, context: Context) -> Q:
+    condition = Q(client__istartswith=value)
+    if context.negated and not context.scope.rows(Task).filter(condition).exists():
+        raise _unknown("client", value, ())
+    return condition
 
 
 def _ago(column: str, bounds: dict[str, float], now: datetime) -> Q:
@@ -127,10 +137,6 @@ def _values(column: str, values: list[str]) -> dict[str, Q]:
     return {value: Q(**{column: value}) for value in values}
 
 
-def _any_or_none(column: str, values: list[str]) -> dict[str, Q]:
-    return {**_values(column, values), "any": ~Q(**{column: ""}), "none": Q(**{column: ""})}
-
-
 FIELDS = {
     "is": _one_of("state", "Live, ended, snoozed, or of an unnamed tool", STATES),
     "attention": _one_of(
@@ -141,11 +147,23 @@ FIELDS = {
     "server": _named("server", "The server's name", Server),
     "tool": Field("The tool; end with * to match a prefix", _tool, _tool_names),
     "agent": _named("agent", "The agent's name", Agent),
-    "status": Field("The server's last word", _open_ended("status", "iexact", STATUSES), lambda scope: STATUSES),
-    "outcome": _one_of("outcome", "How it ended", _any_or_none("outcome", Outcome.values)),
-    "cancel": _one_of("cancel state", "The state of its cancel", _any_or_none("cancel", Cancel.values)),
+    "status": Field("The server's last word", _status, lambda scope: STATUSES),
+    "outcome": _one_of(
+        "outcome",
+        "How it ended",
+        {**_values("outcome", Outcome.values), "any": STATES["ended"], "none": STATES["live"]},
+    ),
+    "cancel": _one_of(
+        "cancel state",
+        "The state of its cancel",
+        {
+            **{state: Q(cancel=state, cancel__gt="") for state in Cancel.values},
+            "any": Q(cancel__gt=""),
+            "none": Q(cancel=""),
+        },
+    ),
     "source": _one_of("source", "How it became known", _values("source", Source.values)),
-    "client": Field("The client software, by its start", _open_ended("client", "istartswith")),
+    "client": Field("The client software, by its start", _client),
     "age": Field(
         "Time since it was created",
         lambda value, context: _ago("created_at", ranges.length_bounds(value), context.now),
@@ -160,6 +178,10 @@ FIELDS = {
 ARGUMENTS = "args."
 
 
+def _narrowing(text: str, context: Context) -> Q:
+    return Q() if context.negated else trigrams.may_hold(text)
+
+
 def _in_arguments(**condition: str) -> Q:
     return Q(Exists(SearchEntry.objects.filter(task=OuterRef("pk"), **condition)))
 
@@ -168,10 +190,10 @@ def _match(term: Term, value: str, context: Context) -> Q:
     if not term.field:
         text = value.casefold()
         ours = Q(pk=int(number[1])) if (number := re.fullmatch(r"#?([0-9]{1,18})", value)) else Q()
-        return ours | Q(folded__contains=text) | _in_arguments(text__contains=text)
+        return ours | (_narrowing(text, context) & (Q(folded__contains=text) | _in_arguments(text__contains=text)))
     if term.field.startswith(ARGUMENTS) and (path := term.field.removeprefix(ARGUMENTS)):
         line = indexing.path_line(path, None) if value == "*" else indexing.path_line(path, value) + "\n"
-        return _in_arguments(paths__contains=f"\n{line}")
+        return _narrowing(line, context) & _in_arguments(paths__contains=f"\n{line}")
     if term.field in FIELDS:
         return FIELDS[term.field].match(value, context)
     if term.field.rstrip(".") == "args":

@@ -15,3 +15,8 @@ def matching(scope: Scope, query: str) -> QuerySet[Task]:
 def find_page(scope: Scope, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Page:
     """Raises QueryError or BadCursor."""
     return paging.page_of(matching(scope, query), sort, cursor, size, timezone.now())
+
+
+def stuck(tasks: QuerySet[Task]) -> QuerySet[Task]:
+    # As a subquery, so that the database starts from the few that are stuck, whatever else is asked.
+    return tasks.filter(pk__in=Task.objects.filter(attention__gt=0).values("pk"))

@@ -31,7 +31,8 @@ def path_line(path: str, value: str | None) -> str:
 
 
 def _compact(text: str) -> str:
-    text = text.casefold()
+    # Folding a long value costs more than it is worth: no query is long enough to match it.
+    text = text.casefold() if len(text) <= limits.QUERY_LENGTH else text[: limits.QUERY_LENGTH + 1]
     if len(text) <= _LONGEST_PLAIN and text.isprintable():
         return text
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()

@@ -18,6 +18,8 @@ def test_an_admin_adds_limits_and_removes_a_user(lens, page, open_page, connect)
     dialog(page).get_by_label(mine).check()
     submit(page, "Add user", Name=name)
     theirs = open_page(lens, dialog(page).locator("pre").text_content())
+    with theirs.expect_navigation():
+        theirs.get_by_role("button", name="Sign in").click()
     visit(theirs, "/tasks")
     expect(theirs.locator("#rows tr")).to_have_text([re.compile("my_tool")])
     theirs.get_by_role("button", name=f"Cancel task {task['id']}").click(force=True)

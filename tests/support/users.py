@@ -7,7 +7,7 @@ from tests.support.instance import unique
 def new_user(lens, **rights):
     made = lens.post("/users", name=unique("user"), **rights)
     browser = http_client(base_url=lens.url)
-    browser.get(made["link"])
+    browser.get(made["link"].removesuffix("?confirm"))
     return made["id"], browser
 
 

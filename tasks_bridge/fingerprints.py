@@ -1,0 +1,18 @@
+"""Lets sessions and credentials be compared without keeping them. Keyed, because a password may be guessable."""
+
+import hashlib
+
+from tasks_bridge.audit import chain
+
+_key = b""
+
+
+def load_key() -> None:
+    """Call it where the database may be used. The key comes from the audit log's, and so outlasts a rotation."""
+    global _key
+    _key = _key or hashlib.blake2b(chain.current_key(), digest_size=32, person=b"fingerprint").digest()
+
+
+def fingerprint(text: str) -> str:
+    assert _key
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), key=_key, digest_size=12).hexdigest() if text else ""

@@ -1,0 +1,121 @@
+"""Reads and writes many rows with little work for each.
+
+The ORM prepares every field of every row through several calls, which was a third of the recorder's time.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from django.db import connections, models
+from django.db.models.base import ModelState
+
+Row = TypeVar("Row", bound=models.Model)
+Converters = list[tuple[int, Callable[[Any], Any]]]
+
+
+@cache
+def _fields(model: type[models.Model]) -> dict[str, "models.Field[Any, Any]"]:
+    return {field.attname: field for field in model._meta.concrete_fields}
+
+
+@cache
+def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], dict[str, Callable[[], Any]]]:
+    fields = _fields(model)
+    computed = {
+        name: field.default for name, field in fields.items() if field.has_default() and callable(field.default)
+    }
+    return {name: field.get_default() for name, field in fields.items()}, computed
+
+
+def _instance(model: type[Row], values: dict[str, Any]) -> Row:
+    row = model.__new__(model)
+    row.__dict__, row._state = values, ModelState()
+    return row
+
+
+def new_row(model: type[Row], **values: Any) -> Row:
+    """Like `model(**values)`, for column names only."""
+    fixed, computed = _defaults(model)
+    return _instance(model, {**fixed, **{name: default() for name, default in computed.items()}, **values})
+
+
+def _converted(values: Iterable[Any], converters: Converters) -> list[Any]:
+    converted = list(values)
+    for index, convert in converters:
+        if converted[index] is not None:
+            converted[index] = convert(converted[index])
+    return converted
+
+
+def _converters(model: type[models.Model], names: Iterable[str], for_time: Any, for_json: Any) -> Converters:
+    is_sqlite = connections["default"].vendor == "sqlite"
+    by_type = {models.DateTimeField: for_time if is_sqlite else None, models.JSONField: for_json}
+    found = (by_type.get(type(_fields(model)[name])) for name in names)
+    return [(index, convert) for index, convert in enumerate(found) if convert]
+
+
+def _as_sqlite_text(at: datetime) -> str:
+    return at.astimezone(UTC).isoformat(" ").removesuffix("+00:00")
+
+
+def _write(model: type[models.Model], sql: str, names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    connection = connections["default"]
+    converters = _converters(model, names, _as_sqlite_text, lambda value: connection.ops.adapt_json_value(value, None))
+    with connection.cursor() as cursor:
+        cursor.executemany(sql, [_converted(row, converters) for row in rows])
+
+
+def load_rows(rows: models.QuerySet[Row]) -> list[Row]:
+    model, names = rows.model, list(_fields(rows.model))
+    converters = _converters(model, names, lambda at: at.replace(tzinfo=UTC), msgspec.json.decode)
+    # The compiler gives the database's own values, in chunks.
+    chunks: Any = rows.query.get_compiler("default").execute_sql()
+    return [
+        _instance(model, dict(zip(names, _converted(row, converters), strict=True)))
+        for chunk in chunks
+        for row in chunk
+    ]
+
+
+def insert_rows(rows: Sequence[models.Model], *, with_ids: bool = False) -> None:
+    """`with_ids` gives each row its new id. Call it inside `writing`."""
+    if not rows:
+        return
+    model = type(rows[0])
+    if with_ids:
+        for row, pk in zip(rows, _new_ids(model._meta.db_table, len(rows)), strict=True):
+            row.pk = pk
+    names = [name for name in _fields(model) if name != "id" or rows[0].pk is not None]
+    columns = ", ".join(f'"{name}"' for name in names)
+    sql = f'INSERT INTO "{model._meta.db_table}" ({columns}) VALUES ({", ".join(["%s"] * len(names))})'
+    _write(model, sql, names, (map(row.__dict__.__getitem__, names) for row in rows))
+
+
+def _new_ids(table: str, count: int) -> Sequence[int]:
+    connection = connections["default"]
+    with connection.cursor() as cursor:
+        if connection.vendor != "sqlite":
+            cursor.execute(
+                "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)", [table, count]
+            )
+            return [pk for (pk,) in cursor.fetchall()]
+        # We hold the write lock, and inserting the ids moves the sequence on.
+        cursor.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = %s", [table])
+        (last,) = cursor.fetchone()
+        return range(last + 1, last + 1 + count)
+
+
+def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:
+    """Set different values on many rows, by primary key."""
+    by_columns: dict[tuple[str, ...], list[Any]] = defaultdict(list)
+    for pk, values in changes.items():
+        if values:
+            by_columns[tuple(values)].append(pk)
+    for names, pks in by_columns.items():
+        assignments = ", ".join(f'"{name}" = %s' for name in names)
+        sql = f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE "{model._meta.pk.attname}" = %s'
+        _write(model, sql, names, ((*changes[pk].values(), pk) for pk in pks))
