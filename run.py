@@ -29,7 +29,7 @@ def install(extra: str) -> None:
     if not any(SCRIPTS.glob("pip*")) or not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True, clear=True, symlinks=os.name != "nt")
     target = f".[{extra}]" if extra else "."
-    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     # Standard output belongs to the command: `token create` prints only the token.
     if subprocess.call([*pip, "-c", PINS.name, "-e", target], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The dependencies couldn't be installed; pip's reason is above.")

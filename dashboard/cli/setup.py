@@ -1,5 +1,6 @@
 """Gets Django ready for a command, and turns the usual failures into one line."""
 
+import gc
 import os
 from collections.abc import Callable
 from functools import wraps
@@ -32,6 +33,10 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
             django.setup()
         except ImproperlyConfigured as error:
             raise click.ClickException(str(error)) from None
+
+        # Batches make many short-lived objects, and the collector would keep walking all that was imported.
+        gc.freeze()
+        gc.set_threshold(20_000)
 
         from tasks_bridge.actions.gate import Refused
         from tasks_bridge.secrets import WrongSecret

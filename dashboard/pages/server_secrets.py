@@ -21,7 +21,7 @@ class LinesField(forms.CharField):
     widget = forms.Textarea({"rows": 3, "class": "code", "spellcheck": "false"})
 
     def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
+        return "\n".join(value) if isinstance(value, list | tuple) else value
 
     def clean(self, value: Any) -> list[str]:
         return [line.strip() for line in super().clean(value).splitlines() if line.strip()]

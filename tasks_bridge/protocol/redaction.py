@@ -7,7 +7,6 @@ import re2
 
 REDACTED = "[redacted]"
 _LONGEST_NAME = 100
-_SHORTEST_SUSPECT = 5
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
@@ -71,6 +70,14 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _HARMLESS.search(words)
 
 
+def _is_suspect(text: str) -> bool:
+    return bool(_may_hold_secret(text.encode(errors="surrogatepass")))
+
+
+# Most strings are the same keys and statuses again, and a call into RE2 costs more than a look-up.
+_is_suspect_word = lru_cache(maxsize=65536)(_is_suspect)
+
+
 class Redactor:
     """The usual rules. A server's own extend them."""
 
@@ -78,7 +85,7 @@ class Redactor:
         return is_secret_name(name[-_LONGEST_NAME:])
 
     def is_suspect(self, text: str) -> bool:
-        return len(text) >= _SHORTEST_SUSPECT and bool(_may_hold_secret(text.encode(errors="surrogatepass")))
+        return _is_suspect_word(text) if len(text) <= _LONGEST_NAME else _is_suspect(text)
 
     def redact(self, text: str) -> str:
         """Call it for text that `is_suspect`."""

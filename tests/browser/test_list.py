@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 from tests.browser.steps import dialog, row, submit, visit
 from tests.support.agent import NEW
 from tests.support.instance import unique
-from tests.support.processes import eventually
 
 
 def test_search_facets_mistakes_and_saved_views(lens, page, connect):
@@ -125,7 +124,8 @@ def test_the_keyboard(lens, page, connect):
     expect(dialog(page).get_by_label("Reason")).to_be_focused()
     page.keyboard.type("by keyboard")
     page.keyboard.press("Enter")
-    eventually(lambda: [task["status"] for task in server.tasks.values()] == ["working", "cancelled", "working"])
+    expect(page.get_by_text("1 of 1 settled")).to_be_visible()
+    assert [task["status"] for task in server.tasks.values()] == ["working", "cancelled", "working"]
     visit(page, "/")
     page.keyboard.press("/")
     expect(page.locator("#search")).to_be_focused()

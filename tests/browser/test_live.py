@@ -115,13 +115,19 @@ def test_signing_out_closes_other_tabs(page):
 def test_text_from_servers_and_agents_stays_text(lens, page, connect):
     markup = '</hx-partial></td><img src=x id=injected hx-get="/logout" hx-trigger=load>"\'{{ 7|add:7 }}'
     server, name, agent = connect(NEW)
+    about = {
+        "capabilities": {markup: markup},
+        "_meta": {"io.modelcontextprotocol/serverInfo": {"name": f"{markup}\x1b\0"}},
+    }
+    server.on["server/discover"] = lambda *_: {"result": about}
+    server.on["tasks/cancel"] = lambda *_: {"error": {"code": markup, "message": f"{markup}\x1b\0"}}
     server.ids = iter([markup])
     server.tools = [
         {"name": markup, "description": markup, "inputSchema": {"properties": {markup: {"enum": [markup]}}}}
     ]
     lens.post(f"/servers/{name}/check")
     visit(page, f"/tasks?server={name}")
-    agent.start(markup, {markup: markup})
+    agent.start(markup, {markup: markup}, _meta={"io.modelcontextprotocol/clientInfo": {"name": markup}})
     question = {
         "method": "elicitation/create",
         "params": {"message": markup, "requestedSchema": server.tools[0]["inputSchema"]},
@@ -131,7 +137,9 @@ def test_text_from_servers_and_agents_stays_text(lens, page, connect):
     expect(row(page, task).locator(".badge")).to_have_text(markup)
     expect(page.locator("#injected")).to_have_count(0)
 
+    lens.cancel(task, markup)
     visit(page, f"/tasks/{task['id']}")
+    expect(page.locator("#cancel-state")).to_contain_text(f"The server said: {markup}")
     page.get_by_role("button", name="Answer").click()
     expect(dialog(page)).to_contain_text(markup)
     link = {"type": "resource_link", "name": markup, "uri": "javascript:alert(1)"}
@@ -141,7 +149,14 @@ def test_text_from_servers_and_agents_stays_text(lens, page, connect):
     )
     expect(page.locator("#result pre")).to_have_text(markup)
     expect(page.locator("#injected, a[href^=javascript]")).to_have_count(0)
-    for path in ("/", f"/servers/{name}", f"/tasks/{task['id']}/rerun", f"/tasks/{task['id']}/events"):
+    for path in (
+        "/",
+        "/audit",
+        "/servers",
+        f"/servers/{name}",
+        f"/tasks/{task['id']}/rerun",
+        f"/tasks/{task['id']}/events",
+    ):
         visit(page, path)
         expect(page.locator("main")).to_contain_text(markup)
         expect(page.locator("#injected")).to_have_count(0)

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# The tests start hundreds of processes, each of which would compile everything that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def need(program):
