@@ -3,7 +3,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-PARTS = ("gateway", "polling", "history")
+PARTS = ("gateway", "polling", "history", "export")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("parts", nargs="*", help=f"Any of {', '.join(PARTS)}. By default, all.")
