@@ -12,7 +12,6 @@ from tests.support.instance import Tasklens
 from tests.support.processes import free_port
 
 ROWS = 1_000_000
-EVENTS_A_TASK = 4
 
 
 def copy_rows(database, model, copies, **shifted):
@@ -34,7 +33,7 @@ def fill(path):
         copies = ROWS // SMALL
         copy_rows(database, "task", copies, id=SMALL, id_key=1)
         copy_rows(database, "payload", copies, task_id=SMALL)
-        copy_rows(database, "taskevent", copies // EVENTS_A_TASK, id=10 * SMALL, task_id=SMALL)
+        copy_rows(database, "taskevent", copies // 4, id=10 * SMALL, task_id=SMALL)
         copy_rows(database, "auditentry", copies, id=2 * SMALL)
         database.commit()
 
