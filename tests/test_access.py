@@ -146,6 +146,16 @@ def test_a_request_body_at_and_past_the_limit(lens):
     assert lens.api.post("/agents", content=b"[" * 1_000_000).status_code == 400
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [(b'{\n"name": "a"\n"b": 1}', "delimiter: line 3 column 1"), (b'{"name": "caf\xe9"}', "0xe9 in position 13")],
+)
+def test_a_body_that_is_not_json_is_told_where(lens, body, cause):
+    response = lens.api.post("/agents", content=body)
+    assert response.status_code == 400
+    assert cause in response.json()["detail"]
+
+
 def test_a_link_that_is_sent_waits_for_a_click_and_only_the_newest_works(lens):
     made = lens.post("/users", name=unique("user"), role="viewer")
     newer = lens.post(f"/users/{made['id']}/link")["link"]

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI, Schema
-from ninja.errors import AuthenticationError, Throttled, ValidationError
+from ninja.errors import AuthenticationError, HttpError, Throttled, ValidationError
 from ninja.security import HttpBearer
 from pydantic import ConfigDict
 
@@ -81,6 +81,12 @@ def _too_fast(request: HttpRequest, error: Throttled) -> HttpResponse:
     response = _error(request, 429, f"A token can make {settings.API_CALLS_A_MINUTE:,} calls a minute.")
     response["Retry-After"] = str(error.wait)
     return response
+
+
+@api.exception_handler(HttpError)
+def _unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
+    # Ninja leaves out why a body can't be parsed.
+    return _error(request, error.status_code, f"{error}: {error.__cause__}" if error.__cause__ else str(error))
 
 
 @api.exception_handler(Refused)
