@@ -24,7 +24,8 @@ def test_search_facets_mistakes_and_saved_views(lens, page, connect):
     page.keyboard.press("/")
     page.keyboard.type("too")
     page.get_by_role("option", name="tool:").click()
-    page.keyboard.type(tool[:-1].upper())
+    # In one go, so that no later reply replaces the list between the keys below.
+    page.keyboard.insert_text(tool[:-1].upper())
     expect(page.locator("#suggestions").get_by_role("option")).to_have_text([tool])
     for key in ("ArrowDown", "Enter", "Enter"):
         page.keyboard.press(key)
