@@ -1,14 +1,12 @@
 import contextlib
-import os
 import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 
-from tests.support.processes import ROOT, Process, free_port
+from tests.support.processes import PEERS_CACHE, ROOT, Process, free_port
 
 HERE = ROOT / "benchmarks"
 
@@ -37,7 +35,7 @@ def table(title, header, rows):
 
 def python_with(name, *packages):
     """A peer's own cached environment."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers" / f"benchmark-{name}"
+    folder = PEERS_CACHE / f"benchmark-{name}"
     uv = [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "venv", "--no-project", "--allow-existing", "-p", sys.executable, folder], check=True)
     subprocess.run([*uv, "pip", "install", "-p", folder / "bin/python", *packages], check=True, cwd=folder)

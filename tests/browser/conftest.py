@@ -1,12 +1,10 @@
-import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.processes import need
+from tests.support.processes import PEERS_CACHE, need
 
 AXE = "axe-core@4.14.1"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
@@ -55,7 +53,7 @@ def page(lens, open_page):
 
 @pytest.fixture(scope="session")
 def axe_source():
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers" / AXE
+    folder = PEERS_CACHE / AXE
     script = folder / "node_modules/axe-core/axe.min.js"
     if not script.exists():
         subprocess.run(

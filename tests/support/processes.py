@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+PEERS_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers"
 # The tests start hundreds of processes, each of which would compile everything that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -2,18 +2,16 @@
 
 import fcntl
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
-from tests.support.processes import ROOT
+from tests.support.processes import PEERS_CACHE, ROOT
 
 STRANDS = "strands-agents==1.72.0"
 
 
 def _python_with(mcp_version):
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers" / f"strands-{mcp_version}"
+    folder = PEERS_CACHE / f"strands-{mcp_version}"
     folder.mkdir(parents=True, exist_ok=True)
     python, uv = folder / "venv/bin/python", [sys.executable, "-m", "uv", "--quiet"]
     with (folder / "lock").open("w") as lock:
