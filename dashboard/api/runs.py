@@ -105,5 +105,6 @@ def rerun_task(request: Request, id: int, body: Rerun = Rerun()) -> HttpResponse
 @router.post("/tasks/{int:id}/answer", response={202: TaskItem})
 def answer_task(request: Request, id: int, body: Answer) -> HttpResponse:
     """`key` is one of the task's `input_requests`."""
-    answers.answer_task(request.auth, task_or_404(request.auth, id), body.key, body.accepted)
-    return respond(task_item(task_or_404(request.auth, id)), 202)
+    task = task_or_404(request.auth, id)
+    answers.answer_task(request.auth, task, body.key, body.accepted)
+    return respond(task_item(task), 202)

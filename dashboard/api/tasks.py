@@ -78,19 +78,22 @@ def get_task(request: Request, id: int) -> HttpResponse:
 @router.post("/{int:id}/cancel", response={202: TaskItem})
 def cancel_task(request: Request, id: int, body: Reason = Reason()) -> HttpResponse:
     """The cancel is stored and then sent. Read the task's `cancel` to see how it goes."""
-    actions.cancel_task(request.auth, task_or_404(request.auth, id), body.reason)
-    return respond(task_item(task_or_404(request.auth, id)), 202)
+    task = task_or_404(request.auth, id)
+    actions.cancel_task(request.auth, task, body.reason)
+    return respond(task_item(task), 202)
 
 
 @router.post("/{int:id}/snooze", response=TaskItem)
 def snooze_task(request: Request, id: int, body: Snooze) -> HttpResponse:
     """Hide the task from what needs attention. Zero seconds ends a snooze."""
-    actions.snooze_task(request.auth, task_or_404(request.auth, id), body.seconds, body.note)
-    return respond(task_item(task_or_404(request.auth, id)))
+    task = task_or_404(request.auth, id)
+    actions.snooze_task(request.auth, task, body.seconds, body.note)
+    return respond(task_item(task))
 
 
 @router.post("/{int:id}/give-up", response=TaskItem)
 def give_up_on_task(request: Request, id: int, body: Reason = Reason()) -> HttpResponse:
     """Stop polling an unreachable task, and record it as lost."""
-    actions.give_up_on_task(request.auth, task_or_404(request.auth, id), body.reason)
-    return respond(task_item(task_or_404(request.auth, id)))
+    task = task_or_404(request.auth, id)
+    actions.give_up_on_task(request.auth, task, body.reason)
+    return respond(task_item(task))

@@ -15,6 +15,7 @@ from tasks_bridge.search.paging import page_by_id
 
 RESULTS_A_PAGE = 100
 _SAMPLE = 5
+_STATES = (*Cancel.values, ALREADY_REQUESTED)
 _NOT_STOPPED = (Cancel.REFUSED, Cancel.IGNORED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
 
 
@@ -49,9 +50,7 @@ def _progress(actor: Actor, pk: int, state: str, cursor: str) -> Fragments:
     bulk = bulk_or_404(actor, pk)
     progress = actions.progress_of(bulk)
     results = bulk.actions.filter(state=state) if state else bulk.actions.all()
-    states = [
-        (state, progress.by_state[state]) for state in (*Cancel.values, ALREADY_REQUESTED) if progress.by_state[state]
-    ]
+    states = [(state, progress.by_state[state]) for state in _STATES if progress.by_state[state]]
     page = page_by_id(results.select_related("task", "server"), cursor, RESULTS_A_PAGE)
     context = {
         "bulk": bulk,
@@ -66,7 +65,7 @@ def _progress(actor: Actor, pk: int, state: str, cursor: str) -> Fragments:
 
 def _regions(viewer: Viewer, pk: int) -> list[Region]:
     state = viewer.query.get("state", "")
-    state = state if state in (*Cancel.values, ALREADY_REQUESTED) else ""
+    state = state if state in _STATES else ""
     return [Region(_progress, (viewer.actor, pk, state, viewer.query.get("cursor", "")), gap=0.3)]
 
 

@@ -7,6 +7,7 @@ from dashboard.live.regions import Fragments, Region, Viewer, on_every_page
 from tasks_bridge import pulse
 from tasks_bridge.models import Task
 from tasks_bridge.scope import Scope
+from tasks_bridge.search.finding import stuck
 
 _BLIND = {
     pulse.Role.POLLER: "Tasklens isn't polling servers or sending cancels: its worker or beat has stopped.",
@@ -21,9 +22,9 @@ def _chrome(scope: Scope) -> Fragments:
         for role, words in _BLIND.items()
         if role not in beats or now - beats[role] > pulse.SILENCE
     ]
-    stuck = scope.rows(Task).filter(attention__gt=0).count()
+    count = stuck(scope.rows(Task)).count()
     return {
-        "stuck-count": f"{stuck:,}" if stuck else "",
+        "stuck-count": f"{count:,}" if count else "",
         "blind": render_to_string("parts/blind.html", {"blind": blind, "problems": pulse.problems(now)}).strip(),
     }
 

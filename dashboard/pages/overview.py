@@ -18,6 +18,7 @@ from tasks_bridge.periods import PERIODS
 from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.facets import attention_counts
+from tasks_bridge.search.finding import stuck
 from tasks_bridge.statistics import statistics
 
 DEFAULT_PERIOD = "15m" if settings.DEMO else "1h"
@@ -33,9 +34,7 @@ def _period(asked: str | None) -> str:
 def _stuck(actor: Actor) -> Fragments:
     scope = actor.scope
     counts = attention_counts(scope)
-    oldest = list(
-        scope.rows(Task).filter(attention__gt=0).order_by("created_at").values_list("pk", flat=True)[:STUCK_SHOWN]
-    )
+    oldest = list(stuck(scope.rows(Task)).order_by("created_at").values_list("pk", flat=True)[:STUCK_SHOWN])
     context = {
         "stuck": counts["any"],
         "reasons": [(reason, counts[reason]) for reason in Attention if counts[reason]],
