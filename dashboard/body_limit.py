@@ -1,9 +1,9 @@
 """Django writes a request's whole body to disk before it looks at who sent it. This stops that at a limit."""
 
-import json
 from typing import Any
 
 from tasks_bridge import limits
+from tasks_bridge.gateway.replies import send_json
 
 
 def with_body_limit(application: Any) -> Any:
@@ -17,10 +17,7 @@ def with_body_limit(application: Any) -> Any:
             if size <= limits.REQUEST_BODY:
                 return message
             detail = f"A request can be {limits.REQUEST_BODY // limits.MIB} MiB at most."
-            await send(
-                {"type": "http.response.start", "status": 413, "headers": [(b"content-type", b"application/json")]}
-            )
-            await send({"type": "http.response.body", "body": json.dumps({"detail": detail}).encode()})
+            await send_json(send, 413, {"detail": detail})
             return {"type": "http.disconnect"}
 
         await application(scope, counting, send)

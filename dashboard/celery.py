@@ -1,26 +1,56 @@
+import logging
 import os
+from typing import Any
 
 from celery import Celery
 from celery.beat import Scheduler
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 
+from django.conf import settings
+from django.utils import timezone
+
 from tasks_bridge.schedule import TICK
 
+logger = logging.getLogger(__name__)
 
-class SleepingScheduler(Scheduler):
-    """The stock one wakes 10 ms early and spins until a job is due, which at two ticks a second is 2% of a core."""
+# One tick does the work of any number, so with no worker running they needn't fill Redis.
+_MOST_WAITING = 20
+
+
+class TickingScheduler(Scheduler):
+    # The stock one blocks, with growing pauses, until it has connected. Each tick here is an attempt of its own.
+    producer: Any = None
 
     def adjust(self, n: float, drift: float = 0) -> float:
+        """The stock one wakes 10 ms early and spins until a job is due, which is 2% of a core."""
         return n
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        from tasks_bridge.pulse import Role, heart
+
+        try:
+            if not settings.REDIS_URL or self._jobs_waiting() < _MOST_WAITING:
+                self.app.tasks[entry.task].apply_async(retry=False)
+        except Exception as error:
+            logger.warning("Beat can't reach Redis: %s", error)
+            heart.vitals(Role.BEAT).problem = "It can't reach Redis."
+        else:
+            heart.vitals(Role.BEAT).problem = ""
+            heart.done_up_to(Role.BEAT, timezone.now())
+
+    def _jobs_waiting(self) -> int:
+        pool: Any = self.app.pool
+        with pool.acquire(block=True) as broker:
+            return int(broker.default_channel.queue_declare(settings.CELERY_TASK_DEFAULT_QUEUE).message_count)
 
 
 app = Celery("tasklens", include=["tasks_bridge.tasks"])
 app.config_from_object("django.conf:settings", namespace="CELERY")
 # The current app is per thread, and jobs are sent from many.
 app.set_default()
-app.conf.beat_scheduler = SleepingScheduler
+app.conf.beat_scheduler = TickingScheduler
 app.conf.beat_schedule = {
-    "dispatch due work": {"task": "tasks_bridge.tasks.dispatch_due", "schedule": TICK, "options": {"expires": 5}},
-    "prune": {"task": "tasks_bridge.tasks.prune", "schedule": 5, "options": {"expires": 5}},
+    "dispatch due work": {"task": "tasks_bridge.tasks.dispatch_due", "schedule": TICK},
+    "keep house": {"task": "tasks_bridge.tasks.keep_house", "schedule": 5},
 }

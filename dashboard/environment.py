@@ -1,26 +1,71 @@
 """Reads the environment. A bad value stops the start with a message that names it."""
 
 import contextlib
+import difflib
+import ipaddress
 import os
 import re
 import secrets
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import environ
 import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
 SHORTEST_SECRET = 32
+# Background threads keep up to eight for themselves.
+_FEWEST_CONNECTIONS = 10
+_OURS = """DATA_DIR DEMO SECRET_KEY OLD_SECRET_KEYS PUBLIC_URL ALLOWED_HOSTS TRUSTED_PROXIES API_CALLS_A_MINUTE
+LOG_FORMAT DRAIN_SECONDS DATABASE_CONNECTIONS
+OIDC_ISSUER OIDC_CLIENT_ID OIDC_CLIENT_SECRET OIDC_SCOPES OIDC_ROLES OIDC_GROUPS_CLAIM"""
+NAMES = ("DATABASE_URL", "REDIS_URL", *(f"TASKLENS_{name}" for name in _OURS.split()))
 
 
 def text(name: str, default: str = "") -> str:
-    return os.environ.get(name, "").strip() or default
+    """`NAME_FILE` names a file that holds the value, as container secrets do."""
+    assert name in NAMES
+    given, path = os.environ.get(name, "").strip(), os.environ.get(f"{name}_FILE")
+    if given and path:
+        raise ImproperlyConfigured(f"Set {name} or {name}_FILE, not both.")
+    try:
+        return (Path(path).read_text(encoding="utf-8-sig").strip() if path else given) or default
+    except (OSError, UnicodeError) as error:
+        raise ImproperlyConfigured(f"{name}_FILE can't be read: {error}") from None
 
 
 def words(name: str) -> list[str]:
     return text(name).replace(",", " ").split()
+
+
+def refuse_misspellings() -> None:
+    """Only near misses, because platforms add names such as TASKLENS_PORT themselves."""
+    for given in os.environ:
+        name = given.removesuffix("_FILE")
+        if name.startswith("TASKLENS_") and name not in NAMES:
+            rest = name.removeprefix("TASKLENS_")
+            if meant := [known for known in NAMES if _are_alike(rest, known.removeprefix("TASKLENS_"))]:
+                raise ImproperlyConfigured(f"There is no setting {given}. Did you mean {meant[0]}?")
+
+
+def _are_alike(one: str, other: str) -> bool:
+    return difflib.SequenceMatcher(None, one, other).ratio() > 0.88
+
+
+def choice(name: str, *options: str) -> str:
+    """The first option is the default."""
+    if (given := text(name, options[0]).lower()) not in options:
+        raise ImproperlyConfigured(f"{name} must be {' or '.join(options)}.")
+    return given
+
+
+def _url(name: str, given: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+    """The message leaves the value out, because it may hold a password."""
+    with contextlib.suppress(ValueError):
+        if (parts := urlsplit(given)).scheme in schemes and parts.port != 0 and not parts.fragment:
+            return parts
+    raise ImproperlyConfigured(f"{name} must look like {example}.")
 
 
 def is_demo() -> bool:
@@ -111,35 +156,63 @@ def oidc_roles() -> list[tuple[str, str, list[str]]]:
 
 
 def public_url() -> str:
-    url = text("TASKLENS_PUBLIC_URL").rstrip("/")
-    parts = urlsplit(url)
-    if url and (parts.scheme not in ("http", "https") or not parts.hostname or parts.path or parts.query):
-        raise ImproperlyConfigured("TASKLENS_PUBLIC_URL must look like https://tasklens.example.com, with no path.")
-    return url
+    if url := text("TASKLENS_PUBLIC_URL").rstrip("/"):
+        example = "https://tasklens.example.com, with no path"
+        parts = _url("TASKLENS_PUBLIC_URL", url, ("http", "https"), example)
+        if not parts.hostname or parts.path or parts.query or parts.username:
+            raise ImproperlyConfigured(f"TASKLENS_PUBLIC_URL must look like {example}.")
+        # As a browser writes it in Origin.
+        return url.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    return ""
+
+
+def allowed_hosts() -> list[str]:
+    for host in (hosts := words("TASKLENS_ALLOWED_HOSTS")):
+        if "/" in host or re.fullmatch(r"[^:]*:\d+", host):
+            raise ImproperlyConfigured(f"TASKLENS_ALLOWED_HOSTS takes host names with no scheme or port, not {host}.")
+    return hosts
+
+
+def trusted_proxies() -> list[str]:
+    for proxy in (proxies := words("TASKLENS_TRUSTED_PROXIES")):
+        try:
+            ipaddress.ip_network("0.0.0.0" if proxy == "*" else proxy)
+        except ValueError:
+            takes = "takes addresses and networks, such as 10.0.0.5 or 10.0.0.0/8"
+            raise ImproperlyConfigured(f"TASKLENS_TRUSTED_PROXIES {takes}, not {proxy}.") from None
+    return proxies
 
 
 def redis_url() -> str:
-    url = "" if is_demo() else text("REDIS_URL")
-    if url and urlsplit(url).scheme not in ("redis", "rediss"):
-        raise ImproperlyConfigured("REDIS_URL must look like redis://host:6379/0.")
+    if url := "" if is_demo() else text("REDIS_URL"):
+        example = "redis://host:6379/0"
+        if not re.fullmatch(r"(/\d*)?", _url("REDIS_URL", url, ("redis", "rediss"), example).path):
+            raise ImproperlyConfigured(f"REDIS_URL must look like {example}.")
     return url
 
 
+def embedded_database(folder: Path) -> dict[str, Any]:
+    # FULL, because the journal forgets an entry as soon as the database says that it has it.
+    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=64000000"
+    # Erased credentials and pruned payloads must not linger in free pages.
+    pragmas += "; PRAGMA secure_delete=ON"
+    options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
+    return {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "tasklens.sqlite3", "OPTIONS": options}
+
+
 def database(folder: Path) -> dict[str, Any]:
-    url = "" if is_demo() else text("DATABASE_URL")
-    if not url:
-        # FULL, because the journal forgets an entry as soon as the database says that it has it.
-        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=64000000"
-        # Erased credentials and pruned payloads must not linger in free pages.
-        pragmas += "; PRAGMA secure_delete=ON"
-        options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "tasklens.sqlite3", "OPTIONS": options}
-    if urlsplit(url).scheme not in ("postgres", "postgresql"):
-        raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host:5432/name.")
+    if not (url := "" if is_demo() else text("DATABASE_URL")):
+        return embedded_database(folder)
+    example = "postgres://user:password@host:5432/name, with any special characters percent-encoded"
+    _url("DATABASE_URL", url, ("postgres", "postgresql"), example)
     config: dict[str, Any] = environ.Env.db_url_config(url)
-    pool = {"min_size": 1, "max_size": 20, "timeout": 5}
-    return {
-        **config,
-        "CONN_HEALTH_CHECKS": True,
-        "OPTIONS": {"connect_timeout": 3, **config.get("OPTIONS", {}), "pool": pool},
-    }
+    if not config["NAME"]:
+        raise ImproperlyConfigured(f"DATABASE_URL must look like {example}.")
+    # Without these, a database that drops off the network would hold a query for a quarter of an hour.
+    patience = {"connect_timeout": 3, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
+    # Left to retry by itself, the pool would pause for minutes after a long outage.
+    pool = {"min_size": 1, "max_size": count("TASKLENS_DATABASE_CONNECTIONS", 20), "timeout": 5, "reconnect_timeout": 1}
+    if pool["max_size"] < _FEWEST_CONNECTIONS:
+        raise ImproperlyConfigured(f"TASKLENS_DATABASE_CONNECTIONS must be {_FEWEST_CONNECTIONS} or more.")
+    options = {"application_name": "tasklens", **patience, **config.get("OPTIONS", {}), "pool": pool}
+    return {**config, "CONN_HEALTH_CHECKS": True, "OPTIONS": options}

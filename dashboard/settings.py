@@ -7,14 +7,18 @@ from urllib.parse import urlsplit
 from dashboard import environment
 from tasks_bridge import limits
 
+environment.refuse_misspellings()
 DEMO = environment.is_demo()
 DATA_DIR = environment.data_dir()
 JOURNAL_PATH = DATA_DIR / "journal.sqlite3"
+LAST_KNOWN_PATH = DATA_DIR / "last-known.sealed"
 PUBLIC_URL = environment.public_url()
 REDIS_URL = environment.redis_url()
 SECRET_KEY_PATH = environment.secret_key_path(DATA_DIR)
 SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys(SECRET_KEY_PATH)
-TRUSTED_PROXIES = environment.words("TASKLENS_TRUSTED_PROXIES")
+TRUSTED_PROXIES = environment.trusted_proxies()
+DRAIN_SECONDS = environment.count("TASKLENS_DRAIN_SECONDS", 25)
+LOG_FORMAT = environment.choice("TASKLENS_LOG_FORMAT", "plain", "json")
 API_CALLS_A_MINUTE = environment.count("TASKLENS_API_CALLS_A_MINUTE", 30_000)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.REQUEST_BODY
 DATABASES = {"default": environment.database(DATA_DIR)}
@@ -79,7 +83,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 SERVESTATIC_USE_FINDERS = True
 
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *environment.words("TASKLENS_ALLOWED_HOSTS")]
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *environment.allowed_hosts()]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 if _public_host := urlsplit(PUBLIC_URL).hostname:
     ALLOWED_HOSTS.append(f"[{_public_host}]" if ":" in _public_host else _public_host)
@@ -89,6 +93,12 @@ CSRF_COOKIE_NAME = "tasklens_csrf"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "dashboard.pages.errors.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+if SESSION_COOKIE_SECURE:
+    # Forging it gains a caller nothing but stricter checks.
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = 30 * 24 * 3600
+# The proxy that ends TLS redirects to it, and a domain's other names and its preloading aren't ours to decide.
+SILENCED_SYSTEM_CHECKS = ["security.W008", "security.W005", "security.W021"]
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -134,24 +144,22 @@ if REDIS_URL:
         "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
         "CONFIG": {"hosts": [REDIS_URL], "prefix": "tasklens"},
     }
-    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 10}
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 10, "max_retries": 0}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_DEFAULT_QUEUE = "tasklens"
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 0
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "filters": {"expected": {"()": "dashboard.logs.DropExpected"}},
-    "formatters": {
-        "plain": {"()": "dashboard.logs.RedactingFormatter", "fmt": "%(asctime)s %(levelname)s %(message)s"}
-    },
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["expected"]}},
+    "filters": {"noise": {"()": "dashboard.logs.DropNoise"}},
+    "formatters": {"plain": {"()": "dashboard.logs.PlainFormatter"}, "json": {"()": "dashboard.logs.JsonFormatter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["noise"]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
+        "dashboard": {"level": "INFO"},
         # Whoever sent it is told, and anybody can send it.
         "django.security.DisallowedHost": {"level": "CRITICAL"},
     },

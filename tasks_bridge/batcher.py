@@ -59,7 +59,7 @@ class Batcher(Generic[Item]):
                 self._write(items)
         except Exception as error:
             if not self.problem:
-                logger.exception("%s can't write, and will keep trying", self._thread.name)
+                logger.error("%s can't write, and will keep trying: %s", self._thread.name, error)
             self.problem = str(error) or type(error).__name__
             with self._changed:
                 self._items[:0] = items

@@ -7,10 +7,15 @@ from tasks_bridge.audit import chain
 _key = b""
 
 
-def load_key() -> None:
+def load_key() -> bytes:
     """Call it where the database may be used. The key comes from the audit log's, and so outlasts a rotation."""
+    return _key or use_key(hashlib.blake2b(chain.current_key(), digest_size=32, person=b"fingerprint").digest())
+
+
+def use_key(key: bytes) -> bytes:
     global _key
-    _key = _key or hashlib.blake2b(chain.current_key(), digest_size=32, person=b"fingerprint").digest()
+    _key = key
+    return key
 
 
 def fingerprint(text: str) -> str:

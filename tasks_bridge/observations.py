@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+import msgspec
+
 from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Result, Value
 
 
@@ -56,3 +58,7 @@ class Observation(Value, frozen=True):
     task: int | None = None
     action: int | None = None
     used: str = ""
+
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Observation).decode

@@ -1,54 +1,169 @@
-"""Whether Tasklens itself is watching, and when it wasn't."""
+"""Each process reports, every few seconds, how far its parts have got. `blindness` reads the reports."""
 
+import logging
+import os
 import socket
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from django.db.models import Max
+from django.db import connection
+from django.db.models import Max, Q
 from django.utils import timezone
 
-from tasks_bridge.database import writing
+from tasks_bridge import audit
+from tasks_bridge.database import UNAVAILABLE, reconnect, writing
 from tasks_bridge.models import Outage, Pulse
+from tasks_bridge.rows import insert_rows, new_row
+
+logger = logging.getLogger(__name__)
 
 INTERVAL = 2.0
 SILENCE = timedelta(seconds=6)
 REMEMBERED_OUTAGES = 200
+_TIDY_EVERY = 60.0
+_REPLACED_SHOWN = timedelta(minutes=1)
+_MISSING_SHOWN = timedelta(days=1)
 
 
 class Role(StrEnum):
-    # Beats only while its journal is drained, so a recorder that is behind counts as an outage.
     GATEWAY = "gateway"
     POLLER = "poller"
+    BEAT = "beat"
 
 
-_last_beat: dict[Role, float] = {}
+@dataclass
+class Vitals:
+    """A part keeps these up to date. They are columns of Pulse."""
+
+    current_at: datetime | None = None
+    problem: str = ""
+    journal: str = ""
+    backlog: int = 0
+    set_aside: int = 0
 
 
-def beat(role: Role, problem: str = "") -> None:
-    if time.monotonic() - _last_beat.get(role, -INTERVAL) < INTERVAL:
+class Heart:
+    """It has a thread of its own, so that a part that is stuck shows as behind, and not as gone."""
+
+    def __init__(self) -> None:
+        # Why this process can't write to the database, if so.
+        self.problem = ""
+        self._parts: dict[Role, Vitals] = {}
+        self._reported: dict[Role, datetime | None] = {}
+        self._started_at, self._tidy_at, self._clock_lead = timezone.now(), 0.0, 0.0
+        self._stopping = False
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="heart", daemon=True)
+
+    def vitals(self, role: Role) -> Vitals:
+        return self._parts.setdefault(role, Vitals())
+
+    def done_up_to(self, role: Role, at: datetime) -> None:
+        self.vitals(role).current_at = at
+        # Catching up is news, and pages shouldn't wait for it.
+        if ((reported := self._reported.get(role)) is None or at - reported > SILENCE) and not self.problem:
+            self._wake.set()
+
+    @contextmanager
+    def beating(self, *roles: Role) -> Iterator[None]:
+        for role in roles:
+            self.vitals(role)
+        self._thread.start()
+        try:
+            yield
+        finally:
+            self._stopping = True
+            self._wake.set()
+            self._thread.join(3)
+
+    def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            is_last = self._stopping
+            try:
+                self.beat(is_last)
+                if self.problem:
+                    logger.warning("The database can be written again.")
+                self.problem = ""
+            except Exception as error:
+                self.problem = str(error).partition("\n")[0]
+                logger.warning("Can't write to the database: %s", error, exc_info=not isinstance(error, UNAVAILABLE))
+                reconnect()
+            if is_last:
+                return
+            self._wake.wait(INTERVAL)
+
+    def beat(self, is_last: bool = False) -> None:
+        this = {"node": socket.gethostname(), "pid": os.getpid()}
+        is_tidying = time.monotonic() > self._tidy_at
+        if is_tidying:
+            self._clock_lead, self._tidy_at = _clock_lead(), time.monotonic() + _TIDY_EVERY
+        with writing():
+            common = {**this, "started_at": self._started_at, "clock_lead": self._clock_lead, "is_stopped": is_last}
+            rows = [
+                new_row(Pulse, role=role, at=timezone.now(), **common, **asdict(vitals))
+                for role, vitals in self._parts.items()
+            ]
+            self._note_outages(rows)
+            Pulse.objects.filter(**this, role__in=self._parts).delete()
+            insert_rows(rows)
+            for row in rows if is_tidying else ():
+                _forget_others(row)
+        self._reported = {Role(row.role): row.current_at for row in rows}
+
+    def _note_outages(self, rows: list[Pulse]) -> None:
+        for row in rows:
+            reported = self._reported.get(Role(row.role))
+            if row.role == Role.BEAT or row.current_at is None or (reported and row.at - reported <= SILENCE):
+                continue
+            previous = _watched_up_to().get(row.role)
+            if previous and row.at - previous > SILENCE >= row.at - row.current_at:
+                Outage.objects.create(started_at=previous, ended_at=row.at)
+
+
+heart = Heart()
+
+
+def _clock_lead() -> float:
+    if connection.vendor == "sqlite":
+        return 0
+    with connection.cursor() as cursor:
+        before = time.time()
+        cursor.execute("SELECT extract(epoch FROM clock_timestamp())::float")
+        (theirs,) = cursor.fetchone()
+    return float(min(max(theirs, before), time.time()) - theirs)
+
+
+def _forget_others(ours: Pulse) -> None:
+    # Until we are at work, theirs say since when nobody has been.
+    if ours.current_at is None:
         return
-    with writing():
-        now = timezone.now()
-        previous = last_beats().get(role)
-        if previous and now - previous > SILENCE:
-            Outage.objects.create(started_at=previous, ended_at=now)
-        Pulse.objects.bulk_create(
-            [Pulse(role=role, node=socket.gethostname(), at=now, problem=problem)],
-            update_conflicts=True,
-            unique_fields=["role", "node"],
-            update_fields=["at", "problem"],
-        )
-    _last_beat[role] = time.monotonic()
+    others = Pulse.objects.filter(role=ours.role, at__lt=ours.at - _REPLACED_SHOWN)
+    replaced = Q(journal=ours.journal) if ours.journal else Q(node=ours.node, at__lt=ours.started_at)
+    others.filter(replaced | Q(is_stopped=True, backlog=0)).delete()
+    for gone in others.filter(at__lt=ours.at - _MISSING_SHOWN):
+        if gone.delete()[0] and gone.journal and not Pulse.objects.filter(journal=gone.journal).exists():
+            detail = f"It was last heard at {gone.at:%Y-%m-%d %H:%M:%S} UTC. What its journal held is missing."
+            audit.log(actor="tasklens", action="history.gap", target=f"web node {gone.node}", detail=detail)
 
 
-def last_beats() -> dict[str, datetime]:
-    return dict(Pulse.objects.values_list("role").annotate(Max("at")))
+def is_running(pulse: Pulse, now: datetime) -> bool:
+    return not pulse.is_stopped and now - pulse.at <= SILENCE
+
+
+def _watched_up_to() -> dict[str, datetime]:
+    watching = Pulse.objects.filter(current_at__isnull=False).exclude(role=Role.BEAT)
+    return dict(watching.values_list("role").annotate(Max("current_at")))
 
 
 def outages(now: datetime) -> list[tuple[datetime, datetime]]:
     """Recent outages in order and without overlaps, including one that hasn't ended."""
-    spans = [(at, now) for at in last_beats().values() if now - at > SILENCE]
+    spans = [(at, now) for at in _watched_up_to().values() if now - at > SILENCE]
     spans += Outage.objects.order_by("-ended_at").values_list("started_at", "ended_at")[:REMEMBERED_OUTAGES]
     merged: list[tuple[datetime, datetime]] = []
     for start, end in sorted(spans):
@@ -57,7 +172,3 @@ def outages(now: datetime) -> list[tuple[datetime, datetime]]:
         else:
             merged.append((start, end))
     return merged
-
-
-def problems(now: datetime) -> list[str]:
-    return list(Pulse.objects.filter(at__gte=now - SILENCE).exclude(problem="").values_list("problem", flat=True))

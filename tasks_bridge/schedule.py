@@ -1,5 +1,9 @@
-"""When to ask a server about a task again. All values are seconds."""
+"""When to ask a server about a task again. Plain numbers are seconds."""
 
+from datetime import timedelta
+
+# How long claimed work belongs to one worker.
+LEASE = timedelta(seconds=40)
 TICK = 0.5
 FASTEST = 0.5
 DEFAULT_HINT = 2.0

@@ -1,36 +1,44 @@
 """Celery jobs. They carry no state: the database says what is due, so a lost or repeated job does no harm."""
 
 import logging
+import threading
 import time
 
 from celery import shared_task
 from django.db import transaction
 
-from tasks_bridge import pulse, retention
+from tasks_bridge import recorder, retention
 from tasks_bridge.background import background_loop
-from tasks_bridge.database import surviving_outages
+from tasks_bridge.database import reconnect, surviving_outages
 from tasks_bridge.polling.dispatcher import dispatcher
-from tasks_bridge.schedule import TICK
 
 logger = logging.getLogger(__name__)
+
+_keeping_house = threading.Lock()
 
 
 @shared_task(ignore_result=True)
 def dispatch_due() -> None:
     with surviving_outages():
-        pulse.beat(pulse.Role.POLLER)
         dispatcher().dispatch_due()
 
 
 @shared_task(ignore_result=True)
-def prune() -> None:
-    """Stops well before the next tick is due, so that polls and cancels never wait long behind it."""
-    deadline = time.monotonic() + TICK / 2
-    with surviving_outages():
-        while retention.prune_a_batch():
-            if time.monotonic() > deadline:
-                prune.apply_async(retry=False, expires=5)
-                return
+def keep_house() -> None:
+    """On a thread of its own, so that polls and cancels never wait behind it."""
+    if _keeping_house.acquire(blocking=False):
+        threading.Thread(target=_keep_house, name="housekeeping", daemon=True).start()
+
+
+def _keep_house() -> None:
+    try:
+        with surviving_outages():
+            while recorder.record_parked() | retention.prune_a_batch():
+                # Lets other writers have their turn.
+                time.sleep(0.01)
+    finally:
+        reconnect()
+        _keeping_house.release()
 
 
 def dispatch_after_commit() -> None:
@@ -41,6 +49,6 @@ def dispatch_after_commit() -> None:
 
 def _enqueue() -> None:
     try:
-        dispatch_due.apply_async(retry=False, expires=5)
+        dispatch_due.apply_async(retry=False)
     except Exception as error:
         logger.warning("Couldn't reach the broker; the work waits in the database: %s", error)

@@ -4,12 +4,13 @@ import pytest
 from hypothesis import settings
 
 from tests.support.agent import OLD
-from tests.support.instance import Tasklens
+from tests.support.instance import POSTGRES_URL, Tasklens
 from tests.support.issuer import Issuer
 from tests.support.peers import Peer
 from tests.support.scripted import Scripted
 from tests.support.story import Story
 
+pytest.register_assert_rewrite("tests.faults", "tests.support.cluster")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -20,6 +21,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI: {report.longrepr[-1]}"
     return report
+
+
+def pytest_collection_modifyitems(config, items):
+    if POSTGRES_URL:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("one_store")])
+        items[:] = [item for item in items if not item.get_closest_marker("one_store")]
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 @pytest.fixture(scope="session")

@@ -75,7 +75,7 @@ def test_a_task_that_waits_for_input_is_waiting_and_not_silent(lens, start_peer)
 
 
 def test_our_own_downtime_makes_no_task_look_stuck(start_tasklens, scripted):
-    lens, server = start_tasklens(), scripted()
+    lens, server = start_tasklens(restarts=True), scripted()
     name = lens.add_server(server.url, silent_after=7, abandoned_after=7)
     task_id = lens.agent(name, OLD).start("work")
     lens.task(name, task_id)

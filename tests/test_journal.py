@@ -1,14 +1,19 @@
 import asyncio
+import contextlib
+import json
 import sqlite3
 
 import pytest
-from django.db import OperationalError
+from django.db import InternalError, OperationalError, ProgrammingError
+from django.utils import timezone
 
 from tasks_bridge import limits, recorder
 from tasks_bridge.gateway import journal
 from tasks_bridge.gateway.drain import drain_once
 from tasks_bridge.models import AuditEntry, Task, TaskEvent
+from tasks_bridge.observations import Caller, Observation, encode
 from tasks_bridge.protocol import facts
+from tests.support.agent import OLD
 from tests.support.processes import eventually
 
 
@@ -50,13 +55,33 @@ def test_a_bad_entry_is_kept_aside_and_blocks_no_other(story, path):
     assert reader.execute("SELECT body FROM rejected").fetchall() == [(b"{",)]
 
 
-def test_entries_wait_while_the_database_is_away(story, path, monkeypatch):
+def test_an_entry_that_was_kept_aside_can_be_read_and_tried_again(start_tasklens, scripted):
+    lens, server = start_tasklens(), scripted()
+    name = lens.add_server(server.url)
+    lens.agent(name, OLD)
+    fact = facts.Created('"early"', "birth", facts.Call(), facts.Snapshot("working"))
+    # As after restoring a backup from before its agent was added.
+    entry = encode(Observation(1, fact, now := timezone.now(), now, Caller(2, OLD)))
+    with contextlib.closing(sqlite3.connect(lens.data / "journal.sqlite3", timeout=20)) as file, file:
+        file.execute("INSERT INTO entries (run, body) VALUES ('old', ?)", [entry])
+    lens.task(name, lens.agent(name, OLD).start("unhindered"))
+    eventually(lambda: lens.get("/system")["set_aside"] == 1)
+    listed = json.loads(lens.run("journal", "list").stdout)
+    assert listed["entry"] == entry.decode() and "foreign key" in listed["error"].lower()
+    assert len(lens.get("/audit", action="history.gap")["items"]) == 1
+    lens.post("/agents", name="second")
+    lens.run("journal", "retry")
+    lens.task(name, "early", agent="second")
+
+
+@pytest.mark.parametrize("trouble", [OperationalError, InternalError, ProgrammingError])
+def test_entries_wait_while_the_database_is_away_read_only_or_of_another_release(story, path, monkeypatch, trouble):
     def away(*_):
-        raise OperationalError
+        raise trouble
 
     reader = write(path, [story.creation()])
-    with monkeypatch.context() as patch, pytest.raises(OperationalError):
-        patch.setattr(recorder.recording, "record", away)
+    with monkeypatch.context() as patch, pytest.raises(trouble):
+        patch.setattr(recorder, "record", away)
         drain_once(reader)
     drain_once(reader)
     assert Task.objects.count() == 1
@@ -64,7 +89,7 @@ def test_entries_wait_while_the_database_is_away(story, path, monkeypatch):
 
 def test_an_unwritable_journal_holds_nobody_up_and_records_its_gap(story, tmp_path, monkeypatch):
     path = tmp_path / "missing" / "journal.sqlite3"
-    monkeypatch.setattr(limits, "JOURNAL_BUFFER", int(2.5 * len(journal.encode(story.creation("a")))))
+    monkeypatch.setattr(limits, "JOURNAL_BUFFER", int(2.5 * len(encode(story.creation("a")))))
     writer = journal.Journal(path)
     writer.append([story.creation(name) for name in "abcde"])
     asyncio.run(writer.sync())

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import signal
-import sqlite3
 import time
 
 import pytest
@@ -216,7 +215,7 @@ def test_absence_from_a_list_means_nothing_and_a_cursor_loop_ends(lens, scripted
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_polling_resumes_after_a_restart_and_credentials_go_at_the_end(start_tasklens, scripted, how):
-    lens, server = start_tasklens(), scripted()
+    lens, server = start_tasklens(restarts=how == signal.SIGKILL), scripted()
     name = lens.add_server(server.url)
     task_id = lens.agent(name, OLD, token="alice").start("work")
     eventually(lambda: server.ours("tasks/get"))
@@ -225,8 +224,7 @@ def test_polling_resumes_after_a_restart_and_credentials_go_at_the_end(start_tas
     lens.start()
     lens.task(name, task_id, outcome="succeeded", result=DONE, timeout=10)
     assert len(server.ours("initialize")) == 1
-    with sqlite3.connect(lens.data / "tasklens.sqlite3") as database:
-        assert database.execute("SELECT count(*) FROM tasks_bridge_watch").fetchone() == (0,)
+    assert lens.sql("SELECT count(*) FROM tasks_bridge_watch") == [(0,)]
 
 
 def test_following_a_lost_task_looks_for_it_again(lens, connect):

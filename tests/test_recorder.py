@@ -12,6 +12,7 @@ from tasks_bridge import recorder
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.actions.servers import remove_server
 from tasks_bridge.actions.tasks import cancel_task
+from tasks_bridge.database import store_each
 from tasks_bridge.models import Agent, Tally, Task, TaskEvent, Watch
 from tasks_bridge.periods import PERIODS
 from tasks_bridge.protocol import facts
@@ -96,8 +97,8 @@ def test_a_task_that_ended_while_we_were_away_gets_the_servers_duration(story):
 def test_one_bad_observation_stops_no_other(story):
     rejected = []
     broken = story.observation(facts.Created("not json", "birth", facts.Call(), facts.Snapshot()), 0)
-    recorder.record_each([story.creation("a"), broken, story.creation("b")], lambda index, _: rejected.append(index))
-    assert (rejected, sorted(Task.objects.values_list("task_id", flat=True))) == ([1], ["a", "b"])
+    store_each([story.creation("a"), broken, story.creation("b")], recorder.record, lambda bad, _: rejected.append(bad))
+    assert (rejected, sorted(Task.objects.values_list("task_id", flat=True))) == ([broken], ["a", "b"])
 
 
 def test_the_number_of_queries_does_not_grow_with_the_batch(story, django_assert_max_num_queries):

@@ -1,5 +1,4 @@
 import signal
-import sqlite3
 from datetime import timedelta
 
 import pytest
@@ -56,19 +55,20 @@ def test_pruning_runs_by_itself_and_the_log_still_verifies(start_tasklens, scrip
     eventually(lambda: "before them were pruned" in lens.run("audit", "verify").stdout)
     lens.process.stop(signal.SIGINT)
     lens.run("migrate")
-    assert b"planted" not in (lens.data / "tasklens.sqlite3").read_bytes()
+    assert not any(b"planted" in path.read_bytes() for path in lens.data.glob("tasklens.sqlite3"))
+    assert "planted" not in str(lens.sql("SELECT * FROM tasks_bridge_payload"))
 
 
 def test_verify_names_an_altered_entry_on_the_command_line(start_tasklens):
     lens = start_tasklens()
     head = lens.run("audit", "verify").stdout.split("Head: ")[1].strip()
     assert lens.get("/audit/verify", head=head)["intact"]
-    with sqlite3.connect(lens.data / "tasklens.sqlite3") as database:
-        database.execute("UPDATE tasks_bridge_auditentry SET actor = 'framed' WHERE id = 2")
+    lens.sql("UPDATE tasks_bridge_auditentry SET actor = 'framed' WHERE id = 2")
     done = lens.run("audit", "verify", check=False)
     assert (done.returncode, done.stderr) == (1, "Error: Entry 2 has been altered.\n")
 
 
+@pytest.mark.one_store
 def test_a_backup_taken_while_running_restores_and_carries_on(start_tasklens, scripted, tmp_path):
     lens, server = start_tasklens(), scripted()
     name = lens.add_server(server.url)
@@ -94,10 +94,10 @@ def test_rotating_the_secret_key_keeps_everything_working(start_tasklens, script
     agent = lens.agent(name, OLD, token="alice")
     finishing, orphaned = agent.start("work"), agent.start("work")
     assert lens.run("rotate-key", check=False).returncode == 1
-    lens.process.stop()
+    lens.process.stop(signal.SIGTERM)
     if kept_in == "file":
         old = (lens.data / "secret.key").read_text()
-        eventually(lambda: lens.run("rotate-key", check=False).returncode == 0)
+        lens.run("rotate-key")
         assert old not in (lens.data / "secret.key").read_text()
     else:
         lens.env["TASKLENS_SECRET_KEY"] = new

@@ -25,10 +25,10 @@ NEEDS = {
     "viewer": """
         / /tasks /tasks/suggestions /tasks/export-options /tasks/export /tasks/{id} /tasks/{id}/events
         /tasks/{id}/events/{event} /tasks/{id}/{part}.json /cancels /cancels/{id} /runs/{id} /servers /servers/{name}
-        /agents /audit /audit/export /account /logout
+        /agents /audit /audit/export /system /account /logout
         GET:tasks GET:tasks/export GET:tasks/{id} GET:cancels/{id} GET:cancels/{id}/results GET:runs/{id} GET:facets
         GET:statistics GET:views GET:servers GET:servers/{name} GET:servers/{name}/findings GET:servers/{name}/tools
-        GET:agents GET:audit GET:audit/export GET:docs GET:openapi.json""",
+        GET:agents GET:system GET:audit GET:audit/export GET:docs GET:openapi.json""",
     "auditor": "/audit/verify GET:audit/verify",
     "operator": """
         /tasks/follow /tasks/{id}/cancel /tasks/{id}/snooze /tasks/{id}/wake /tasks/{id}/give-up /tasks/{id}/answer

@@ -98,7 +98,7 @@ def test_a_rerun_never_sends_a_redacted_value(lens, connect):
 
 
 def test_a_run_that_a_crash_interrupts_is_not_sent_twice(start_tasklens, scripted):
-    lens = start_tasklens()
+    lens = start_tasklens(restarts=True)
     server, name = offering(lens, scripted, NEW, {"name": "charge"})
     server.on["tools/call"] = lambda *_: asyncio.sleep(60)
     run = lens.post("/runs", server=name, tool="charge")
@@ -134,7 +134,7 @@ def test_a_bulk_cancel_with_a_mistake_cancels_nothing(lens, connect, body):
 
 
 def test_a_bulk_cancel_survives_a_crash(start_tasklens, scripted):
-    lens, server = start_tasklens(), scripted(NEW)
+    lens, server = start_tasklens(restarts=True), scripted(NEW)
     server.poll_hint = 60_000
     name = lens.add_server(server.url)
     agent = lens.agent(name, NEW)

@@ -7,6 +7,9 @@ from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
 from django_htmx.http import HttpResponseClientRedirect
 
+from dashboard.pages.errors import unavailable
+from tasks_bridge.database import UNAVAILABLE
+
 
 class SignInRequired(LoginRequiredMiddleware):
     """Every view needs a signed-in user unless it says otherwise."""
@@ -18,7 +21,10 @@ class SignInRequired(LoginRequiredMiddleware):
         # The API checks a token itself.
         if request.resolver_match and request.resolver_match.namespace == "api":
             return None
-        redirect = super().process_view(request, view_func, *arguments)
+        try:
+            redirect = super().process_view(request, view_func, *arguments)
+        except UNAVAILABLE:
+            return unavailable(request)
         if redirect and request.headers.get("HX-Request"):
             return HttpResponseClientRedirect(reverse("account_login"))
         return redirect

@@ -1,4 +1,4 @@
-from dashboard.api import access, agents, audit, bulk, overview, runs, servers, settings, tasks
+from dashboard.api import access, agents, audit, bulk, overview, runs, servers, settings, system, tasks
 from dashboard.api.base import api
 
 api.add_router("/tasks", tasks.router)
@@ -10,5 +10,6 @@ api.add_router("/agents", agents.router)
 api.add_router("/audit", audit.router)
 api.add_router("", access.router)
 api.add_router("", settings.router)
+api.add_router("", system.router)
 
 urls = api.urls

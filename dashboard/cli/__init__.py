@@ -2,7 +2,7 @@
 
 import click
 
-from dashboard.cli import accounts, history, processes
+from dashboard.cli import accounts, database, history, journal, processes
 from tasks_bridge import VERSION
 
 
@@ -12,5 +12,5 @@ def main() -> None:
     """See every MCP task your agents start, find the stuck ones, cancel them, and keep the record."""
 
 
-for command in (*processes.COMMANDS, *accounts.COMMANDS, *history.COMMANDS):
+for command in (*processes.COMMANDS, *database.COMMANDS, *accounts.COMMANDS, *history.COMMANDS, *journal.COMMANDS):
     main.add_command(command)

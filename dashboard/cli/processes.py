@@ -1,12 +1,17 @@
 """The commands that run Tasklens."""
 
 import contextlib
+import logging
 import os
+import socket
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django
+
+logger = logging.getLogger(__name__)
 
 EVERY_INTERFACE = ("0.0.0.0", "::")
 
@@ -32,72 +37,120 @@ def up(host: str, port: int) -> None:
     """Run all of Tasklens in one process."""
     from django.conf import settings
 
-    from dashboard.processes import embedded, web
+    from dashboard.processes import jobs, web
+    from tasks_bridge.pulse import Role, heart
 
     listener = web.listen(host, port)
     prepare_database(migrate=True)
+    if settings.REDIS_URL:
+        _check_redis()
     with contextlib.ExitStack() as running:
-        running.enter_context(embedded.worker_and_beat())
+        running.enter_context(heart.beating(*Role))
+        running.enter_context(jobs.worker())
+        running.enter_context(jobs.beat())
         if settings.DEMO:
             from dashboard.demo.launcher import demo
 
             running.enter_context(demo(web.local_url(listener)))
-        web.serve(listener)
+        web.serve(listener, web.greeter(listener), has_siblings=False)
 
 
 @click.command("web")
 @address_options
+@click.option("--workers", default=1, show_default=True, type=click.IntRange(1, 256), help="Processes: one a core.")
 @with_django
-def web_command(host: str, port: int) -> None:
+def web_command(host: str, port: int, workers: int) -> None:
     """Serve the pages, the API and the gateway."""
-    from dashboard.processes import web
+    from django.db import OperationalError
 
-    _need_redis()
+    from dashboard.processes import supervisor, web
+    from tasks_bridge.gateway import last_known
+
+    _check_redis()
     listener = web.listen(host, port)
-    prepare_database()
-    web.serve(listener)
+    try:
+        prepare_database()
+        greet = web.greeter(listener)
+    except OperationalError as error:
+        if last_known.load() is None:
+            raise
+        logger.warning("Starting without the database, with the servers and keys last known: %s", error)
+        greet = web.greeter(listener, has_database=False)
+    if workers == 1:
+        _serve(listener, greet)
+    else:
+        supervisor.supervise(workers, _serve_supervised, listener, greet)
+
+
+def _serve(listener: socket.socket, on_ready: Callable[[], object]) -> None:
+    from dashboard.processes import web
+    from tasks_bridge.pulse import Role, heart
+
+    with heart.beating(Role.GATEWAY):
+        web.serve(listener, on_ready, has_siblings=True)
+
+
+@with_django
+def _serve_supervised(listener: socket.socket, supervisor: Connection) -> None:
+    _serve(listener, lambda: supervisor.send("ready"))
 
 
 @click.command()
 @with_django
 def worker() -> None:
     """Poll servers and carry out actions."""
-    from dashboard.celery import app
-    from tasks_bridge.polling.dispatcher import stop_dispatcher
+    from dashboard.processes import jobs
+    from tasks_bridge.pulse import Role, heart
 
-    _need_redis()
+    _check_redis()
     prepare_database()
-    try:
-        app.worker_main(
-            ["--quiet", "worker", "--pool=solo", "--without-gossip", "--without-mingle", "--without-heartbeat"]
-        )
-    finally:
-        stop_dispatcher()
+    with heart.beating(Role.POLLER), jobs.worker() as thread:
+        jobs.until_told_to_stop(thread)
 
 
 @click.command()
 @with_django
 def beat() -> None:
-    """Tell the workers when to look for due work. Run one."""
-    from dashboard.celery import app
+    """Tell the workers when to look for due work. Run one; a second does no harm."""
+    from dashboard.processes import jobs
+    from tasks_bridge.pulse import Role, heart
 
-    _need_redis()
-    app.start(["--quiet", "beat"])
+    _check_redis()
+    prepare_database()
+    with heart.beating(Role.BEAT), jobs.beat() as thread:
+        jobs.until_told_to_stop(thread)
 
 
 @click.command()
+@click.argument("process", type=click.Choice(["web", "worker", "beat"]))
 @with_django
-def migrate() -> None:
-    """Create the database's tables, or bring them up to date."""
-    prepare_database(migrate=True)
-    click.echo("The database is up to date.")
+def health(process: str) -> None:
+    """Exit with 0 if that PROCESS, on this host, has reported in the last few seconds."""
+    from django.utils import timezone
+
+    from tasks_bridge.blindness import NAMES
+    from tasks_bridge.models import Pulse
+    from tasks_bridge.pulse import Role, is_running
+
+    here = Pulse.objects.filter(node=socket.gethostname())
+    if not any(NAMES[Role(pulse.role)] == process and is_running(pulse, timezone.now()) for pulse in here):
+        raise click.ClickException(f"No {process} is running on {socket.gethostname()}.")
 
 
-def _need_redis() -> None:
+def _check_redis() -> None:
+    """A refusal is a wrong setting. Silence may be an outage, which every process outlasts."""
+    import redis
     from django.conf import settings
 
     if not settings.REDIS_URL:
         raise click.ClickException("Separate processes need REDIS_URL. To run everything in one, use `tasklens up`.")
+    try:
+        with redis.Redis.from_url(settings.REDIS_URL, socket_timeout=2, socket_connect_timeout=2) as server:
+            server.ping()
+    except (redis.AuthenticationError, redis.ResponseError, redis.InvalidResponse, TypeError, ValueError) as error:
+        raise click.ClickException(f"REDIS_URL doesn't work: {error}") from None
+    except redis.RedisError as error:
+        logger.warning("Nothing answers at REDIS_URL. Polling starts when it does. %s", error)
 
 
-COMMANDS = (up, web_command, worker, beat, migrate)
+COMMANDS = (up, web_command, worker, beat, health)

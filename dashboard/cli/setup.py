@@ -1,8 +1,10 @@
 """Gets Django ready for a command, and turns the usual failures into one line."""
 
+import contextlib
 import gc
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
@@ -24,11 +26,12 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
     def run(*args: Any, **kwargs: Any) -> None:
         import django
         from django.core.exceptions import ImproperlyConfigured
-        from django.db import OperationalError
+        from django.db import OperationalError, ProgrammingError, connection
 
         os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
         # Journal and database hold agents' arguments and results.
         os.umask(0o077)
+        logging.captureWarnings(True)
         try:
             django.setup()
         except ImproperlyConfigured as error:
@@ -45,8 +48,9 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
             command(*args, **kwargs)
         except (Refused, WrongSecret) as error:
             raise click.ClickException(str(error)) from None
-        except OperationalError as error:
-            raise click.ClickException(f"The database is unavailable: {' '.join(str(error).split())}") from None
+        except (OperationalError, ProgrammingError) as error:
+            place = "in TASKLENS_DATA_DIR" if connection.vendor == "sqlite" else "at DATABASE_URL"
+            raise click.ClickException(f"The database {place} can't be used: {' '.join(str(error).split())}") from None
 
     return run
 
@@ -59,10 +63,30 @@ def prepare_database(*, migrate: bool | None = None) -> None:
 
     from tasks_bridge import audit
 
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        if not (connection.vendor == "sqlite" if migrate is None else migrate):
-            raise click.ClickException("The database isn't up to date. Run `tasklens migrate` first.")
-        call_command("migrate", verbosity=0, skip_checks=True)
-    # Stops here if the secret key is the wrong one.
-    audit.current_key()
+    is_embedded = connection.vendor == "sqlite"
+    with contextlib.nullcontext() if is_embedded else _alone_in_postgres():
+        executor = MigrationExecutor(connection)
+        known, ours = executor.loader.disk_migrations, ("dashboard", "tasks_bridge")
+        if any(app in ours for app, _ in executor.loader.applied_migrations.keys() - known.keys()):
+            raise click.ClickException("This database belongs to a later release of Tasklens. Upgrade to that.")
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            if not (is_embedded if migrate is None else migrate):
+                raise click.ClickException("The database isn't up to date. Run `tasklens migrate` first.")
+            call_command("migrate", verbosity=0, skip_checks=True)
+        # Stops here if the secret key is the wrong one.
+        audit.current_key()
+    # This thread may have no more use for its connection.
+    connection.close()
+
+
+@contextlib.contextmanager
+def _alone_in_postgres() -> Iterator[None]:
+    """Processes that start together take turns. It connects past the pool, which wouldn't say why it can't."""
+    import psycopg
+    from django.db import connection
+
+    with connection.wrap_database_errors, psycopg.connect(**connection.get_connection_params()) as own:
+        if own.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
+            raise click.ClickException("The database at DATABASE_URL must be created with the encoding UTF8.")
+        own.execute("SELECT pg_advisory_xact_lock(hashtext('tasklens migrate'))")
+        yield

@@ -11,17 +11,21 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.http import QueryDict
 from django.urls import Resolver404, resolve
+from django.utils.html import format_html
 
 from dashboard.accounts.actors import access_of, actor_for_user, session_access
 from dashboard.live.hub import Feed, hub
 from dashboard.live.regions import Fragments, Region, Rows, Viewer, regions_for
+from dashboard.templatetags.display import time_of
 from tasks_bridge import origins
+from tasks_bridge.database import UNAVAILABLE
 
 MOST_HELD = 200
 # The page reloads on this code, and so finds out what it may now see.
 ACCESS_CHANGED = 4403
 # Lets the page notice a connection that died without closing.
 _HEARTBEAT = 5
+_STALE = "<span>This page can't be brought up to date just now. What you see may be {} old.</span>"
 
 
 def _access(session_key: str, user_id: int) -> Fragments:
@@ -92,8 +96,8 @@ class PageConsumer(AsyncWebsocketConsumer):
             if self._feeds[self._access].fragments.get("access", self._granted) != self._granted:
                 return await self.close(ACCESS_CHANGED)
             parts = [self._partial(element, html) for feed in feeds for element, html in feed.fragments.items()]
-            stale = "This page can't be brought up to date just now, so what it shows may be old."
-            parts.append(self._partial("stale", stale if any(feed.failing for feed in feeds) else ""))
+            since = min((feed.true_at for feed in feeds if feed.failing), default=None)
+            parts.append(self._partial("stale", format_html(_STALE, time_of(since, "since")) if since else ""))
             await self.send("".join(parts) or "{}")
 
     def _partial(self, element: str, html: str | Rows) -> str:
@@ -111,4 +115,12 @@ class PageConsumer(AsyncWebsocketConsumer):
         return f'<hx-partial hx-target="#{element}" hx-swap="innerMorph swapEmpty:true">{content}</hx-partial>'
 
 
-socket_application: Any = AuthMiddlewareStack(PageConsumer.as_asgi())
+_signed_in: Any = AuthMiddlewareStack(PageConsumer.as_asgi())
+
+
+async def socket_application(scope: Any, receive: Any, send: Any) -> None:
+    try:
+        await _signed_in(scope, receive, send)
+    except UNAVAILABLE:
+        # The page says that it is offline, and keeps trying.
+        await send({"type": "websocket.close"})

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from channels.layers import get_channel_layer
 from django.http import Http404
+from django.utils import timezone
 
 from dashboard.live.regions import Fragments, Region
 from tasks_bridge.broadcast import GROUP
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 # However costly a region is, rendering it takes at most one part in this many of a thread's time.
 _THRIFT = 5
+_OVERDUE = 4
 _REJOIN_EVERY = 3600
 
 
@@ -27,6 +29,7 @@ class Feed:
         self.region = region
         self.fragments: Fragments = {}
         self.failing = False
+        self.true_at = timezone.now()
         self.listeners: set[asyncio.Event] = set()
         self.outdated = asyncio.Event()
         self.task: asyncio.Task[None] | None = None
@@ -34,15 +37,26 @@ class Feed:
     async def keep_fresh(self, threads: ThreadPoolExecutor) -> None:
         while True:
             self.outdated.clear()
-            fragments, cost = await asyncio.get_running_loop().run_in_executor(threads, self._render)
-            if (fragments is None) != self.failing or (fragments and fragments != self.fragments):
-                self.failing, self.fragments = fragments is None, fragments or self.fragments
-                for listener in self.listeners:
-                    listener.set()
-            await asyncio.sleep(1 if self.failing else max(self.region.gap, cost * _THRIFT))
+            loop = asyncio.get_running_loop()
+            # A database that hangs gives no error, and the page would pass for live.
+            overdue = loop.call_later(_OVERDUE, self._publish, None)
+            try:
+                fragments, cost = await loop.run_in_executor(threads, self._render)
+            finally:
+                overdue.cancel()
+            self._publish(fragments)
+            await asyncio.sleep(1 if self.failing else max(self.region.gap, min(cost * _THRIFT, _OVERDUE)))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0 if self.failing else self.region.refresh):
                     await self.outdated.wait()
+
+    def _publish(self, fragments: Fragments | None) -> None:
+        if (fragments is None) != self.failing or (fragments and fragments != self.fragments):
+            self.failing, self.fragments = fragments is None, fragments or self.fragments
+            for listener in self.listeners:
+                listener.set()
+        if fragments is not None:
+            self.true_at = timezone.now()
 
     def _render(self) -> tuple[Fragments | None, float]:
         started = time.monotonic()

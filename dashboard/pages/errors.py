@@ -4,7 +4,7 @@ from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
 from tasks_bridge.actions.gate import Refused
-from tasks_bridge.database import UNAVAILABLE
+from tasks_bridge.database import UNAVAILABLE, reconnect
 from tasks_bridge.search.paging import BadCursor
 from tasks_bridge.search.syntax import QueryError
 
@@ -28,9 +28,13 @@ class ExplainErrors(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, Refused | BadCursor | QueryError):
             return _error(request, error.status if isinstance(error, Refused) else 400, str(error))
-        if isinstance(error, UNAVAILABLE):
-            return _error(request, 503, "Agents' traffic isn't affected, and the history catches up when it is back.")
-        return None
+        return unavailable(request) if isinstance(error, UNAVAILABLE) else None
+
+
+def unavailable(request: HttpRequest) -> HttpResponse:
+    reconnect()
+    words = "Tasklens can't use its database. Agents are still served, and the history catches up when it is back."
+    return _error(request, 503, words)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -1,11 +1,18 @@
 """The ASGI server."""
 
 import asyncio
+import contextlib
 import ipaddress
+import logging
+import multiprocessing
 import os
 import signal
 import socket
+import time
+from collections.abc import Callable
+from functools import partial
 from types import FrameType
+from typing import Any
 
 import click
 import uvicorn
@@ -13,26 +20,62 @@ from django.conf import settings
 
 from dashboard.accounts import links
 from dashboard.asgi import application
+from tasks_bridge.database import reconnect, surviving_outages
 
-# How long calls in flight may take to finish when we stop.
-DRAIN_SECONDS = 5
+logger = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    greeting = ""
+    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], object]) -> None:
+        super().__init__(config)
+        self._on_ready = on_ready
+        self._interrupts = 0
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        click.echo(self.greeting)
+        self._on_ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        # Left running, a killed supervisor's processes would keep its port from the next start.
+        supervisor = multiprocessing.parent_process()
+        return await super().on_tick(counter) or bool(supervisor and not supervisor.is_alive())
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        # uvicorn's second Ctrl-C would skip the flush of the journal. Stopping takes seconds at most anyway.
+        # uvicorn's own second Ctrl-C would skip the flush of the journal.
+        self._interrupts += sig == signal.SIGINT
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        application.gateway.hang_up(everyone=False)
-        asyncio.get_running_loop().call_later(DRAIN_SECONDS, lambda: application.gateway.hang_up(everyone=True))
+        await self._stop_accepting(sockets or [])
+        hanging_up = asyncio.create_task(self._hang_up())
         await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _stop_accepting(self, sockets: list[socket.socket]) -> None:
+        """uvicorn would accept all through its lame duck, and then reset the connections that wait in the queue."""
+        (listener,), waiting = sockets, []
+        with listener.dup() as queue, contextlib.suppress(OSError):
+            for server in self.servers:
+                server.close()
+            listener.close()
+            queue.setblocking(False)
+            while True:
+                waiting.append(queue.accept()[0])
+        protocol: Any = self.config.http_protocol_class
+        factory = partial(protocol, config=self.config, server_state=self.server_state, app_state=self.lifespan.state)
+        for connection in waiting:
+            await asyncio.get_running_loop().connect_accepted_socket(factory, connection)
+
+    async def _hang_up(self) -> None:
+        started, has_said = time.monotonic(), False
+        while True:
+            waited = time.monotonic() - started
+            calls = application.gateway.hang_up(everyone=self._interrupts > 1 or waited > settings.DRAIN_SECONDS)
+            if calls and waited > 2 and not has_said:
+                has_said = True
+                words = "Waiting up to %d s for calls in flight: %d. Ctrl-C again cuts them."
+                logger.warning(words, settings.DRAIN_SECONDS, calls)
+            await asyncio.sleep(0.1)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -55,37 +98,43 @@ def local_url(listener: socket.socket) -> str:
     return f"http://{'127.0.0.1' if address.is_unspecified else host}:{port}"
 
 
-def serve(listener: socket.socket) -> None:
-    server = Server(
-        uvicorn.Config(
-            application,
-            interface="asgi3",
-            lifespan="on",
-            log_config=None,
-            # Otherwise any caller could choose the address that the audit log records.
-            proxy_headers=bool(settings.TRUSTED_PROXIES),
-            forwarded_allow_ips=settings.TRUSTED_PROXIES,
-            # A URL may hold an agent's key.
-            access_log=False,
-            # The gateway passes on the server's own.
-            server_header=False,
-            date_header=False,
-            # Longer than any common client's, so that we never close a connection as an agent reuses it.
-            timeout_keep_alive=620,
-            timeout_graceful_shutdown=DRAIN_SECONDS + 1,
-            ws_max_size=64 * 1024,
-            ws_per_message_deflate=False,
-        )
+def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblings: bool) -> None:
+    config = uvicorn.Config(
+        application,
+        interface="asgi3",
+        lifespan="on",
+        log_config=None,
+        # Otherwise any caller could choose the address that the audit log records.
+        proxy_headers=bool(settings.TRUSTED_PROXIES),
+        forwarded_allow_ips=settings.TRUSTED_PROXIES,
+        # A URL may hold an agent's key.
+        access_log=False,
+        # The gateway passes on the server's own.
+        server_header=False,
+        date_header=False,
+        # Longer than any common client's, so that we never close a connection as an agent reuses it.
+        timeout_keep_alive=620,
+        # For the same reason, busy connections are first told in a reply to go to another node.
+        timeout_lame_duck=int(has_siblings),
+        timeout_graceful_shutdown=settings.DRAIN_SECONDS + 1,
+        ws_max_size=64 * 1024,
+        ws_per_message_deflate=False,
     )
-    server.greeting = _greeting(settings.PUBLIC_URL or local_url(listener))
+    server = Server(config, on_ready)
     # uvicorn puts these back when it is done, so a later signal can't cut the rest of our shutdown short.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
     server.run([listener])
 
 
-def _greeting(url: str) -> str:
-    admin = links.admin_without_a_way_in()
-    what = "The Tasklens demo" if settings.DEMO else "Tasklens"
-    how, path = ("This link signs you in, once:", links.link_path(admin)) if admin else ("Sign in at:", "/")
-    return f"\n{what} is running. {how}\n\n    {url}{path}\n\nIts data is in {settings.DATA_DIR}. Ctrl-C stops it.\n"
+def greeter(listener: socket.socket, *, has_database: bool = True) -> Callable[[], None]:
+    how, path = "Sign in at:", "/"
+    with surviving_outages():
+        if has_database and (admin := links.admin_without_a_way_in()):
+            how, path = "This link signs you in, once:", links.link_path(admin)
+    reconnect()
+    what, url = "The Tasklens demo" if settings.DEMO else "Tasklens", settings.PUBLIC_URL or local_url(listener)
+    if settings.LOG_FORMAT == "json":
+        return lambda: logger.info("%s is running. %s %s%s", what, how, url, path)
+    data = f"Its data is in {settings.DATA_DIR}. Ctrl-C stops it."
+    return lambda: click.echo(f"\n{what} is running. {how}\n\n    {url}{path}\n\n{data}\n")

@@ -65,6 +65,9 @@ def key_of(head: AuditHead) -> bytes:
 
 def current_key() -> bytes:
     """Raises WrongSecret if the database was written with another secret key."""
+    # Reading is enough as a rule, and works on a full disk.
+    if head := AuditHead.objects.first():
+        return key_of(head)
     with _changing_head() as (_, key):
         return key
 

@@ -106,11 +106,12 @@ class Gateway:
         with contextlib.suppress(Directory.Unavailable):
             await self._directory.query(partial(audit.log_stranger, "gateway.call", address, why))
 
-    def hang_up(self, *, everyone: bool) -> None:
-        """For stopping: streams that would never end go first, and calls in flight get a little time."""
+    def hang_up(self, *, everyone: bool) -> int:
+        """For stopping: streams that would never end go first. Returns the number of calls still in flight."""
         for relay in self._relays:
             if everyone or relay.is_open_ended:
-                relay.hang_up()
+                relay.hang_up("the gateway stopped")
+        return sum(not relay.is_open_ended for relay in self._relays)
 
     async def close(self) -> None:
         for chore in self._chores:
@@ -126,7 +127,7 @@ class Gateway:
                 await asyncio.sleep(_ROUNDS_EVERY)
                 for relay, key_hash in self._relays.items():
                     if self._directory.agent_with(key_hash) is None:
-                        relay.hang_up()
+                        relay.hang_up("the agent key was revoked or expired")
             for relay in self._relays:
                 relay.observer.still_waiting()
 

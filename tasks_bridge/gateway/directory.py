@@ -8,13 +8,15 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from django.db import connection
 from yarl import URL
 
 from tasks_bridge import fingerprints
 from tasks_bridge.access import stored_access
 from tasks_bridge.database import UNAVAILABLE, reconnect
+from tasks_bridge.gateway import last_known
 from tasks_bridge.models import Agent, Server
 from tasks_bridge.protocol.privacy import Privacy
 
@@ -25,7 +27,8 @@ REFRESH_EVERY = 2.0
 _LONGEST_WAIT = 2.0
 # A flood of bad keys causes no more reads than this allows.
 _SHORTEST_GAP = 0.05
-_COLUMNS = ("name", "address", "bearer", "lent_to", "privacy_rules", "protected_resource")
+_COLUMNS = ("id", "name", "address", "bearer", "lent_to", "privacy_rules", "protected_resource")
+_AGENT_COLUMNS = ("key_hash", "pk", "expires_at")
 
 # Set after an admin's change, so that this process's very next request goes by it. Others follow on their timers.
 outdated = threading.Event()
@@ -41,26 +44,37 @@ class Upstream(NamedTuple):
     protected_resource: str
 
 
+class Known(NamedTuple):
+    fingerprint_key: str
+    servers: list[dict[str, Any]]
+    # By the key's hash: the agent, and when the key expires.
+    agents: dict[str, tuple[int, float]]
+
+
 class Directory:
     class Unavailable(Exception):
         pass
 
     def __init__(self) -> None:
-        self.is_loaded = False
+        self._known: Known | None = None
+        self._is_shared = connection.vendor != "sqlite"
         self._servers: dict[str, Upstream] = {}
-        # By the key's hash: the agent, and when the key expires.
         self._agents: dict[str, tuple[int, float]] = {}
         self._thread = ThreadPoolExecutor(1, "gateway directory")
         self._wanted = asyncio.Event()
         self._next_load = asyncio.Event()
         self._failing = self._is_catching_up = False
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._known is not None
+
     async def look_up(self, key_hash: str, name: str) -> tuple[int | None, Upstream | None]:
         may_be_new = key_hash and not (key_hash in self._agents and name in self._servers)
         if (may_be_new or outdated.is_set() or self._is_catching_up) and not self._failing:
             self._wanted.set()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._next_load.wait(), _LONGEST_WAIT)
+                await asyncio.wait_for(self._next_load.wait(), _LONGEST_WAIT + 2 * _SHORTEST_GAP)
         return self.agent_with(key_hash), self._servers.get(name)
 
     def agent_with(self, key_hash: str) -> int | None:
@@ -82,25 +96,51 @@ class Directory:
             self._is_catching_up = outdated.is_set()
             outdated.clear()
             loaded, self._next_load = self._next_load, asyncio.Event()
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._load)
+            loading = asyncio.get_running_loop().run_in_executor(self._thread, self._load)
+            # A database that hangs is away too, and calls mustn't go on waiting for it.
+            if (await asyncio.wait([loading], timeout=_LONGEST_WAIT))[1]:
+                self._failing = True
+                self._fall_back()
             self._is_catching_up = False
             loaded.set()
+            await loading
             await asyncio.sleep(_SHORTEST_GAP)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), REFRESH_EVERY)
 
     def _load(self) -> None:
         try:
-            fingerprints.load_key()
-            self._servers = {server.name: self._upstream(server) for server in Server.objects.current().only(*_COLUMNS)}
-            keys = Agent.objects.filter(revoked_at=None).values_list("key_hash", "pk", "expires_at")
-            self._agents = {key: (pk, expires.timestamp() if expires else math.inf) for key, pk, expires in keys}
-            self.is_loaded, self._failing = True, False
+            known = Known(
+                fingerprints.load_key().hex(),
+                list(Server.objects.current().values(*_COLUMNS)),
+                {
+                    key: (pk, expires.timestamp() if expires else math.inf)
+                    for key, pk, expires in Agent.objects.filter(revoked_at=None).values_list(*_AGENT_COLUMNS)
+                },
+            )
+            is_new = known != self._known
+            if is_new:
+                self._adopt(known)
+            if self._is_shared and (is_new or not last_known.keep_alive()):
+                last_known.save(known)
+            self._failing = False
         except Exception as error:
             if not self._failing:
                 logger.error("The gateway goes by the servers and keys that it last knew: %s", error)
             self._failing = True
+            self._fall_back()
             reconnect()
+
+    def _fall_back(self) -> None:
+        if self._known:
+            last_known.keep_alive()
+        elif self._is_shared and (copy := last_known.load()):
+            self._adopt(Known(*copy))
+
+    def _adopt(self, known: Known) -> None:
+        fingerprints.use_key(bytes.fromhex(known.fingerprint_key))
+        self._servers = {row["name"]: self._upstream(Server(**row)) for row in known.servers}
+        self._agents, self._known = known.agents, known
 
     @staticmethod
     def _upstream(server: Server) -> Upstream:

@@ -2,19 +2,21 @@
 
 import contextlib
 import logging
+import socket
 import sqlite3
 import threading
 import time
-from datetime import timedelta
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
-import msgspec
 from django.utils import timezone
 
-from tasks_bridge import limits, pulse, recorder
-from tasks_bridge.database import UNAVAILABLE, reconnect, writing
+from tasks_bridge import audit, limits, observations, recorder
+from tasks_bridge.database import UNAVAILABLE, reconnect, store_each
 from tasks_bridge.gateway import journal
 from tasks_bridge.models import JournalCursor
+from tasks_bridge.pulse import Role, heart
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ BATCH = 1000
 BATCH_BYTES = 16 * limits.MIB
 # Gathering for a moment makes far fewer transactions, and is too short to see.
 LINGER = 0.04
-_KEEPING_UP = timedelta(seconds=3)
+_LONGEST_STOP = 8
 
 
 class Entry(NamedTuple):
@@ -32,50 +34,60 @@ class Entry(NamedTuple):
 
 
 class Drained(NamedTuple):
-    entries: int = 0
-    lag: timedelta = timedelta(0)
+    entries: int
+    has_more: bool
+    # All that was journalled before this is in the database.
+    up_to: datetime | None
 
 
 def drain_once(connection: sqlite3.Connection) -> Drained:
-    entries = _read(connection)
-    if not entries:
-        return Drained()
-    with writing():
-        runs = {entry.run for entry in entries}
-        JournalCursor.objects.bulk_create([JournalCursor(run) for run in sorted(runs)], ignore_conflicts=True)
-        cursors = {c.pk: c for c in JournalCursor.objects.filter(pk__in=runs).order_by("pk").select_for_update()}
-        readable, observations = [], []
-        for entry in entries:
-            if entry.id > cursors[entry.run].position:
-                cursors[entry.run].position = entry.id
-                try:
-                    observations.append(journal.decode(entry.body))
-                    readable.append(entry)
-                except (msgspec.DecodeError, UnicodeError, TypeError) as error:
-                    _set_aside(connection, entry, error)
-        recorder.record_each(observations, lambda index, error: _set_aside(connection, readable[index], error))
-        for cursor in cursors.values():
-            cursor.save()
-    with connection:
-        connection.execute("DELETE FROM entries WHERE id <= ?", [entries[-1].id])
-    return Drained(len(entries), timezone.now() - observations[-1].at if observations else timedelta(0))
+    started, (entries, has_more) = timezone.now(), _read(connection)
+    times: list[datetime] = []
+    store_each(entries.copy(), lambda part: times.extend(_store(part)), partial(_set_aside, connection))
+    if entries:
+        with connection:
+            connection.execute("DELETE FROM entries WHERE id <= ?", [entries[-1].id])
+    return Drained(len(entries), has_more, max(times, default=None) if has_more else started)
 
 
-def _read(connection: sqlite3.Connection) -> list[Entry]:
-    entries, size = [], 0
-    with contextlib.closing(connection.execute("SELECT * FROM entries ORDER BY id LIMIT ?", [BATCH])) as rows:
+def drain_all(connection: sqlite3.Connection) -> None:
+    while drain_once(connection).has_more:
+        pass
+
+
+def _read(connection: sqlite3.Connection) -> tuple[list[Entry], bool]:
+    entries: list[Entry] = []
+    size = 0
+    with contextlib.closing(connection.execute("SELECT id, run, CAST(body AS BLOB) FROM entries ORDER BY id")) as rows:
         for row in rows:
+            if len(entries) == BATCH or size > BATCH_BYTES:
+                return entries, True
             entries.append(Entry(*row))
             size += len(entries[-1].body)
-            if size > BATCH_BYTES:
-                break
-    return entries
+    return entries, False
+
+
+def _store(entries: list[Entry]) -> list[datetime]:
+    runs = sorted({entry.run for entry in entries})
+    JournalCursor.objects.bulk_create(map(JournalCursor, runs), ignore_conflicts=True)
+    cursors = JournalCursor.objects.filter(pk__in=runs).order_by("pk").select_for_update()
+    positions = dict(cursors.values_list("pk", "position"))
+    fresh = [entry for entry in entries if entry.id > positions[entry.run]]
+    recorder.record(found := [observations.decode(entry.body) for entry in fresh])
+    for run, position in {entry.run: entry.id for entry in fresh}.items():
+        JournalCursor.objects.filter(pk=run).update(position=position)
+    return [observation.at for observation in found[-1:]]
 
 
 def _set_aside(connection: sqlite3.Connection, entry: Entry, error: Exception) -> None:
-    logger.error("Journal entry %d can't be recorded, and is kept in the journal's `rejected` table", entry.id)
     with connection:
-        connection.execute("INSERT OR REPLACE INTO rejected VALUES (?, ?, ?, ?)", [*entry, repr(error)])
+        is_new = connection.execute(
+            "INSERT OR IGNORE INTO rejected VALUES (?, ?, ?, ?)", [*entry, repr(error)]
+        ).rowcount
+    if is_new:
+        detail = f"Journal entry {entry.id} couldn't be recorded. `tasklens journal list` there shows it."
+        logger.error(detail, exc_info=error)
+        audit.log(actor="tasklens", action="history.gap", target=f"web node {socket.gethostname()}", detail=detail)
 
 
 class Drainer:
@@ -88,36 +100,40 @@ class Drainer:
         self._thread.start()
 
     def stop(self) -> None:
+        """Drains what is left first, because this node may never run again."""
         self._stopping = True
         self._journal.written.set()
-        self._thread.join(5)
+        self._thread.join(_LONGEST_STOP)
 
     def _run(self) -> None:
         while True:
-            last = self._stopping
+            is_last = self._stopping
             self._journal.written.clear()
-            drained = self._step()
-            if last:
+            if self._step():
+                continue
+            if is_last:
                 return
-            if drained < BATCH:
-                self._journal.written.wait(1)
-                time.sleep(0.5 if self._failing else LINGER)
+            self._journal.written.wait(1)
+            time.sleep(0.5 if self._failing else LINGER)
 
-    def _step(self) -> int:
-        drained, problem = Drained(), self._journal.problem
+    def _step(self) -> bool:
+        """True if there is more to do at once."""
+        vitals = heart.vitals(Role.GATEWAY)
         try:
+            connection = self._connection = self._connection or journal.connect(self._journal.path, "NORMAL")
             try:
-                self._connection = self._connection or journal.connect(self._journal.path, "NORMAL")
-                drained = drain_once(self._connection)
-            except sqlite3.Error as error:
-                problem = problem or str(error)
-            if drained.lag < _KEEPING_UP:
-                alarm = f"The gateway can't use its journal ({problem}). Agents are served, but new tasks aren't shown."
-                pulse.beat(pulse.Role.GATEWAY, alarm if problem else "")
-            self._failing = False
+                drained = drain_once(connection)
+            finally:
+                vitals.journal, vitals.backlog, vitals.set_aside = journal.contents(connection)
         except Exception as error:
             if not self._failing:
-                logger.error("Can't record; the journal keeps everything", exc_info=not isinstance(error, UNAVAILABLE))
+                is_expected = isinstance(error, (sqlite3.Error, *UNAVAILABLE))
+                logger.error("Can't record; the journal keeps everything: %s", error, exc_info=not is_expected)
             self._failing = True
+            vitals.problem = self._journal.problem or (str(error) if isinstance(error, sqlite3.Error) else "")
             reconnect()
-        return drained.entries
+            return False
+        self._failing, vitals.problem = False, self._journal.problem
+        if drained.up_to and not vitals.problem:
+            heart.done_up_to(Role.GATEWAY, drained.up_to)
+        return drained.has_more

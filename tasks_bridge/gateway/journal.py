@@ -10,12 +10,11 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-import msgspec
 from django.utils import timezone
 
 from tasks_bridge import limits
 from tasks_bridge.batcher import Batcher
-from tasks_bridge.observations import Observation
+from tasks_bridge.observations import Observation, encode
 from tasks_bridge.protocol.facts import Unobserved
 
 logger = logging.getLogger(__name__)
@@ -28,9 +27,8 @@ PRAGMA journal_mode = WAL;
 PRAGMA journal_size_limit = 16000000;
 CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, body BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS rejected (id INTEGER PRIMARY KEY, run TEXT, body BLOB, error TEXT);
+CREATE TABLE IF NOT EXISTS name AS SELECT lower(hex(randomblob(8))) AS name;
 """
-encode = msgspec.json.Encoder().encode
-decode = msgspec.json.Decoder(Observation).decode
 
 
 def connect(path: Path, synchronous: str) -> sqlite3.Connection:
@@ -41,6 +39,18 @@ def connect(path: Path, synchronous: str) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def contents(connection: sqlite3.Connection) -> tuple[str, int, int]:
+    """The journal's name, and how many entries wait or were set aside."""
+    waiting = "coalesce((SELECT max(id) FROM entries) - (SELECT min(id) FROM entries) + 1, 0)"
+    return tuple(connection.execute(f"SELECT name, {waiting}, (SELECT count(*) FROM rejected) FROM name").fetchone())
+
+
+def retry_rejected(connection: sqlite3.Connection) -> int:
+    with connection:
+        connection.execute("INSERT INTO entries (run, body) SELECT run, body FROM rejected ORDER BY id")
+        return connection.execute("DELETE FROM rejected").rowcount
 
 
 class Journal:

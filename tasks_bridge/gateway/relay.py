@@ -28,7 +28,8 @@ class Relay:
         self._server, self._journal, self._receive, self._send = server, journal, receive, send
         self._scope = asyncio.timeout(None)
         self._watcher: asyncio.Task[None] | None = None
-        self._active = False
+        self._active = self._has_replied = False
+        self._why_cut = ""
 
     async def run(self, session: aiohttp.ClientSession, method: str, url: URL, fields: list[tuple[str, str]]) -> None:
         first = await self._receive()
@@ -48,15 +49,19 @@ class Relay:
         except http.NETWORK_ERRORS:
             # Either side hung up. Returning before the reply is complete drops the agent's connection too,
             # so that a cut reply never passes for a whole one.
-            pass
+            if self._why_cut and not self._has_replied:
+                words = f"{self._why_cut} before the server answered. The call may have run."
+                await send_error(self._send, 502, words, self.observer.conversation.request_id)
         finally:
             self._active = False
             if self._watcher:
                 self._watcher.cancel()
             self.observer.ended()
 
-    def hang_up(self) -> None:
+    def hang_up(self, why: str = "") -> None:
+        """`why` is for an agent that is still there."""
         if self._active and not self._scope.expired():
+            self._why_cut = why
             self._scope.reschedule(0)
 
     def _take(self, message: Message) -> bytes:
@@ -95,7 +100,7 @@ class Relay:
         observer.reply_started(
             response.status, content_type, said.get("content-encoding", ""), said.get(SESSION_HEADER, "")
         )
-        self.is_open_ended = response.method == "GET"
+        self.is_open_ended = response.method == "GET" or observer.conversation.is_listening
         fields = headers.to_agent(response.raw_headers, self._server)
         if response.status == 401:
             fields = [
@@ -107,6 +112,7 @@ class Relay:
                 )
                 for name, value in fields
             ]
+        self._has_replied = True
         await self._send({"type": "http.response.start", "status": response.status, "headers": fields})
         last = False
         while not last:

@@ -3,7 +3,7 @@ from tasks_bridge.models.agents import Agent, AgentSession
 from tasks_bridge.models.audit import AuditEntry, AuditHead
 from tasks_bridge.models.servers import InlineCalls, Server, Tool
 from tasks_bridge.models.summaries import Rollup, Tally
-from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Pulse, Retention
+from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Parked, Pulse, Retention
 from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
 from tasks_bridge.models.watches import Watch
 from tasks_bridge.models.words import Attention, Cancel, EventKind, Outcome, ResultKind, Source
@@ -24,6 +24,7 @@ __all__ = [
     "OAuthValue",
     "Outage",
     "Outcome",
+    "Parked",
     "Payload",
     "Pulse",
     "ResultKind",

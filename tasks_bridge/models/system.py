@@ -1,4 +1,5 @@
 from django.db import models
+from django.utils import timezone
 
 
 class JournalCursor(models.Model):
@@ -9,15 +10,36 @@ class JournalCursor(models.Model):
 
 
 class Pulse(models.Model):
-    """The last sign of life from one part of Tasklens on one machine."""
+    """The last sign of life from one part of Tasklens in one process."""
 
     role = models.TextField()
     node = models.TextField()
+    pid = models.BigIntegerField(default=0)
+    started_at = models.DateTimeField(default=timezone.now)
     at = models.DateTimeField()
+    is_stopped = models.BooleanField(default=False)
     problem = models.TextField(default="")
+    # Its work is done up to this time.
+    current_at = models.DateTimeField(null=True)
+    # Seconds by which its clock is ahead of the database's.
+    clock_lead = models.FloatField(default=0)
+    # A gateway's journal: its name, and the entries that wait or were set aside.
+    journal = models.TextField(default="")
+    backlog = models.BigIntegerField(default=0)
+    set_aside = models.BigIntegerField(default=0)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["role", "node"], name="one_pulse_a_part")]
+        constraints = [models.UniqueConstraint(fields=["role", "node", "pid"], name="one_pulse_a_process")]
+
+
+class Parked(models.Model):
+    """An observation that waits for the other nodes' journals, which may hold the creation of its task."""
+
+    server = models.ForeignKey("Server", models.CASCADE, db_index=False)
+    scope = models.TextField(db_index=True)
+    at = models.DateTimeField()
+    # JSON, without the caller's access.
+    observation = models.TextField()
 
 
 class Outage(models.Model):
@@ -25,6 +47,10 @@ class Outage(models.Model):
 
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(db_index=True)
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended_at - self.started_at).total_seconds()
 
 
 class Retention(models.Model):

@@ -9,10 +9,11 @@ from django.db.models import Exists, F, OuterRef, Q
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import writing
-from tasks_bridge.models import Action, Server, Source, Watch
+from tasks_bridge.models import Action, Pulse, Server, Source, Watch
+from tasks_bridge.pulse import Role
 from tasks_bridge.rows import load_rows
+from tasks_bridge.schedule import LEASE
 
-LEASE = timedelta(seconds=40)
 SURVEY_LEASE = timedelta(seconds=90)
 BATCH = 2000
 # How much claimed work may wait for one server.
@@ -112,6 +113,7 @@ def claim_renewals(now: datetime) -> list[int]:
 def release_all(now: datetime) -> None:
     """For a process that knows it is the only worker: whatever is leased was leased by its last run."""
     with writing():
+        Pulse.objects.filter(role=Role.POLLER).update(is_stopped=True)
         Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)
         Action.objects.filter(due_at__gt=now).update(due_at=now)
         Server.objects.filter(renew_at__range=(now, now + SURVEY_LEASE)).update(renew_at=now)

@@ -87,6 +87,10 @@ class Conversation:
             or any(request.method in _ALWAYS_READ for request in self._requests.values())
         )
 
+    @property
+    def is_listening(self) -> bool:
+        return any(request.method == "subscriptions/listen" for request in self._requests.values())
+
     def awaited_tasks(self) -> list[str]:
         """The tasks for which the agent holds this exchange open."""
         awaited = []

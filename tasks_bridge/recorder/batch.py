@@ -76,6 +76,8 @@ class Batch:
         self.by_key: dict[tuple[int, int], list[Tracked]] = defaultdict(list)
         self.clients: dict[tuple[int, str, int | None], Client] = {}
         self.agents_seen: dict[int, datetime] = {}
+        # How far each web node's journal has been recorded, once that has been asked.
+        self.journals: list[datetime] | None = None
         self._new_tasks: list[Tracked] = []
         self._tools: dict[tuple[int, str], Tool] = {}
         self._norms: dict[tuple[int, str], attention.Usual] = {}

@@ -129,6 +129,7 @@ def _cause(task: Task, watch: Watch, failure: Failure) -> str:
 def session_closed(batch: Batch, observation: Observation) -> list[Tracked]:
     scope = identity.scope_of(observation)
     affected = [t for t in batch.watched(observation.server, Q(scope=scope)) if t.task.scope == scope]
+    affected = [t for t in affected if t.watch and not t.watch.session_closed]
     for tracked in affected:
         assert tracked.watch
         tracked.watch.session_closed, tracked.watch.doubt_at = True, observation.at

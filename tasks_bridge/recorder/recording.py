@@ -1,15 +1,15 @@
 """Takes each observation to the rule that applies it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 import msgspec
 from django.db.models import Q
 
-from tasks_bridge.database import UNAVAILABLE
-from tasks_bridge.models import Agent, EventKind
-from tasks_bridge.observations import NotSent, Observation, Replied, Surveyed
+from tasks_bridge.database import store_each
+from tasks_bridge.models import Agent, EventKind, Parked
+from tasks_bridge.observations import NotSent, Observation, Replied, Surveyed, decode
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import (
     arrivals,
@@ -17,6 +17,7 @@ from tasks_bridge.recorder import (
     endings,
     identity,
     inputs,
+    parking,
     reach,
     readings,
     replies,
@@ -24,7 +25,7 @@ from tasks_bridge.recorder import (
     sessions,
 )
 from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
-from tasks_bridge.recorder.review import review
+from tasks_bridge.recorder.review import end_lease, review
 
 logger = logging.getLogger(__name__)
 
@@ -33,45 +34,55 @@ AGENT_WAIT_LASTS = timedelta(seconds=25)
 _AGENT_ASKS = (facts.Created, facts.ReadFailed, facts.ResultRead, facts.CancelReplied, facts.InputAnswered)
 
 
-def record(observations: Sequence[Observation]) -> None:
+def record(observations: Sequence[Observation], *, may_park: bool = True) -> None:
     """All or nothing."""
     if not observations:
         return
     with open_batch(observation.server for observation in observations) as batch:
-        observations = [observation for observation in observations if observation.server in batch.servers]
-        if not observations:
-            return
+        if unknown := {observation.server for observation in observations} - batch.servers.keys():
+            raise LookupError(f"This database has no server {min(unknown)}.")
         batch.actions(Q(pk__in={observation.action for observation in observations if observation.action}))
         identity.load_candidates(batch, observations)
         sessions.load(batch, observations)
         for observation in observations:
-            if not (privacy := batch.servers[observation.server].privacy).is_usual:
-                observation = msgspec.structs.replace(observation, fact=privacy.apply(observation.fact))
-            for tracked in _apply(batch, observation):
-                review(batch, tracked, observation)
+            if not (may_park and parking.park_if_early(batch, observation)):
+                _apply_and_review(batch, observation)
+        for observation in parking.joining(batch, observations):
+            _apply_and_review(batch, observation)
 
 
-def record_each(observations: Sequence[Observation], reject: Callable[[int, Exception], None], first: int = 0) -> None:
-    """Record all that can be. `reject` gets the index of each one that can't. An unavailable database still raises."""
-    try:
-        record(observations)
-    except UNAVAILABLE:
-        raise
-    except Exception as error:
-        if len(observations) == 1:
-            logger.exception("Couldn't record a %s", type(observations[0].fact).__name__)
-            reject(first, error)
-            return
-        middle = len(observations) // 2
-        record_each(observations[:middle], reject, first)
-        record_each(observations[middle:], reject, first + middle)
+def record_parked() -> bool:
+    """Applies, as well as can be, those whose task no journal turned out to hold. True if there were any."""
+
+    def store(ids: list[int]) -> None:
+        parked = Parked.objects.filter(pk__in=ids).order_by("pk")
+        # Under its server's lock, no other batch can take one meanwhile.
+        with open_batch(parked.values_list("server", flat=True)):
+            record([decode(text) for text in parked.values_list("observation", flat=True)], may_park=False)
+            parked.delete()
+
+    def reject(pk: int, error: Exception) -> None:
+        logger.error("Couldn't record an observation that waited for its task", exc_info=error)
+        Parked.objects.filter(pk=pk).delete()
+
+    due = parking.done_waiting()
+    store_each(due.copy(), store, reject)
+    return bool(due)
+
+
+def _apply_and_review(batch: Batch, observation: Observation) -> None:
+    if not (privacy := batch.servers[observation.server].privacy).is_usual:
+        observation = msgspec.structs.replace(observation, fact=privacy.apply(observation.fact))
+    for tracked in _apply(batch, observation):
+        review(batch, tracked, observation)
 
 
 def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
     """Returns the tasks that it touched."""
     server, fact, caller = batch.servers[observation.server], observation.fact, observation.caller
     if caller and caller.agent:
-        server.traffic_at = batch.agents_seen[caller.agent] = observation.at
+        batch.agents_seen[caller.agent] = observation.at
+        server.traffic_at = max(server.traffic_at or observation.at, observation.at)
     match fact:
         case Replied():
             return replies.replied(batch, observation, fact)
@@ -97,7 +108,8 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
         case Surveyed():
             servers.surveyed(server, observation, fact)
         case NotSent() if (tracked := batch.tasks.get(observation.task or 0)) and tracked.watch:
-            tracked.watch.poll_at, tracked.watch.leased_until = observation.at, None
+            if end_lease(tracked.watch, observation):
+                tracked.watch.poll_at = observation.asked_at
         case NotSent() if (action := batch.action(observation.action or 0)) and action.due_at:
             action.due_at, action.attempts = observation.at, action.attempts - 1
     return []

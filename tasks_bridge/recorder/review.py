@@ -21,7 +21,7 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     fact = observation.fact
     is_our_reading = observation.task and isinstance(fact, Seen | ReadFailed)
     if is_our_reading and not observation.action:
-        watch.leased_until = None
+        end_lease(watch, observation)
     is_reading = (
         is_our_reading or isinstance(fact, Created) or (isinstance(fact, Seen) and fact.route is not Route.PUSHED)
     )
@@ -38,6 +38,14 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     elif observation.task if watch.result_attempts else is_reading:
         watch.poll_at = observation.at + timedelta(seconds=_pause(batch, tracked, watch, observation, needed_in))
         watch.poll_at = min(watch.poll_at, watch.cancel_at or watch.poll_at)
+
+
+def end_lease(watch: Watch, observation: Observation) -> bool:
+    """A reply that is stored late, as after an outage, must not end the lease that another worker has taken since."""
+    if watch.leased_until and observation.at < watch.leased_until - schedule.LEASE:
+        return False
+    watch.leased_until = None
+    return True
 
 
 def _pause(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation, needed_in: float) -> float:

@@ -50,6 +50,7 @@ def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, ax
         "/servers/billing": "Change the thresholds",
         "/agents": "Revoke",
         "/audit": "Verify",
+        "/system": None,
         "/admin": "Add a user",
         "/account": None,
     }

@@ -1,5 +1,6 @@
 """Pages stay true without a reload."""
 
+import contextlib
 import re
 import signal
 
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.browser.steps import dialog, row, submit, visit, was_not_reloaded
 from tests.support.agent import NEW, OLD
+from tests.support.cluster import Cluster
 
 
 @pytest.mark.parametrize("name", ["fastmcp3", "ts2"])
@@ -160,3 +162,22 @@ def test_text_from_servers_and_agents_stays_text(lens, page, connect):
         visit(page, path)
         expect(page.locator("main")).to_contain_text(markup)
         expect(page.locator("#injected")).to_have_count(0)
+
+
+@pytest.mark.one_store
+def test_every_page_says_when_tasklens_is_blind_and_for_how_long(open_page, tmp_path):
+    with contextlib.closing(Cluster(tmp_path)) as cluster:
+        node, worker, _ = cluster.add_node(), cluster.add("worker"), cluster.add("beat")
+        page = open_page(node)
+        visit(page, "/agents")
+        expect(page.locator("#blind")).to_be_empty()
+        worker.stop()
+        expect(page.locator("#blind")).to_contain_text(re.compile(r"no worker is running.*may be \d+ s old"))
+        page.locator("#blind").get_by_role("link", name="System").click()
+        expect(page.get_by_role("row").filter(has_text="Worker")).to_contain_text("Missing")
+        cluster.add("worker")
+        expect(page.get_by_role("table", name="When Tasklens last wasn't watching")).to_be_visible()
+        cluster.postgres.stop()
+        expect(page.locator("#stale")).to_contain_text(re.compile(r"may be \d+ s old"))
+        cluster.postgres.start()
+        expect(page.locator("#stale")).to_be_empty()

@@ -30,9 +30,10 @@ def messages_in(response):
 
 
 class Agent:
-    def __init__(self, url, version, headers=None, token=None):
+    def __init__(self, url, version, headers=None, token=None, **options):
         self.url, self.version = url, version
-        self.http = http_client(headers={"Accept": "application/json, text/event-stream", **(headers or {})})
+        headers = {"Accept": "application/json, text/event-stream", **(headers or {})}
+        self.http = http_client(headers=headers, **options)
         self.ids = itertools.count(1)
         self.capabilities = {"elicitation": {"form": {}}}
         if token:

@@ -1,16 +1,23 @@
 """A real `tasklens up`, driven from outside."""
 
+import contextlib
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import httpx2
+import psycopg
 
 from tests.support.agent import Agent
 from tests.support.processes import ROOT, Process, eventually, free_port
+from tests.support.services import Redis, new_database
 
+# Set while the suite runs on PostgreSQL and Redis.
+POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL")
 COMMAND = [sys.executable, "-m", "dashboard"]
 
 
@@ -19,32 +26,52 @@ def unique(prefix):
 
 
 class Tasklens:
-    def __init__(self, folder, *arguments, env=None, command="up"):
-        self.folder, self.data = folder, folder / "data"
+    def __init__(self, folder, *arguments, env=None, command="up", sibling=None, restarts=False):
+        """A `sibling` is another node of the same installation. One that `restarts` needn't wait out its leases."""
+        self.folder = folder
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.env = {"TASKLENS_DATA_DIR": str(self.data), **(env or {})}
+        self.env = {"TASKLENS_DATA_DIR": str(folder / "data"), **(env or {})}
+        self.data = Path(self.env["TASKLENS_DATA_DIR"])
+        self._redis = None
+        if POSTGRES_URL and "DATABASE_URL" not in self.env:
+            self._redis = None if restarts else Redis(folder)
+            self.env |= {"DATABASE_URL": new_database(POSTGRES_URL), "REDIS_URL": "" if restarts else self._redis.url}
         self._command, self._arguments = command, arguments
         self.start()
+        if sibling:
+            self.token, self.agent_name, self.key = sibling.token, sibling.agent_name, sibling.key
+            self.api = self.client(self.token)
+            return
         demo = [argument for argument in arguments if argument == "--demo"]
-        self.api = self.client(self.run("token", "create", "tests", "--role", "admin", *demo).stdout.strip())
+        self.token = self.run("token", "create", "tests", "--role", "admin", *demo).stdout.strip()
+        self.api = self.client(self.token)
         self.agent_name = unique("agent")
         self.key = self.post("/agents", name=self.agent_name)["key"]
 
     def start(self):
         command = [*COMMAND, self._command, "--port", self.port, *self._arguments]
         self.process = Process(command, self.folder / f"{self._command}-{self.port}.log", self.env, cwd=ROOT)
-        self.link = self.process.wait_for(lambda: re.search(r"    (http\S+)\n", self.process.output))[1]
+        self.link = self.process.wait_for(lambda: re.search(r'(?:    |: )(http[^\s"]+)["\n]', self.process.output))[1]
 
     def close(self):
         self.process.stop()
         self.api.close()
+        if self._redis:
+            self._redis.stop()
 
     def run(self, *arguments, check=True, **options):
         env = {**os.environ, **self.env, **options.pop("env", {})}
         done = subprocess.run([*COMMAND, *arguments], env=env, cwd=ROOT, capture_output=True, text=True, **options)
         assert not check or done.returncode == 0, done.stderr
         return done
+
+    def sql(self, statement):
+        url = self.env.get("DATABASE_URL")
+        database = psycopg.connect(url) if url else sqlite3.connect(self.data / "tasklens.sqlite3")
+        with contextlib.closing(database), database:
+            cursor = database.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
     def client(self, token):
         return httpx2.Client(base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=30)

@@ -1,36 +1,36 @@
 """PostgreSQL and Redis of our own, on free loopback ports."""
 
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
+import uuid
 from pathlib import Path
 
+import psutil
 import psycopg
+from psycopg import sql
 
-from tests.support.processes import Process, free_port, need
+from tests.support.processes import ROOT, Process, free_port, need
+
+# It has the tables and nothing else. Copying it is much quicker than migrating.
+TEMPLATE = "migrated"
 
 
 class Redis:
-    def __init__(self, folder):
-        self._folder, self.port = folder, free_port()
+    """It keeps nothing across a restart."""
+
+    def __init__(self, folder, *options):
+        self._folder, self.port, self._options = folder, free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.start()
 
     def start(self):
-        command = [
-            need("redis-server"),
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            self.port,
-            "--save",
-            "",
-            "--dir",
-            self._folder,
-        ]
-        self.process = Process(command, self._folder / "redis.log")
+        options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", self._folder, *self._options]
+        self.process = Process([need("redis-server"), *options], self._folder / "redis.log")
         self.process.wait_for_port(self.port)
 
     def stop(self):
@@ -38,46 +38,55 @@ class Redis:
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, *options):
         # Debian keeps the server's programs off the PATH.
-        installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-        self._programs = (installed[-1] if installed else Path(need("initdb"))).parent
+        debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        self._programs = Path(shutil.which("initdb") or (debians[-1] if debians else need("initdb"))).parent
         # It refuses to run as root, and so can't use pytest's private folders.
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}
-        self._data, self._log, self.port = Path(tempfile.mkdtemp()), folder / "postgres.log", free_port()
+        self._folder, self.port, self._options = Path(tempfile.mkdtemp()), free_port(), options
         if self._as:
-            shutil.chown(self._data, "nobody")
-        create = [self._programs / "initdb", "-U", "tasklens", "-A", "trust", "-E", "UTF8", "--no-sync", self._data]
-        subprocess.run(create, check=True, capture_output=True, cwd="/", **self._as)
+            shutil.chown(self._folder, "nobody")
+        create = ["-U", "tasklens", "-A", "trust", "-E", "UTF8", "--no-sync", self._folder / "data"]
+        subprocess.run([self._programs / "initdb", *create], check=True, capture_output=True, cwd="/", **self._as)
         self.url = f"postgres://tasklens@127.0.0.1:{self.port}/postgres"
         self.start()
+        env = {**os.environ, "DJANGO_SETTINGS_MODULE": "dashboard.settings", "TASKLENS_DATA_DIR": str(self._folder)}
+        env["DATABASE_URL"] = new_database(self.url, "template1", TEMPLATE)
+        subprocess.run([sys.executable, "manage.py", "migrate", "-v0", "--skip-checks"], env=env, cwd=ROOT, check=True)
 
     def start(self):
-        command = [
-            self._programs / "postgres",
-            "-D",
-            self._data,
-            "-h",
-            "127.0.0.1",
-            "-p",
-            self.port,
-            "-k",
-            "",
-            "-N",
-            200,
-        ]
-        self.process = Process(command, self._log, cwd="/", **self._as)
+        options = ["-D", self._folder / "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", 300, *self._options]
+        self.process = Process([self._programs / "postgres", *options], self._folder / "log", cwd="/", **self._as)
         self.process.wait_for(lambda: "ready to accept connections" in self.process.output)
 
     def stop(self):
+        """As in a crash."""
         self.process.popen.send_signal(signal.SIGQUIT)
         self.process.popen.wait(20)
 
-    def close(self):
-        self.stop()
-        shutil.rmtree(self._data)
-
-    def new_database(self, name):
+    def demand_password(self, password):
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(f'CREATE DATABASE "{name}"')
-        return self.url.removesuffix("postgres") + name
+            connection.execute(sql.SQL("ALTER ROLE tasklens PASSWORD {}").format(password))
+            (self._folder / "data/pg_hba.conf").write_text("host all all 127.0.0.1/32 scram-sha-256\n")
+            connection.execute("SELECT pg_reload_conf()")
+
+    def signal_all(self, how):
+        leader = psutil.Process(self.process.popen.pid)
+        leader.send_signal(how)
+        for child in leader.children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.send_signal(how)
+
+    def close(self):
+        if self.process.popen.poll() is None:
+            self.signal_all(signal.SIGCONT)
+            self.stop()
+        shutil.rmtree(self._folder)
+
+
+def new_database(server_url, template=TEMPLATE, name=None):
+    name = name or f"t{uuid.uuid4().hex}"
+    with psycopg.connect(server_url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+    return server_url.removesuffix("postgres") + name

@@ -1,0 +1,37 @@
+"""The fault suite, over and over, with the resources of the processes that it never kills measured at both ends."""
+
+import time
+
+import psutil
+
+from benchmarks.measuring import table
+from tests.faults.runs import ClusterRun
+
+_WARM_UP = 60
+
+
+def resources(faults):
+    figures = {}
+    for name, process in (("Web node", faults.nodes[0].process), ("Worker", faults.steady_worker)):
+        seen = psutil.Process(process.popen.pid)
+        figures[f"{name}: memory, MB"] = seen.memory_info().rss / 1e6
+        figures[f"{name}: file descriptors"] = seen.num_fds()
+        figures[f"{name}: threads"] = seen.num_threads()
+    for name, node in zip(("steady", "killed"), faults.nodes, strict=True):
+        figures[f"Journal of the {name} node, MB"] = sum(f.stat().st_size for f in node.data.glob("journal*")) / 1e6
+    return {**figures, "Entries waiting": faults.nodes[0].get("/system")["backlog"]}
+
+
+def run(folder, options):
+    with ClusterRun(folder, options.seed) as faults:
+        faults.begin()
+        time.sleep(_WARM_UP)
+        start, until = resources(faults), time.monotonic() + 60 * options.minutes
+        while time.monotonic() < until:
+            faults.inject_each_fault(until)
+        time.sleep(15)
+        end = resources(faults)
+        table("Soak, under load", ["What", "Start", "End"], [[name, start[name], end[name]] for name in start])
+        outcomes, ledger = faults.finish(), faults.ledger
+    print(f"\n{len(faults.injected)} faults, {len(ledger.calls):,} calls, {len(ledger.handles):,} handles.")
+    print(f"{len(ledger.failed_calls):,} calls failed, each with its own node or server. Outcomes: {dict(outcomes)}")

@@ -1,0 +1,116 @@
+"""Stopping on purpose, and what is left to the others."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+
+from tests.support.agent import NEW, OLD
+from tests.support.cluster import Cluster, await_warning
+from tests.support.processes import eventually
+from tests.support.scripted import open_stream
+
+pytestmark = pytest.mark.one_store
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with contextlib.closing(Cluster(tmp_path, TASKLENS_LOG_FORMAT="json")) as started:
+        yield started
+
+
+def refuses(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_streams_end_at_once_and_a_call_in_flight_is_finished_and_recorded(start_tasklens, scripted, how):
+    lens, server = start_tasklens(), scripted(NEW)
+    may_answer = asyncio.Event()
+
+    async def endless(_, request):
+        await open_stream(request)
+        await server.loop.create_future()
+
+    async def slow(*_):
+        await may_answer.wait()
+
+    server.on |= {"GET": endless, "subscriptions/listen": endless, "tools/call": slow}
+    agent = lens.agent(lens.add_server(server.url), NEW)
+    with agent.http.stream("GET", agent.url), agent.stream("subscriptions/listen", {}), ThreadPoolExecutor() as threads:
+        call = threads.submit(agent.start, "slow")
+        eventually(lambda: any(received.method == "tools/call" for received in server.received))
+        lens.process.popen.send_signal(how)
+        lens.process.wait_for(lambda: "Waiting up to 25 s for calls in flight: 1." in lens.process.output)
+        server.loop.call_soon_threadsafe(may_answer.set)
+        assert (call.result(), lens.process.popen.wait(15)) == ("task-1", 0)
+    assert lens.sql("SELECT tool FROM tasks_bridge_task") == [("slow",)]
+    assert "ERROR" not in lens.process.output
+    assert {path.stat().st_mode & 0o077 for path in (lens.data, *lens.data.iterdir())} == {0}
+
+
+@pytest.mark.parametrize(("env", "interrupts"), [({"TASKLENS_DRAIN_SECONDS": "3"}, 1), ({}, 2)])
+def test_a_call_that_goes_on_is_cut_at_the_limit_or_a_second_interrupt(start_tasklens, scripted, env, interrupts):
+    lens, server = start_tasklens(env=env), scripted(NEW)
+    server.on["tools/call"] = lambda *_: asyncio.sleep(60)
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(lens.agent(lens.add_server(server.url), NEW).request, "tools/call")
+        eventually(lambda: any(received.method == "tools/call" for received in server.received))
+        for _ in range(interrupts):
+            lens.process.popen.send_signal(signal.SIGINT)
+            eventually(lambda: "calls in flight" in lens.process.output)
+        assert lens.process.popen.wait(15) == 0
+    assert "the gateway stopped" in call.result()["error"]["message"]
+
+
+def test_a_worker_that_stops_hands_its_work_back_and_ticks_do_not_pile_up(cluster, scripted):
+    node, worker, server = cluster.add_node(), cluster.add("worker"), scripted()
+    cluster.add("beat")
+    name = node.add_server(server.url)
+    server.on["tasks/get"] = lambda *_: asyncio.sleep(60)
+    agent = node.agent(name, OLD)
+    started = [agent.start("work") for _ in range(30)]
+    eventually(lambda: len(server.ours("tasks/get")) >= 16)
+    assert worker.stop(signal.SIGTERM) == 0
+    assert node.sql("SELECT count(*), count(leased_until) FROM tasks_bridge_watch") == [(len(started), 0)]
+    await_warning(node, "no worker is running")
+    with redis.Redis.from_url(cluster.redis.url) as broker:
+        eventually(lambda: broker.llen("tasklens") == 20, 30)
+        eventually(lambda: node.get("/system")["poll_lag"] > 20, 30, every=1)
+        assert broker.llen("tasklens") == 20
+    lines = [json.loads(line) for part in (node.process, *cluster.parts) for line in part.output.splitlines()]
+    assert {tuple(line) for line in lines} == {("time", "level", "logger", "host", "pid", "message")}
+
+
+def test_the_processes_of_a_killed_supervisor_give_up_the_port(cluster):
+    node = cluster.add_node("--workers", "2")
+    node.process.popen.kill()
+    eventually(lambda: refuses(node.port))
+    eventually(lambda: node.sql("SELECT is_stopped FROM tasks_bridge_pulse") == [(True,), (True,)])
+
+
+def test_a_node_starts_without_the_database_only_on_a_recent_copy_of_the_same_one(cluster, scripted):
+    node, server = cluster.add_node(), scripted()
+    name = node.add_server(server.url, headers={"X-Api-Key": "planted"})
+    node.agent(name, OLD)
+    node.process.stop()
+    cluster.postgres.stop()
+    copy = node.data / "last-known.sealed"
+    assert b"planted" not in copy.read_bytes()
+
+    def refusal(**env):
+        return node.run("web", "--port", "0", env=env, check=False, timeout=60).stderr
+
+    assert "DATABASE_URL" in refusal(DATABASE_URL=cluster.postgres.url)
+    node.start()
+    assert node.agent(name, OLD).start("work") == "task-1"
+    node.process.stop()
+    os.utime(copy, (0, 0))
+    assert "DATABASE_URL" in refusal()

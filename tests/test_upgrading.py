@@ -1,0 +1,32 @@
+"""What a released version stored opens whole."""
+
+import contextlib
+import os
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.instance import COMMAND
+from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.one_store
+FIRST_RELEASE = "0002_trigrams"
+
+
+def test_the_first_format_is_migrated_and_a_later_one_is_left_alone(tmp_path):
+    def run(*command):
+        env = {**os.environ, "TASKLENS_DATA_DIR": str(tmp_path), "DJANGO_SETTINGS_MODULE": "dashboard.settings"}
+        return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+
+    assert run(sys.executable, "manage.py", "migrate", "tasks_bridge", FIRST_RELEASE, "--skip-checks").returncode == 0
+    with contextlib.closing(sqlite3.connect(tmp_path / "tasklens.sqlite3", isolation_level=None)) as database:
+        database.execute("INSERT INTO tasks_bridge_pulse VALUES (1, 'poller', 'host', '2027-01-01 00:00:00', '')")
+        assert run(*COMMAND, "migrate").returncode == 0
+        kept = database.execute("SELECT current_at, is_stopped FROM tasks_bridge_pulse").fetchall()
+        assert kept == [("2027-01-01 00:00:00", 1)]
+        database.execute(
+            "INSERT INTO django_migrations (app, name, applied) VALUES ('tasks_bridge', '9999_later', date())"
+        )
+    assert "belongs to a later release" in run(*COMMAND, "migrate").stderr
