@@ -31,7 +31,7 @@ class TickingScheduler(Scheduler):
 
         try:
             if not settings.REDIS_URL or self._jobs_waiting() < _MOST_WAITING:
-                self.app.tasks[entry.task].apply_async(retry=False)
+                self.app.send_task(entry.task, retry=False, ignore_result=True)
         except Exception as error:
             logger.warning("Beat can't reach Redis: %s", error)
             heart.vitals(Role.BEAT).problem = "It can't reach Redis."

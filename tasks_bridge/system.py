@@ -7,8 +7,8 @@ from django.db.models import Count, Min
 from django.utils import timezone
 
 from tasks_bridge.blindness import NAMES, Blindness, blindness, journals, state_of
-from tasks_bridge.models import Action, Outage, Pulse, Watch
-from tasks_bridge.pulse import Role
+from tasks_bridge.models import Action, Pulse, Watch
+from tasks_bridge.pulse import Role, outages
 from tasks_bridge.schedule import TICK
 from tasks_bridge.scope import Scope
 
@@ -34,6 +34,15 @@ class Lag(NamedTuple):
     due_since: datetime
 
 
+class Gap(NamedTuple):
+    started_at: datetime
+    ended_at: datetime
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended_at - self.started_at).total_seconds()
+
+
 class System(NamedTuple):
     warnings: list[Blindness]
     # Seconds for which the oldest due poll has waited for a worker.
@@ -44,7 +53,7 @@ class System(NamedTuple):
     set_aside: int
     unsent_actions: int
     processes: list[Process]
-    outages: list[Outage]
+    outages: list[Gap]
 
 
 def _process(pulse: Pulse, now: datetime) -> Process:
@@ -70,5 +79,5 @@ def system(scope: Scope) -> System:
         set_aside=sum(pulse.set_aside for pulse in latest),
         unsent_actions=scope.rows(Action).filter(due_at__isnull=False).count(),
         processes=[_process(pulse, now) for pulse in pulses],
-        outages=list(Outage.objects.order_by("-ended_at")[:OUTAGES_SHOWN]),
+        outages=[Gap(*outage) for outage in reversed(outages(now)) if outage[1] < now][:OUTAGES_SHOWN],
     )

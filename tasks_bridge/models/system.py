@@ -48,10 +48,6 @@ class Outage(models.Model):
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(db_index=True)
 
-    @property
-    def seconds(self) -> float:
-        return (self.ended_at - self.started_at).total_seconds()
-
 
 class Retention(models.Model):
     """How many days to keep things; null is for ever. One row."""
