@@ -45,7 +45,7 @@ services:
   worker:
     <<: *tasklens
     command: [worker]
-    stop_grace_period: 20s
+    stop_grace_period: 45s
     healthcheck:
       <<: *reporting
       test: [CMD, tasklens, health, worker]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import statistics
 import time
 
@@ -17,6 +18,13 @@ def prose(chance: random.Random, size):
     return " ".join(chance.choices(WORDS, k=size // 6))
 
 
+def skewed_sizes(chance, count):
+    """From 100 bytes to 1 MB. A tenth are over 1 KB, and a hundredth over 10 KB."""
+    sizes = [min(int(100 * count / (rank + chance.random())), 1_000_000) for rank in range(count)]
+    chance.shuffle(sizes)
+    return sizes
+
+
 def request(method, params, *, takes_tasks=True):
     headers, body = requests.build(versions.TASKS_AS_EXTENSION, "1", method, params, {})
     message = json.loads(body)
@@ -25,21 +33,38 @@ def request(method, params, *, takes_tasks=True):
     return headers, json.dumps(message).encode()
 
 
-def send_all(url, calls, at_once=8):
-    """Returns the median latency in milliseconds."""
+def call(tool, **arguments):
+    return request("tools/call", {"name": tool, "arguments": arguments}, takes_tasks=tool != "echo")
+
+
+async def send(session, url, headers, body):
+    async with session.post(url, headers=headers, data=body) as response:
+        reply = await response.read()
+    assert b'"result"' in reply and b'"isError":true' not in reply, reply[:300]
+    return reply
+
+
+def send_all(url, calls, at_once=8, each=None):
+    """Returns the median latency in milliseconds. `each` is given every reply."""
     latencies, waiting = [], iter(calls)
 
-    async def send(session):
+    async def keep_sending(session):
         for headers, body in waiting:
             started = time.perf_counter()
-            async with session.post(url, headers=headers, data=body) as response:
-                reply = await response.read()
+            reply = await send(session, url, headers, body)
             latencies.append(1000 * (time.perf_counter() - started))
-            assert b'"result"' in reply and b'"isError":true' not in reply, reply[:300]
+            each and each(reply)
 
     async def send_together():
         async with aiohttp.ClientSession() as session:
-            await asyncio.gather(*(send(session) for _ in range(at_once)))
+            await asyncio.gather(*(keep_sending(session) for _ in range(at_once)))
 
     asyncio.run(send_together())
     return statistics.median(latencies)
+
+
+def start_tasks(url, calls):
+    """Returns their ids."""
+    ids = []
+    send_all(url, calls, each=lambda reply: ids.append(re.search(rb'"taskId": "(\w+)', reply)[1].decode()))
+    return ids

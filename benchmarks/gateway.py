@@ -1,20 +1,24 @@
-"""CPU and added latency for each request, beside FastMCP's proxy and nginx."""
+"""CPU and added latency for each request, beside FastMCP's proxy, npm's mcp-proxy and two floors."""
 
 import contextlib
 import random
 import statistics
+import subprocess
 import sys
 import time
 
-from benchmarks.calls import prose, request, send_all
-from benchmarks.measuring import cpu_seconds, python_with, serving, table
-from tests.support.agent import NEW
-from tests.support.instance import Tasklens
-from tests.support.processes import Process, free_port, need
+import psutil
 
-ROUNDS = 3
+from benchmarks.calls import call, prose, request, send_all, skewed_sizes, start_tasks
+from benchmarks.measuring import HERE, gateway_url, ratio, serving, table
+from tests.support.instance import Tasklens
+from tests.support.peers import python_with
+from tests.support.processes import PEERS_CACHE, Process, free_port, need
+
+ROUNDS = 5
+MCP_PROXY = "mcp-proxy@6.11.8"
 NGINX = """daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr; events {{}}
-http {{ access_log off; client_body_temp_path {folder}; client_body_buffer_size 2m;
+http {{ access_log off; client_body_temp_path {folder}; client_body_buffer_size 2m; client_max_body_size 0;
   upstream mcp {{ server {upstream}; keepalive 16; }}
   server {{ listen 127.0.0.1:{port};
     location / {{ proxy_pass http://mcp; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }}
@@ -22,72 +26,84 @@ http {{ access_log off; client_body_temp_path {folder}; client_body_buffer_size 
 
 
 def microseconds(process, url, calls):
-    """Storing is deferred, so the clock runs until the process has gone quiet."""
-    before = cpu_seconds(process)
+    """Storing is deferred, so the clock runs until the process has gone quiet. mcp-proxy's child isn't counted."""
+
+    def cpu():
+        return sum(psutil.Process(process.popen.pid).cpu_times()[:2])
+
+    before = cpu()
     send_all(url, calls)
-    used, settled = cpu_seconds(process), None
-    while settled is None or used - settled > 0.02:
-        time.sleep(0.25)
-        used, settled = cpu_seconds(process), used
+    used, settled = cpu(), None
+    while settled is None or used - settled > 0.015:
+        time.sleep(0.2)
+        used, settled = cpu(), used
     return 1e6 * (used - before) / len(calls)
+
+
+def _started(running, folder, name, command, port):
+    process = Process(command, folder / f"{name}.log")
+    running.callback(process.stop)
+    process.wait_for_port(port)
+    return process
+
+
+def start_peers(running, folder, upstream):
+    python = python_with("fastmcp-proxy", "fastmcp==4.2.10", "uvloop", "httptools")
+    fastmcp, fastmcp_url = running.enter_context(serving(folder, python, "fastmcp_proxy.py", f"{upstream}/json"))
+    modules, ports = PEERS_CACHE / MCP_PROXY, (free_port(), free_port())
+    install = ["install", "--prefix", modules, "--no-audit", "--no-fund", "--ignore-scripts", "--silent", MCP_PROXY]
+    subprocess.run([need("npm"), *install], check=True)
+    proxy = [modules / "node_modules/.bin/mcp-proxy", "--host", "127.0.0.1", "--port", ports[0], "--"]
+    proxy += [sys.executable, HERE / "peers/upstream.py", "stdio"]
+    config = folder / "nginx.conf"
+    config.write_text(NGINX.format(folder=folder, port=ports[1], upstream=upstream.removeprefix("http://")))
+    nginx = _started(running, folder, "nginx", [need("nginx"), "-c", config], ports[1])
+    return {
+        "FastMCP": (fastmcp, f"{fastmcp_url}/mcp"),
+        "mcp-proxy": (_started(running, folder, "mcp-proxy", proxy, ports[0]), f"http://127.0.0.1:{ports[0]}/mcp"),
+        "Bare relay": running.enter_context(serving(folder, sys.executable, "bare_relay.py", f"{upstream}/json")),
+        "nginx": (nginx, f"http://127.0.0.1:{ports[1]}/json"),
+    }
 
 
 def run(folder, options):
     chance = random.Random(options.seed)
     with contextlib.ExitStack() as running:
         _, upstream = running.enter_context(serving(folder, sys.executable, "upstream.py"))
-        fastmcp_python = python_with("fastmcp", "fastmcp==4.2.10", "uvloop", "httptools")
-        fastmcp, fastmcp_url = running.enter_context(
-            serving(folder, fastmcp_python, "fastmcp_proxy.py", f"{upstream}/json")
+        peers, lens = (
+            start_peers(running, folder, upstream),
+            running.enter_context(contextlib.closing(Tasklens(folder))),
         )
-        port = free_port()
-        (folder / "nginx.conf").write_text(
-            NGINX.format(folder=folder, port=port, upstream=upstream.removeprefix("http://"))
-        )
-        nginx = Process([need("nginx"), "-c", folder / "nginx.conf"], folder / "nginx.log")
-        running.callback(nginx.stop)
-        lens = running.enter_context(contextlib.closing(Tasklens(folder)))
-        names = {framing: lens.add_server(f"{upstream}/{framing}") for framing in ("json", "sse")}
-        ours = {framing: f"{lens.url}/mcp/{name}/{lens.key}" for framing, name in names.items()}
-        peers = [(fastmcp, f"{fastmcp_url}/mcp"), (nginx, f"http://127.0.0.1:{port}/json")]
-        agent = lens.agent(names["json"], NEW)
-        polls = [request("tasks/get", {"taskId": agent.start("job")}) for _ in range(200)]
-
-        def calls(tool, size, count):
-            return [
-                request(
-                    "tools/call", {"name": tool, "arguments": {"text": prose(chance, size)}}, takes_tasks=tool == "job"
-                )
-            ] * count
-
+        ours = {framing: gateway_url(lens, f"{upstream}/{framing}") for framing in ("json", "sse")}
+        polls = [request("tasks/get", {"taskId": each}) for each in start_tasks(ours["json"], [call("job")] * 3000)]
+        shapes = {"100 B": [100] * 3000, "skewed": skewed_sizes(chance, 3000), "100 KB": [100_000] * 200}
         rows = []
-        for size, count in ((100, 3000), (100_000, 300)):
-            plain = calls("echo", size, count)
+        for shape, sizes in shapes.items():
+            texts = [prose(chance, size) for size in sizes]
+            plain = [call("echo", text=text) for text in texts]
             works = {
                 "Plain call": (ours["json"], plain),
                 "Plain call, SSE reply": (ours["sse"], plain),
-                "Call that creates a task, stored": (ours["json"], calls("job", size, count // 2)),
-                **({"Agent's unchanged poll": (ours["json"], polls * 15)} if size == 100 else {}),
+                "Call that creates a task, stored": (ours["json"], [call("job", text=text) for text in texts]),
             }
+            if shape == "100 B":
+                works["Unchanged poll, at the hint"] = (ours["json"], polls)
+                works["Unchanged poll, sooner than the hint"] = (ours["json"], polls[:30] * 100)
             subjects = [
-                (*peers[0], plain[:300]),
-                (*peers[1], plain),
-                *((lens.process, *work) for work in works.values()),
+                (*peer, plain[:500] if name == "FastMCP" and shape != "skewed" else plain)
+                for name, peer in peers.items()
             ]
-            rounds = [[microseconds(*subject) for subject in subjects] for _ in range(ROUNDS)]
-            theirs, floor, *mine = map(statistics.median, zip(*rounds, strict=True))
-            rows += [
-                [f"{name}, {size:,} B", us, theirs, f"{theirs / us:.1f}×", floor]
-                for name, us in zip(works, mine, strict=True)
+            subjects += [(lens.process, *work) for work in works.values()]
+            rounds = [
+                [microseconds(*subject) for subject in subjects] for _ in range(ROUNDS if shape == "100 B" else 3)
             ]
-        table("Gateway: CPU µs a request", ["Work", "Tasklens", "FastMCP, plain call", "Ratio", "nginx"], rows)
+            fastmcp, proxy, bare, nginx, *mine = map(statistics.median, zip(*rounds, strict=True))
+            for name, us in zip(works, mine, strict=True):
+                rows.append([name, shape, us, fastmcp, ratio(fastmcp, us), proxy, ratio(proxy, us), bare, nginx])
+        header = ["Work", "Size", "Tasklens", "FastMCP", "Ratio", "mcp-proxy", "Ratio", "Bare relay", "nginx"]
+        table("Gateway: CPU µs a request", header, rows)
 
-        direct, *through = (
-            send_all(url, calls("echo", 100, 400), 1)
-            for url in (f"{upstream}/json", ours["json"], *(url for _, url in peers))
-        )
-        table(
-            "Gateway: added median latency, µs",
-            ["Tasklens", "FastMCP", "nginx"],
-            [[1000 * (ms - direct) for ms in through]],
-        )
+        urls = (f"{upstream}/json", ours["json"], *(url for _, url in peers.values()))
+        rounds = [[send_all(url, [call("echo", text="x" * 100)] * 300, 1) for url in urls] for _ in range(3)]
+        direct, *through = map(statistics.median, zip(*rounds, strict=True))
+        table("Gateway: added median latency, µs", ["Tasklens", *peers], [[1000 * (ms - direct) for ms in through]])

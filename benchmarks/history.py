@@ -1,112 +1,119 @@
-"""Pages, API and commands on a small and a large history, beside Flower's task table."""
+"""Pages, API and commands on histories of three sizes, beside Flower's task table."""
 
-import contextlib
-import os
-import subprocess
-import sys
+import statistics
 import time
 
-import psutil
-
-from benchmarks.measuring import median_ms, python_with, serving, table
+from benchmarks.measuring import median_ms, megabytes, ratio, serving, table
+from benchmarks.stores import HUGE, LARGE, SMALL, Histories, seeding
 from tests.support.agent import http_client
-from tests.support.instance import Tasklens, unique
-from tests.support.processes import ROOT, eventually, free_port
+from tests.support.peers import python_with
+from tests.support.processes import eventually
 from tests.support.users import new_user
 
-SMALL = 1000
+ROUNDS = 7
 # Our query, and Flower's.
 SEARCHES = {
     "List": ("", ""),
     "Filter": ("outcome:failed", "state:FAILURE"),
-    "Search, common word": ("order-", "order-"),
+    "Search, common word": ("order", "order"),
     "Search, rare word": ("order-777", "order-777"),
     "Search, no match": ("nothing-has-this", "nothing-has-this"),
 }
-OTHERS = [
-    "/?period=30d",
-    "/tasks/500",
-    "/tasks?sort=longest",
-    "/tasks?q=args.order:order-777",
-    "/tasks/suggestions?typed=tool:",
-    "/servers",
-    "/audit",
+QUERIES = [
+    *("server:server-4 tool:tool_9", "tool:tool_2 invoice", "args.order:order-777", "id:no-such-id", "source:api"),
+    *("client:claude", "cancel:any", "duration:>25s", "ended:>20d", "changed:>20d", "-outcome:succeeded,failed", "zq"),
 ]
+PATHS = [
+    *(f"/tasks?q={query}" for query in QUERIES),
+    *("/tasks?sort=longest", "/tasks?sort=changed&q=outcome:failed", "/tasks?sort=longest&q=tool:tool_9"),
+    *("/", "/?period=30d", "/tasks/500", "/tasks/suggestions?typed=args.", "/servers", "/servers/server-0", "/agents"),
+    *("/audit", "/audit?action=task.cancel&until=2020-01-01", "/system", "/cancels"),
+]
+_TABLE = "draw=1&start=0&length=50&order[0][column]=0&columns[0][data]=received&order[0][dir]=desc"
 
 
-def seed(lens, first, last, options):
-    """Returns the changes recorded a second."""
-    env = {**os.environ, **lens.env, "DJANGO_SETTINGS_MODULE": "dashboard.settings"}
-    command = [sys.executable, "-m", "benchmarks.seeding", str(first), str(last), str(options.seed)]
-    return float(subprocess.run(command, env=env, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def measure(lens, browser):
-    figures = {}
+def requests_for(lens):
+    browser, asked = new_user(lens, role="operator")[1], {}
     for name, (query, _) in SEARCHES.items():
-        figures[f"{name}: API"] = median_ms(
-            lambda query=query: lens.api.get("/tasks", params={"q": query}).raise_for_status()
-        )
-        figures[f"{name}: page, with counts"] = median_ms(
-            lambda query=query: browser.get("/tasks", params={"q": query}).raise_for_status()
-        )
-    for path in OTHERS:
-        figures[f"`{path}`"] = median_ms(lambda path=path: browser.get(path).raise_for_status())
-
-    def export(**params):
-        with lens.api.stream("GET", "/tasks/export", params=params) as response:
-            assert sum(map(len, response.iter_raw())) > SMALL
-
-    figures["Export, JSON Lines"] = median_ms(export, 1)
-    figures["Export, CSV"] = median_ms(lambda: export(format="csv"), 1)
-    figures["`tasklens audit verify`"] = median_ms(lambda: lens.run("audit", "verify"), 1)
-    return figures
+        asked[f"{name}: API"] = (lens.api, f"/tasks?q={query}")
+        asked[f"{name}: page"] = (browser, f"/tasks?q={query}")
+    deep = f"/tasks?cursor={lens.get('/tasks', q='age:>25d')['next_cursor']}"
+    asked |= {f"`{path}`": (browser, path) for path in PATHS}
+    return {**asked, "A page 25 days deep": (browser, deep), "The same: API": (lens.api, deep)}
 
 
-def flower_figures(folder, count):
-    with serving(folder, python_with("flower", "flower==2.2.*"), "flower_with_tasks.py", count) as (process, url):
-        asked = {
-            "draw": 1,
-            "start": 0,
-            "length": 50,
-            "order[0][column]": 0,
-            "columns[0][data]": "received",
-            "order[0][dir]": "desc",
-        }
-        client = http_client(base_url=url)
-        figures = {
-            name: median_ms(
-                lambda text=text: client.get(
-                    "/tasks/datatable", params={**asked, "search[value]": text}
-                ).raise_for_status(),
-                5,
-            )
-            for name, (_, text) in SEARCHES.items()
-        }
-        return figures, psutil.Process(process.popen.pid).memory_info().rss / 1e6
+def in_turn(*subjects):
+    """Each is a client and a path, or None."""
+
+    def once(client, path):
+        return median_ms(lambda: client.get(path).raise_for_status(), 1)
+
+    rounds = [[once(*subject) if subject else 0.0 for subject in subjects] for _ in range(ROUNDS)]
+    return [*map(statistics.median, zip(*rounds, strict=True))]
+
+
+def pages(folder, store, installations):
+    python, asked = python_with("flower", "flower==2.2.*"), [*map(requests_for, installations)]
+    with serving(folder, python, "flower_with_tasks.py", LARGE) as (flower, url):
+        client, rows = http_client(base_url=url), []
+        for name in asked[0]:
+            both = SEARCHES.get(name.partition(":")[0])
+            theirs = both and (client, f"/tasks/datatable?{_TABLE}&search[value]={both[1]}")
+            small, large, huge, peer = in_turn(*(each[name] for each in asked), theirs)
+            rows.append([name, small, large, huge, ratio(huge, large), peer or "", ratio(peer, large) if peer else ""])
+        header = ["Work", f"{SMALL:,}", f"{LARGE:,}", f"{HUGE:,}", "Growth", "Flower", "Ratio"]
+        table(f"History on {store}: milliseconds", header, rows)
+        return megabytes(flower), float(flower.output.split()[0])
+
+
+def export(lens):
+    """Lines a second, over the first five seconds."""
+    lines, started = 0, time.perf_counter()
+    with lens.api.stream("GET", "/tasks/export") as response:
+        for chunk in response.raise_for_status().iter_raw():
+            lines += chunk.count(b"\n")
+            if time.perf_counter() > started + 5:
+                break
+    return lines / (time.perf_counter() - started)
+
+
+def upkeep(lens):
+    def restart():
+        lens.process.stop()
+        lens.start()
+
+    figures = {"Export, tasks a second": export(lens), "Memory, MB": megabytes(lens.process)}
+    figures["Disk, MB"] = lens.get("/storage")["bytes"]["database"] / 1e6
+    figures["`audit verify`, ms"] = median_ms(lambda: lens.run("audit", "verify"), 1)
+    return {**figures, "Start-up, ms": median_ms(restart, 3)}
+
+
+def pruning(lens):
+    def tasks():
+        return lens.get("/facets")["total"]["counts"]["all"]
+
+    before = tasks()
+    lens.api.put("/storage/retention", json={"task_days": 24})
+    first = eventually(lambda: (left := tasks()) < before and left, every=0.05)
+    started = time.perf_counter()
+    eventually(lambda: not lens.tasks("ended:>24d1h"), 600, every=0.25)
+    return (first - tasks()) / (time.perf_counter() - started)
 
 
 def run(folder, options):
-    with contextlib.closing(Tasklens(folder)) as lens:
-        for _ in range(5):
-            lens.add_server(f"http://127.0.0.1:{free_port()}/mcp")
-            lens.post("/agents", name=unique("agent"))
-        _, browser = new_user(lens, role="operator")
-        seed(lens, 0, SMALL, options)
-        small = measure(lens, browser)
-        rate = seed(lens, SMALL, options.tasks, options)
-        large = measure(lens, browser)
-        memory = psutil.Process(lens.process.popen.pid).memory_info().rss / 1e6
-        theirs, their_memory = flower_figures(folder, options.tasks)
-
-        rows = []
-        for name, ms in large.items():
-            flower = theirs.get(name.partition(":")[0])
-            rows.append([name, small[name], ms, flower or "", f"{flower / ms:.1f}×" if flower else ""])
-        table("History: milliseconds", ["Work", f"{SMALL:,} tasks", f"{options.tasks:,}", "Flower", "Ratio"], rows)
-        disk, started = lens.get("/storage")["bytes"]["database"] / 1e6, time.perf_counter()
-        lens.api.put("/storage/retention", json={"task_days": 26})
-        eventually(lambda: not lens.tasks("ended:>26d1h"), 600, every=0.5)
-        pruned = (options.tasks - sum(lens.get("/facets")["is"]["counts"].values())) / (time.perf_counter() - started)
-        header = ["Changes recorded a second", "Tasks pruned a second", "Disk, MB", "Memory, MB", "Flower's memory, MB"]
-        table(f"At {options.tasks:,} tasks", header, [[rate, pruned, disk, memory, their_memory]])
+    for store in options.stores:
+        with Histories(options.keep or folder, store, options.seed) as histories:
+            histories.of(HUGE).close()
+            installations = [histories.of(size) for size in (SMALL, LARGE, HUGE)]
+            flowers_memory, flowers_rate = pages(folder, store, installations)
+            figures = [upkeep(lens) for lens in installations]
+            rows = [[name, *(each[name] for each in figures)] for name in figures[0]]
+            table(f"Upkeep on {store}", ["Work", f"{SMALL:,}", f"{LARGE:,}", f"{HUGE:,}"], rows)
+            for lens in installations:
+                lens.close()
+            pruned = pruning(scratch := histories.copy(LARGE))
+            scratch.close()
+            ours, saving = map(float, seeding(scratch, "compare", options.seed).split())
+            header = ["Changes recorded a second", "With save()", "Ratio", "Flower's", "Pruned a second", "Flower's MB"]
+            row = [ours, saving, ratio(ours, saving), flowers_rate, pruned, flowers_memory]
+            table(f"At {LARGE:,} tasks on {store}", header, [row])

@@ -1,12 +1,11 @@
 import contextlib
+import math
 import statistics
-import subprocess
-import sys
 import time
 
 import psutil
 
-from tests.support.processes import PEERS_CACHE, ROOT, Process, free_port
+from tests.support.processes import ROOT, Process, free_port
 
 HERE = ROOT / "benchmarks"
 
@@ -33,13 +32,20 @@ def table(title, header, rows):
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def python_with(name, *packages):
-    """A peer's own cached environment."""
-    folder = PEERS_CACHE / f"benchmark-{name}"
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--no-project", "--allow-existing", "-p", sys.executable, folder], check=True)
-    subprocess.run([*uv, "pip", "install", "-p", folder / "bin/python", *packages], check=True, cwd=folder)
-    return folder / "bin/python"
+def megabytes(process):
+    return psutil.Process(process.popen.pid).memory_info().rss / 1e6
+
+
+def percentile(values, share):
+    return float(sorted(values)[math.ceil(share * len(values)) - 1])
+
+
+def ratio(one, other):
+    return f"{one / other:.1f}×"
+
+
+def gateway_url(lens, upstream, **settings):
+    return f"{lens.url}/mcp/{lens.add_server(upstream, **settings)}/{lens.key}"
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
-"""Polling, bulk cancel, start-up, idling and live updates, beside a bare `mcp` client where there is one."""
+"""Start-up, idling, polling a fleet and cancelling it, beside a bare `mcp` client."""
 
 import asyncio
 import contextlib
+import signal
 import statistics
 import sys
 import time
@@ -10,14 +11,17 @@ from mcp import Client, Method
 from mcp.client.extension import advertise
 from pydantic import BaseModel
 
-from benchmarks.calls import request, send_all
-from benchmarks.measuring import cpu_seconds, median_ms, serving, table
-from tests.support.agent import NEW, http_client
+from benchmarks.calls import call, start_tasks
+from benchmarks.measuring import cpu_seconds, gateway_url, median_ms, percentile, ratio, serving, table
+from tests.support.agent import http_client
 from tests.support.instance import Tasklens
 from tests.support.processes import eventually
-from tests.support.users import new_user, socket_for
 
-TASKS = 3000
+SERVERS, HANGING, TASKS = 50, 5, 10_000
+# One reading in twenty has a new message.
+WORKING = {"hint": 5000, "changes": 0.05}
+# A real server, or a network, takes some time.
+DELAY = 0.01
 
 
 class Raw(BaseModel, extra="allow"):
@@ -25,70 +29,74 @@ class Raw(BaseModel, extra="allow"):
 
 
 def with_bare_client(url, method, task_ids):
-    """CPU seconds and elapsed seconds for each request."""
+    """Requests for each CPU-second, and for each second."""
 
     async def in_turn():
         async with Client(url, extensions=[advertise("io.modelcontextprotocol/tasks")]) as client:
             cpu, started = time.process_time(), time.perf_counter()
             for task_id in task_ids:
                 await client.request(Method(method, Raw, Raw, name_param="taskId"), Raw(taskId=task_id))
-            return (time.process_time() - cpu) / len(task_ids), (time.perf_counter() - started) / len(task_ids)
+            return len(task_ids) / (time.process_time() - cpu), len(task_ids) / (time.perf_counter() - started)
 
-    return asyncio.run(in_turn())
+    return [*map(statistics.median, zip(*(asyncio.run(in_turn()) for _ in range(3)), strict=True))]
 
 
-def milliseconds_to_show(lens, server):
-    agent, taken = lens.agent(server, NEW), []
-    with socket_for(lens, new_user(lens, role="operator")[1], "/tasks") as socket:
-        for number in range(20):
-            time.sleep(0.3)
-            started = time.perf_counter()
-            agent.start("job", {"mark": f"mark{number}x"})
-            while f"mark{number}x" not in socket.recv(5):
-                pass
-            taken.append(1000 * (time.perf_counter() - started))
-    return statistics.median(taken)
+def idling(lens):
+    starts = []
+    for _ in range(3):
+        lens.process.stop(signal.SIGTERM)
+        starts.append(median_ms(lens.start, 1))
+    time.sleep(3)
+    before = cpu_seconds(lens.process)
+    time.sleep(20)
+    idle = 5 * (cpu_seconds(lens.process) - before)
+    table("One process", ["Start-up, ms", "Idle, % of a core"], [[statistics.median(starts), idle]])
+
+
+def polling(lens, upstream):
+    rates, lateness, counter = [], [], http_client(base_url=upstream)
+    for _ in range(3):
+        counter.get("/lateness")
+        cpu = cpu_seconds(lens.process)
+        time.sleep(10)
+        cpu, seen = cpu_seconds(lens.process) - cpu, counter.get("/lateness").json()
+        rates.append(len(seen) / cpu)
+        lateness += seen
+    return statistics.median(rates), lateness
+
+
+def cancels_a_second(lens, query):
+    eventually(lambda: lens.get("/facets", q=query)["total"]["counts"]["all"] == TASKS)
+    started, bulk = time.perf_counter(), lens.post("/tasks/cancel", q=query, reason="benchmark")
+    eventually(lambda: lens.get(f"/cancels/{bulk['id']}")["states"] == {"confirmed": TASKS}, 300, every=0.25)
+    return TASKS / (time.perf_counter() - started)
 
 
 def run(folder, options):
-    with serving(folder, sys.executable, "upstream.py") as (_, upstream), contextlib.closing(Tasklens(folder)) as lens:
-        url, counter = f"{upstream}/json", http_client()
-        server = lens.add_server(url)
+    with (
+        serving(folder, sys.executable, "upstream.py", SERVERS + HANGING) as (_, upstream),
+        contextlib.closing(Tasklens(folder)) as lens,
+    ):
+        direct = f"{upstream}/json"
+        gateway_url(lens, direct)
+        idling(lens)
+        urls = [gateway_url(lens, direct.replace("0.0.1", f"0.0.{n + 1}")) for n in range(SERVERS + HANGING)]
+        rows = []
+        for delay in (0, DELAY):
+            start_tasks(urls[0], [call(f"batch_{delay}", delay=delay)] * TASKS)
+            ours = cancels_a_second(lens, f"tool:batch_{delay}")
+            theirs = with_bare_client(direct, "tasks/cancel", start_tasks(direct, [call("job", delay=delay)] * 300))[1]
+            rows.append(
+                [f"Cancels a second, from a server that takes {1000 * delay:g} ms", ours, theirs, ratio(ours, theirs)]
+            )
 
-        def restart():
-            lens.process.stop()
-            lens.start()
-
-        start_up = median_ms(restart, 3)
-        time.sleep(2)
-        before = cpu_seconds(lens.process)
+        for number, url in enumerate(urls):
+            start_tasks(url, [call("job", **WORKING, delay=3600 * (number < HANGING))] * (TASKS // SERVERS))
         time.sleep(10)
-        idle = 10 * (cpu_seconds(lens.process) - before)
-        shown = milliseconds_to_show(lens, server)
-        table(
-            "One process",
-            ["Start-up, ms", "Idle, % of a core", "From an agent's call to its row on the socket, ms"],
-            [[start_up, idle, shown]],
-        )
-
-        send_all(
-            f"{lens.url}/mcp/{server}/{lens.key}",
-            [request("tools/call", {"name": "job", "arguments": {"hint": 2000}})] * TASKS,
-        )
-        time.sleep(5)
-        polls, cpu = counter.get(url).json()["counts"]["tasks/get"], cpu_seconds(lens.process)
-        time.sleep(10)
-        cpu, seen = cpu_seconds(lens.process) - cpu, counter.get(url).json()
-        ours = (seen["counts"]["tasks/get"] - polls) / cpu
-
-        started = time.perf_counter()
-        bulk = lens.post("/tasks/cancel", q="is:live", reason="benchmark")
-        eventually(lambda: lens.get(f"/cancels/{bulk['id']}")["settled"] == bulk["count"], 120, every=0.2)
-        cancels = bulk["count"] / (time.perf_counter() - started)
-        their_polls = 1 / with_bare_client(url, "tasks/get", seen["tasks"][:1000])[0]
-        their_cancels = 1 / with_bare_client(url, "tasks/cancel", seen["tasks"][:1000])[1]
-        rows = [
-            ["Polls a CPU-second, recorded", ours, their_polls, f"{ours / their_polls:.1f}×"],
-            ["Cancels a second, confirmed and audited", cancels, their_cancels, f"{cancels / their_cancels:.1f}×"],
-        ]
+        ours, lateness = polling(lens, upstream)
+        lens.process.stop()
+        theirs = with_bare_client(direct, "tasks/get", start_tasks(direct, [call("job")] * 1000))[0]
+        rows.append(["Polls a CPU-second, recorded", ours, theirs, ratio(ours, theirs)])
         table(f"With {TASKS:,} live tasks", ["Work", "Tasklens", "Bare mcp client", "Ratio"], rows)
+        late = [1000 * percentile(lateness, share) for share in (0.5, 0.95, 1)]
+        table("Lateness, ms", ["Polls a second", "Median", "p95", "Worst"], [[len(lateness) / 30, *late]])

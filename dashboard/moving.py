@@ -23,6 +23,7 @@ from tasks_bridge.gateway import journal
 from tasks_bridge.gateway.drain import drain_all
 from tasks_bridge.models import Agent, AuditEntry, AuditHead, Pulse, Server, Task
 from tasks_bridge.polling.claims import release_all
+from tasks_bridge.search import trigrams
 
 SOURCE = "embedded"
 _AT_ONCE = 500
@@ -67,7 +68,7 @@ def open_embedded(folder: Path) -> Embedded:
 
 
 def move(source: Embedded, copied: Callable[[int], object]) -> str:
-    names = ", ".join(f'"{model._meta.db_table}"' for model in _tables())
+    names = ", ".join(f'"{model._meta.db_table}"' for model in _tables()) + f", {trigrams.TABLE}"
     # The source's transaction holds its write lock, so nothing is added behind the copy.
     with transaction.atomic(SOURCE), transaction.atomic(), connection.cursor() as cursor:
         if any(pulse.is_running(each, timezone.now()) for each in Pulse.objects.all()):
@@ -79,15 +80,17 @@ def move(source: Embedded, copied: Callable[[int], object]) -> str:
         for model in _tables():
             _copy(model, copied)
         _continue_ids()
+        trigrams.index_from()
         cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
         cursor.execute(f"ANALYZE {names}")
         verdict = verification.verify()
         release_all(timezone.now())
         Pulse.objects.update(is_stopped=True, backlog=0, set_aside=0)
-        _record_journal(source.folder / settings.JOURNAL_PATH.name)
+        set_aside = _record_journal(source.folder / settings.JOURNAL_PATH.name)
         COMMAND_LINE.log("storage.move", detail=f"{source.rows:,} rows copied from the embedded store.")
     tasks = f"{Task.objects.count():,} tasks are now in PostgreSQL."
-    return f"{tasks} {verdict}\n{source.folder} still holds its copy, which you can remove once you are content."
+    kept = f"Keep it: its journal has {set_aside:,} entries that couldn't be recorded, and only it has them."
+    return f"{tasks} {verdict}\n{source.folder} still holds its copy. {kept if set_aside else 'You can remove it.'}"
 
 
 def _copy(model: type[models.Model], copied: Callable[[int], object]) -> None:
@@ -122,8 +125,11 @@ def _continue_ids() -> None:
                 ours.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, last])
 
 
-def _record_journal(path: Path) -> None:
-    """From a copy, which leaves the folder whole. A node that later drains the original adds nothing twice."""
+def _record_journal(path: Path) -> int:
+    """From a copy, which leaves the folder whole. A node that later drains the original adds nothing twice.
+
+    Returns the number of entries that are kept aside.
+    """
     if path.exists():
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -132,3 +138,5 @@ def _record_journal(path: Path) -> None:
         ):
             original.backup(copy)
             drain_all(copy)
+            return journal.contents(copy)[2]
+    return 0

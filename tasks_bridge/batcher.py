@@ -33,11 +33,13 @@ class Batcher(Generic[Item]):
             if after_attempt:
                 self._callbacks.append(after_attempt)
 
-    def stop(self, timeout: float = 5) -> None:
+    def stop(self, timeout: float = 5) -> list[Item]:
+        """Returns what couldn't be written."""
         with self._changed:
             self._stopping = True
             self._changed.notify()
         self._thread.join(timeout)
+        return self._items
 
     def _run(self) -> None:
         while True:

@@ -34,7 +34,7 @@ def writing() -> Iterator[None]:
 
 
 def store_each(
-    items: list[Item], store: Callable[[list[Item]], None], reject: Callable[[Item, Exception], None]
+    items: list[Item], store: Callable[[list[Item]], object], reject: Callable[[Item, Exception], None]
 ) -> None:
     """Stores all that can be stored, by halving a part that fails. Trouble with the database itself still raises.
 

@@ -99,12 +99,12 @@ class Heart:
             self._wake.wait(INTERVAL)
 
     def beat(self, is_last: bool = False) -> None:
-        this = {"node": socket.gethostname(), "pid": os.getpid()}
+        this = {"node": socket.gethostname(), "pid": os.getpid(), "started_at": self._started_at}
         is_tidying = time.monotonic() > self._tidy_at
         if is_tidying:
             self._clock_lead, self._tidy_at = _clock_lead(), time.monotonic() + _TIDY_EVERY
         with writing():
-            common = {**this, "started_at": self._started_at, "clock_lead": self._clock_lead, "is_stopped": is_last}
+            common = {**this, "clock_lead": self._clock_lead, "is_stopped": is_last}
             rows = [
                 new_row(Pulse, role=role, at=timezone.now(), **common, **asdict(vitals))
                 for role, vitals in self._parts.items()
@@ -145,7 +145,10 @@ def _forget_others(ours: Pulse) -> None:
         return
     others = Pulse.objects.filter(role=ours.role, at__lt=ours.at - _REPLACED_SHOWN)
     replaced = Q(journal=ours.journal) if ours.journal else Q(node=ours.node, at__lt=ours.started_at)
-    others.filter(replaced | Q(is_stopped=True, backlog=0)).delete()
+    for retired in others.filter(is_stopped=True, backlog=0):
+        # It left its journal empty, whatever the processes that shared it had last said.
+        replaced |= Q(journal=retired.journal, at__lte=retired.at) if retired.journal else Q(pk=retired.pk)
+    others.filter(replaced).delete()
     for gone in others.filter(at__lt=ours.at - _MISSING_SHOWN):
         if gone.delete()[0] and gone.journal and not Pulse.objects.filter(journal=gone.journal).exists():
             detail = f"It was last heard at {gone.at:%Y-%m-%d %H:%M:%S} UTC. What its journal held is missing."

@@ -6,12 +6,15 @@ The ORM prepares every field of every row through several calls, which was a thi
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
+from django.core.exceptions import EmptyResultSet
 from django.db import connections, models
 from django.db.models.base import ModelState
+from django.db.models.expressions import RawSQL
 
 Row = TypeVar("Row", bound=models.Model)
 Converters = list[tuple[int, Callable[[Any], Any]]]
@@ -40,15 +43,23 @@ def _instance(model: type[Row], values: dict[str, Any]) -> Row:
 def new_row(model: type[Row], **values: Any) -> Row:
     """Like `model(**values)`, for column names only."""
     fixed, computed = _defaults(model)
-    return _instance(model, {**fixed, **{name: default() for name, default in computed.items()}, **values})
+    for name in computed.keys() - values.keys() if computed else ():
+        values[name] = computed[name]()
+    return _instance(model, fixed | values)
 
 
-def _converted(values: Iterable[Any], converters: Converters) -> list[Any]:
-    converted = list(values)
+def among(numbers: Iterable[int]) -> RawSQL:
+    """For `__in`. Given a list, the ORM prepares each number by itself."""
+    return RawSQL(",".join(map(str, map(int, numbers))) or "NULL", ())
+
+
+def _converted(rows: Iterable[Sequence[Any]], converters: Converters) -> Iterable[Sequence[Any]]:
+    """Column by column, which leaves the looping to C."""
+    if not converters or not (columns := list[Sequence[Any]](zip(*rows, strict=True))):
+        return () if converters else rows
     for index, convert in converters:
-        if converted[index] is not None:
-            converted[index] = convert(converted[index])
-    return converted
+        columns[index] = [None if value is None else convert(value) for value in columns[index]]
+    return zip(*columns, strict=True)
 
 
 def _converters(model: type[models.Model], names: Iterable[str], for_time: Any, for_json: Any) -> Converters:
@@ -58,27 +69,40 @@ def _converters(model: type[models.Model], names: Iterable[str], for_time: Any, 
     return [(index, convert) for index, convert in enumerate(found) if convert]
 
 
+# One moment goes into several columns and rows.
+@lru_cache(maxsize=4096)
 def _as_sqlite_text(at: datetime) -> str:
-    return at.astimezone(UTC).isoformat(" ").removesuffix("+00:00")
+    return at.astimezone(UTC).isoformat(" ")[:-6]
 
 
-def _write(model: type[models.Model], sql: str, names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+def _write(model: type[models.Model], sql: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     connection = connections["default"]
     converters = _converters(model, names, _as_sqlite_text, lambda value: connection.ops.adapt_json_value(value, None))
     with connection.cursor() as cursor:
-        cursor.executemany(sql, [_converted(row, converters) for row in rows])
+        cursor.executemany(sql, list(_converted(rows, converters)))
+
+
+@cache
+def _select(model: type[models.Model], vendor: str) -> str:
+    """As text with an offset, SQLite's times need one call each, and not Django's four."""
+    table, zoned = model._meta.db_table, " || '+00:00'" * (vendor == "sqlite")
+    fields = _fields(model).items()
+    return ", ".join(f'"{table}"."{name}"{zoned * isinstance(field, models.DateTimeField)}' for name, field in fields)
 
 
 def load_rows(rows: models.QuerySet[Row]) -> list[Row]:
-    model, names = rows.model, list(_fields(rows.model))
-    converters = _converters(model, names, lambda at: at.replace(tzinfo=UTC), msgspec.json.decode)
-    # The compiler gives the database's own values, in chunks.
-    chunks: Any = rows.query.get_compiler("default").execute_sql()
-    return [
-        _instance(model, dict(zip(names, _converted(row, converters), strict=True)))
-        for chunk in chunks
-        for row in chunk
-    ]
+    model, names, connection = rows.model, list(_fields(rows.model)), connections["default"]
+    try:
+        sql, parameters = rows.values_list("pk").query.get_compiler("default").as_sql()
+    except EmptyResultSet:
+        return []
+    # The ORM's ordering may go by position, so the key stays first.
+    key, _, rest = sql.partition(" FROM ")
+    converters = _converters(model, names, datetime.fromisoformat, msgspec.json.decode)
+    with connection.cursor() as cursor:
+        cursor.execute(f"{key}, {_select(model, connection.vendor)} FROM {rest}", parameters)
+        found = _converted([row[1:] for row in cursor.fetchall()], converters)
+    return [_instance(model, dict(zip(names, row, strict=False))) for row in found]
 
 
 def insert_rows(rows: Sequence[models.Model], *, with_ids: bool = False) -> None:
@@ -92,7 +116,7 @@ def insert_rows(rows: Sequence[models.Model], *, with_ids: bool = False) -> None
     names = [name for name in _fields(model) if name != "id" or rows[0].pk is not None]
     columns = ", ".join(f'"{name}"' for name in names)
     sql = f'INSERT INTO "{model._meta.db_table}" ({columns}) VALUES ({", ".join(["%s"] * len(names))})'
-    _write(model, sql, names, (map(row.__dict__.__getitem__, names) for row in rows))
+    _write(model, sql, names, map(itemgetter(*names), map(vars, rows)))
 
 
 def _new_ids(table: str, count: int) -> Sequence[int]:

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,8 +35,8 @@ def site(tmp_path_factory):
         cluster.add("worker"), cluster.add("beat")
         example = (ROOT / "deploy/nginx.conf").read_text()
         for theirs, ours in {
-            "server 127.0.0.1:8000 max_fails=0;": "".join(
-                f"server 127.0.0.1:{node.port} max_fails=0;" for node in nodes
+            "server 127.0.0.1:8000 fail_timeout=2s;": "".join(
+                f"server 127.0.0.1:{node.port} fail_timeout=2s;" for node in nodes
             ),
             "listen 80": f"listen 127.0.0.1:{ports[0]}",
             "listen 443": f"listen 127.0.0.1:{ports[1]}",
@@ -122,6 +123,7 @@ def test_restarting_the_nodes_in_turn_fails_no_call(site, scripted):
                 node.process.popen.send_signal(signal.SIGTERM)
                 assert node.process.popen.wait(40) == 0
                 node.start()
+                time.sleep(3)
         finally:
             is_over.set()
     started = sorted(task_id for caller in callers for task_id in caller.result())

@@ -1,3 +1,5 @@
+import os
+import socket
 from datetime import timedelta
 
 import pytest
@@ -69,9 +71,23 @@ def test_late_polls_name_their_server_to_those_who_may_see_it(healthy, story):
     assert blindness(EVERYWHERE, NOW) == []
 
 
+def test_a_restart_with_the_same_host_and_pid_keeps_the_outage(db):
+    here = {"node": socket.gethostname(), "pid": os.getpid()}
+    Pulse.objects.create(role="poller", **here, started_at=ago(999), at=ago(300), current_at=ago(300))
+    heart = pulse.Heart()
+    heart.vitals(pulse.Role.POLLER)
+    heart.beat()
+    heart.done_up_to(pulse.Role.POLLER, timezone.now())
+    heart.beat()
+    assert Outage.objects.get().started_at == ago(300)
+
+
 def test_a_heart_records_the_outage_before_it_and_the_node_that_never_came_back(db):
     Pulse.objects.create(role="gateway", node="replaced", journal="A", at=ago(300), current_at=ago(300))
     Pulse.objects.create(role="gateway", node="lost", journal="B", at=ago(90_000), current_at=ago(90_000))
+    for pid, backlog in ((1, 2), (2, 0)):
+        retired = {"node": "retired", "journal": "C", "is_stopped": True, "at": ago(400 - pid)}
+        Pulse.objects.create(role="gateway", pid=pid, backlog=backlog, **retired)
     heart = pulse.Heart()
     heart.vitals(pulse.Role.GATEWAY).journal = "A"
     heart.done_up_to(pulse.Role.GATEWAY, timezone.now())

@@ -1,7 +1,6 @@
 """What reaches the recorder from several nodes and workers comes in any order."""
 
 import itertools
-from datetime import timedelta
 
 import msgspec
 import pytest
@@ -65,9 +64,16 @@ def test_what_no_journal_explains_is_applied_as_on_one_node(story, two_nodes):
     assert (story.task().payload.result, Parked.objects.count()) == (RESULT.json, 0)
 
 
+def test_a_result_waits_for_a_node_that_is_gone_for_long(story, two_nodes):
+    recorder.record([story.observation(facts.ResultRead('"t"', RESULT), 2)])
+    Parked.objects.update(at=story.at(2))
+    assert not recorder.record_parked()
+    assert story.create().payload.result == RESULT.json
+
+
 def test_a_lease_keeps_others_off_until_it_expires_and_a_late_reply_does_not_end_the_next(story):
     def claim(seconds):
-        return [visit.task for visit in claim_polls(story.at(seconds), timedelta(0), {})]
+        return [visit.task for visit in claim_polls(story.at(seconds), {})]
 
     task, later = story.create(), 11 + LEASE.seconds
     assert (claim(10), claim(11), claim(later)) == ([task.pk], [], [task.pk])

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from tasks_bridge import limits, schemas
 from tasks_bridge.client.http import masked_url
-from tasks_bridge.gateway import journal
 from tasks_bridge.gateway.memory import Recent
-from tasks_bridge.observations import Observation
+from tasks_bridge.observations import Observation, decode, encode
 from tasks_bridge.protocol import descriptions, jsontext, requests
 from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.failures import failure_in
@@ -68,7 +67,7 @@ def test_any_reply_gives_facts_that_the_journal_can_hold(method, params, reply):
     asked = {"id": 1, "method": method, "params": {"taskId": "t", **jsontext.member(params)}}
     for fact in [*conversation.from_agent(asked), *conversation.from_server(reply)]:
         observation = Observation(1, fact, MOMENT, MOMENT)
-        assert journal.decode(journal.encode(observation)) == observation
+        assert decode(encode(observation)) == observation
         assert "\0" not in repr(fact).replace("\\\\", "").replace("\\x00", "\0")
 
 

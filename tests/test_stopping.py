@@ -8,6 +8,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import redis
 
@@ -87,6 +88,16 @@ def test_a_worker_that_stops_hands_its_work_back_and_ticks_do_not_pile_up(cluste
         assert broker.llen("tasklens") == 20
     lines = [json.loads(line) for part in (node.process, *cluster.parts) for line in part.output.splitlines()]
     assert {tuple(line) for line in lines} == {("time", "level", "logger", "host", "pid", "message")}
+
+
+def test_what_a_full_disk_kept_in_memory_is_recorded_at_a_stop(cluster, scripted):
+    node = cluster.add_node()
+    agent = node.agent(node.add_server(scripted().url), OLD)
+    psutil.Process(node.process.popen.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+    agent.start("held_in_memory")
+    await_warning(node, "can't use its journal")
+    assert node.process.stop(signal.SIGTERM) == 0
+    assert node.sql("SELECT tool FROM tasks_bridge_task") == [("held_in_memory",)]
 
 
 def test_the_processes_of_a_killed_supervisor_give_up_the_port(cluster):

@@ -13,7 +13,7 @@ from tornado.options import options
 port, count = map(int, sys.argv[1:])
 options.address, options.port, options.max_tasks, options.enable_events = "127.0.0.1", port, count, False
 flower = Flower(capp=Celery(broker="memory://localhost/"), options=options, **settings)
-chance = random.Random(1)
+chance, started = random.Random(1), time.process_time()
 for number in range(count):
     task = {
         "uuid": uuid.uuid4().hex,
@@ -30,5 +30,6 @@ for number in range(count):
     flower.events.state.event(
         {**task, "type": "task-failed" if chance.random() < 0.05 else "task-succeeded", "result": "done", "runtime": 1}
     )
+print(3 * count / (time.process_time() - started), "events a second", flush=True)
 flower.start_http_server()
 flower.start()

@@ -1,60 +1,93 @@
-"""An MCP 2026-07-28 server that does no work, so that what stands in front of it is what gets measured."""
+"""An MCP 2026-07-28 server that does no work, so that what stands in front of it is what gets measured.
 
+Arguments: PORT [ADDRESSES], or `stdio`, where it also speaks 2025-11-25. A task's arguments say how it behaves.
+"""
+
+import asyncio
 import json
+import random
 import sys
+import time
 import uuid
-from collections import Counter
 
 import uvloop
 from aiohttp import web
 
 TIME = "2027-01-01T00:00:00Z"
 CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
-tasks, counts = {}, Counter()
+tasks, habits, polled_at, lateness = {}, {}, {}, []
+
+
+def read(task_id):
+    task, now = tasks[task_id], time.time()
+    if task_id in polled_at:
+        lateness.append(now - polled_at[task_id] - task["pollIntervalMs"] / 1000)
+    polled_at[task_id] = now
+    if random.random() < habits[task_id].get("changes", 0):
+        task["statusMessage"] = f"at={now:.4f}"
+    return task
 
 
 def answer(method, params):
     if method == "server/discover":
         capabilities = {"tools": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}
         return {"supportedVersions": ["2026-07-28"], "capabilities": capabilities, **CACHING}
+    if method == "initialize" and sys.argv[1] == "stdio":
+        about = {"name": "upstream", "version": "1"}
+        return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}
     if method == "tools/list":
         return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ("echo", "job")], **CACHING}
     if method == "tools/call" and params["name"] == "echo":
-        return {"content": [{"type": "text", "text": params["arguments"]["text"]}]}
-    if method == "tools/call":
-        task_id, hint = uuid.uuid4().hex, params["arguments"].get("hint", 600_000)
-        tasks[task_id] = {
-            "taskId": task_id,
-            "status": "working",
-            "createdAt": TIME,
-            "lastUpdatedAt": TIME,
-            "ttlMs": None,
-            "pollIntervalMs": hint,
+        return {
+            "content": [{"type": "text", "text": params["arguments"]["text"] * params["arguments"].get("times", 1)}]
         }
+    if method == "tools/call":
+        habits[task_id := uuid.uuid4().hex] = habit = {k: v for k, v in params["arguments"].items() if k != "text"}
+        times = {"createdAt": TIME, "lastUpdatedAt": TIME, "ttlMs": None, "pollIntervalMs": habit.get("hint", 600_000)}
+        tasks[task_id] = {"taskId": task_id, "status": "working", **times}
         return {**tasks[task_id], "resultType": "task"}
     if method == "tasks/cancel":
         tasks[params["taskId"]]["status"] = "cancelled"
         return {}
-    return tasks[params["taskId"]] if method == "tasks/get" else None
+    return read(params["taskId"]) if method == "tasks/get" else None
+
+
+def reply_to(message):
+    result = answer(message["method"], message.get("params"))
+    reply = {"error": {"code": -32601, "message": "Method not found"}}
+    reply = reply if result is None else {"result": {"resultType": "complete", **result}}
+    return json.dumps({"jsonrpc": "2.0", "id": message.get("id"), **reply})
+
+
+async def stream(request):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    while True:
+        await response.write(b'data: {"jsonrpc":"2.0","method":"notifications/message","params":{"data":"hi"}}\n\n')
+        await asyncio.sleep(5)
 
 
 async def handle(request):
+    if request.path == "/lateness":
+        taken, lateness[:] = lateness.copy(), []
+        return web.json_response(taken)
     if request.method == "GET":
-        return web.json_response({"counts": counts, "tasks": list(tasks)})
+        return await stream(request)
     message = json.loads(await request.read())
-    counts[message["method"]] += 1
-    result = answer(message["method"], message.get("params"))
-    reply = (
-        {"error": {"code": -32601, "message": "Method not found"}}
-        if result is None
-        else {"result": {"resultType": "complete", **result}}
-    )
-    text = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), **reply})
+    if delay := habits.get(message.get("params", {}).get("taskId"), {}).get("delay"):
+        await asyncio.sleep(delay)
     if request.path == "/sse":
-        return web.Response(text=f"event: message\ndata: {text}\n\n", content_type="text/event-stream")
-    return web.Response(text=text, content_type="application/json")
+        return web.Response(text=f"event: message\ndata: {reply_to(message)}\n\n", content_type="text/event-stream")
+    return web.Response(text=reply_to(message), content_type="application/json")
 
 
-application = web.Application(client_max_size=10_000_000)
-application.router.add_route("*", "/{path}", handle)
-web.run_app(application, host="127.0.0.1", port=int(sys.argv[1]), loop=uvloop.new_event_loop(), access_log=None)
+if sys.argv[1] == "stdio":
+    for message in map(json.loads, sys.stdin):
+        if "id" in message:
+            print(reply_to(message), flush=True)
+else:
+    application = web.Application(client_max_size=10_000_000)
+    application.router.add_route("*", "/{path}", handle)
+    hosts = [f"127.0.0.{number + 1}" for number in range(int(sys.argv[2]) if sys.argv[2:] else 1)]
+    options = {"access_log": None, "backlog": 4096, "handler_cancellation": True}
+    web.run_app(application, host=hosts, port=int(sys.argv[1]), loop=uvloop.new_event_loop(), **options)

@@ -40,7 +40,7 @@ def up(host: str, port: int) -> None:
     from dashboard.processes import jobs, web
     from tasks_bridge.pulse import Role, heart
 
-    listener = web.listen(host, port)
+    listener = web.listen(host, port, at_once=True)
     prepare_database(migrate=True)
     if settings.REDIS_URL:
         _check_redis()
@@ -67,7 +67,7 @@ def web_command(host: str, port: int, workers: int) -> None:
     from tasks_bridge.gateway import last_known
 
     _check_redis()
-    listener = web.listen(host, port)
+    listener = web.listen(host, port, at_once=False)
     try:
         prepare_database()
         greet = web.greeter(listener)

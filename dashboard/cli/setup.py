@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
@@ -32,6 +33,7 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
         # Journal and database hold agents' arguments and results.
         os.umask(0o077)
         logging.captureWarnings(True)
+        _allow_many_files()
         try:
             django.setup()
         except ImproperlyConfigured as error:
@@ -53,6 +55,16 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
             raise click.ClickException(f"The database {place} can't be used: {' '.join(str(error).split())}") from None
 
     return run
+
+
+def _allow_many_files() -> None:
+    """Each open stream takes two, and the usual allowance is 1,024 or 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
 def prepare_database(*, migrate: bool | None = None) -> None:

@@ -27,6 +27,7 @@ _LOGGED_WITHOUT_ASKING = (
     "history.prune",
     "history.gap",
     "secret.rotate",
+    "storage.move",
 )
 
 

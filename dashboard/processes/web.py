@@ -24,6 +24,8 @@ from tasks_bridge.database import reconnect, surviving_outages
 
 logger = logging.getLogger(__name__)
 
+_BACKLOG = 4096
+
 
 class Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, on_ready: Callable[[], object]) -> None:
@@ -78,11 +80,16 @@ class Server(uvicorn.Server):
             await asyncio.sleep(0.1)
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, *, at_once: bool) -> socket.socket:
+    """Unless `at_once`, callers are refused until we serve, and so go to another node instead of waiting."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
-        )
+        if at_once:
+            return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        bound = socket.socket(family)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        bound.bind((host, port))
+        return bound
     except OSError as error:
         why = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such host"
         raise click.ClickException(
@@ -103,6 +110,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         application,
         interface="asgi3",
         lifespan="on",
+        backlog=_BACKLOG,
         log_config=None,
         # Otherwise any caller could choose the address that the audit log records.
         proxy_headers=bool(settings.TRUSTED_PROXIES),

@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import email.utils
-import secrets
+import random
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 import aiohttp
 import msgspec
-from django.utils import timezone
 from yarl import URL
 
 from tasks_bridge import VERSION, limits
@@ -54,10 +53,10 @@ async def call(
     extra_headers: dict[str, str] | None = None,
 ) -> Reply:
     # Random, because reusing an id that the agent has in flight would take its reply.
-    request_id = None if method.startswith("notifications/") else f"tasklens-{secrets.token_hex(12)}"
+    request_id = None if method.startswith("notifications/") else f"tasklens-{random.getrandbits(96):024x}"
     headers, body = requests.build(access.version, request_id, method, params, access.capabilities)
     headers = {"user-agent": f"tasklens/{VERSION}", **access.headers, **(extra_headers or {}), **headers}
-    now = timezone.now()
+    now = datetime.now(UTC)
     reply = Reply(now, now)
     try:
         async with (
@@ -68,13 +67,13 @@ async def call(
     except (*http.NETWORK_ERRORS, ValueError) as error:
         if not reply.message:
             reply.failure = http.network_failure(error)
-    reply.at, reply.failure = timezone.now(), reply.failure and hiding(reply.failure, access.headers)
+    reply.at, reply.failure = datetime.now(UTC), reply.failure and hiding(reply.failure, access.headers)
     return reply
 
 
 async def read_reply(response: aiohttp.ClientResponse, request_id: object) -> Reply:
     """For a request that somebody else wrote."""
-    reply = Reply(timezone.now(), timezone.now())
+    reply = Reply(datetime.now(UTC), datetime.now(UTC))
     await _read(response, reply, request_id, in_session=False)
     return reply
 
@@ -120,5 +119,5 @@ def _retry_after(value: str) -> float | None:
     seconds = number(value)
     if seconds is None:
         with contextlib.suppress(ValueError, TypeError):
-            seconds = (email.utils.parsedate_to_datetime(value) - timezone.now()).total_seconds()
+            seconds = (email.utils.parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
     return seconds if seconds and seconds > 0 else None

@@ -1,8 +1,8 @@
 """What we ask a server about one task."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
 import aiohttp
 from django.utils import timezone
@@ -10,14 +10,21 @@ from django.utils import timezone
 from tasks_bridge.access import Access, stored_access, unseal_access
 from tasks_bridge.client import rpc
 from tasks_bridge.observations import Observation, Replied
-from tasks_bridge.protocol import snapshots, versions
+from tasks_bridge.protocol import jsontext, snapshots, versions
 from tasks_bridge.protocol.facts import AnyFact, CancelReplied, Failure, ReadFailed, ResultRead, Seen, Trouble
 from tasks_bridge.protocol.jsontext import Json
 from tasks_bridge.protocol.keeping import keep_raw
 
 RESULT_TIMEOUT = 20.0
+# With the longest wait in a queue, it still ends within its lease.
+_LONGEST_POLL = 30.0
 NO_WAY_IN = Failure(Trouble.DOWN, "Tasklens has no connection of its own to this server yet; check the server")
 _TOO_LARGE = Failure(Trouble.REJECTED, "It is too large for Tasklens to read")
+
+
+@lru_cache(maxsize=4096)
+def _opened(sealed: str, address: str, bearer: str) -> Access:
+    return unseal_access(sealed).completed(stored_access(address, bearer))
 
 
 @dataclass(slots=True)
@@ -39,7 +46,7 @@ class Visit:
 
     def opened(self, used: str) -> Access | None:
         sealed = used or self.own_access
-        return unseal_access(sealed).completed(stored_access(self.address, self.bearer)) if sealed else None
+        return _opened(sealed, self.address, self.bearer) if sealed else None
 
     async def ask(
         self, session: aiohttp.ClientSession, used: str, method: str, patience: float = rpc.TIMEOUT, **params: Json
@@ -47,13 +54,13 @@ class Visit:
         if (access := self.opened(used)) is None:
             return rpc.Reply(timezone.now(), timezone.now(), NO_WAY_IN)
         return await rpc.call(
-            session, access, method, {"taskId": json.loads(self.wire_id), **params}, patience=patience
+            session, access, method, {"taskId": jsontext.parse(self.wire_id), **params}, patience=patience
         )
 
 
 async def poll(session: aiohttp.ClientSession, visit: Visit) -> list[Observation]:
     """Read the task and, if it has ended, its result."""
-    reading = await _read(session, visit, visit.trial_access or visit.access)
+    first = reading = await _read(session, visit, visit.trial_access or visit.access)
     observations = [reading]
     if isinstance(reading.fact, ReadFailed) and reading.fact.failure.kind is Trouble.SESSION_GONE:
         # Some servers let any session read a task. The recorder checks that it is the same task.
@@ -62,11 +69,12 @@ async def poll(session: aiohttp.ClientSession, visit: Visit) -> list[Observation
             second = await _read(session, visit, "")
             if isinstance(second.fact, Seen):
                 observations, reading = [second], second
-    access, fact = visit.opened(reading.used), reading.fact
+    fact = reading.fact
     # Asking for an unfinished task's result would block, and could take a question meant for the agent.
     has_result = isinstance(fact, Seen) and fact.snapshot.status in ("completed", "failed") and not fact.snapshot.result
-    if has_result and access and versions.has_result_method(access.version):
-        reply = await visit.ask(session, reading.used, "tasks/result", RESULT_TIMEOUT)
+    if has_result and (access := visit.opened(reading.used)) and versions.has_result_method(access.version):
+        taken = (reading.at - first.asked_at).total_seconds()
+        reply = await visit.ask(session, reading.used, "tasks/result", min(RESULT_TIMEOUT, _LONGEST_POLL - taken))
         failure = reply.failure or (None if reply.whole else _TOO_LARGE)
         result = None if failure else snapshots.read_result(reply.message["result"])
         observations.append(visit.observed(ResultRead(visit.wire_id, result, failure), reply, reading.used))

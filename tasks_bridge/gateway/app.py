@@ -27,6 +27,7 @@ from tasks_bridge.secrets import hash_key
 
 PREFIX = "/mcp/"
 PREFIXES = (PREFIX, WELL_KNOWN + PREFIX)
+_WATCH_AFTER = 0.05
 _ROUNDS_EVERY = 2.0
 _ROUNDS_PER_REMINDER = 5
 _BAD_KEY = (
@@ -50,6 +51,7 @@ class Gateway:
         self._session = http.new_session(decompress=False)
         self._protection = Protection(self._memory, self._session)
         self._relays: dict[Relay, str] = {}
+        self._unwatched: list[Relay] = []
         self._chores = [asyncio.create_task(self._directory.keep_fresh()), asyncio.create_task(self._make_rounds())]
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
@@ -96,10 +98,18 @@ class Gateway:
                 return await loan.list_own_tasks(self._session, exchange.url, fields, send)
         relay = Relay(upstream.name, Observer(self._memory, exchange), self._journal, rechallenge, receive, send)
         self._relays[relay] = key_hash
+        if not self._unwatched:
+            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._watch_lasting)
+        self._unwatched.append(relay)
         try:
             await relay.run(self._session, exchange.method, exchange.url, fields)
         finally:
             del self._relays[relay]
+
+    def _watch_lasting(self) -> None:
+        for relay in self._unwatched:
+            relay.watch()
+        self._unwatched = []
 
     async def _refuse(self, send: Send, address: str, words: str, why: str) -> None:
         await send_error(send, 403, words)
@@ -117,8 +127,7 @@ class Gateway:
         for chore in self._chores:
             chore.cancel()
         await self._session.close()
-        await asyncio.to_thread(self._journal.close)
-        await asyncio.to_thread(self._drainer.stop)
+        await asyncio.to_thread(lambda: self._drainer.stop(self._journal.close()))
 
     async def _make_rounds(self) -> None:
         """Ends the open exchanges of revoked keys, and notes which agents are still waiting for a task."""

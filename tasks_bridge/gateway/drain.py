@@ -13,9 +13,10 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from tasks_bridge import audit, limits, observations, recorder
-from tasks_bridge.database import UNAVAILABLE, reconnect, store_each
+from tasks_bridge.database import UNAVAILABLE, reconnect, store_each, surviving_outages
 from tasks_bridge.gateway import journal
 from tasks_bridge.models import JournalCursor
+from tasks_bridge.observations import Observation
 from tasks_bridge.pulse import Role, heart
 
 logger = logging.getLogger(__name__)
@@ -73,10 +74,15 @@ def _store(entries: list[Entry]) -> list[datetime]:
     cursors = JournalCursor.objects.filter(pk__in=runs).order_by("pk").select_for_update()
     positions = dict(cursors.values_list("pk", "position"))
     fresh = [entry for entry in entries if entry.id > positions[entry.run]]
-    recorder.record(found := [observations.decode(entry.body) for entry in fresh])
+    found = _record([entry.body for entry in fresh])
     for run, position in {entry.run: entry.id for entry in fresh}.items():
         JournalCursor.objects.filter(pk=run).update(position=position)
     return [observation.at for observation in found[-1:]]
+
+
+def _record(bodies: list[bytes]) -> list[Observation]:
+    recorder.record(found := [observations.decode(body) for body in bodies])
+    return found
 
 
 def _set_aside(connection: sqlite3.Connection, entry: Entry, error: Exception) -> None:
@@ -96,14 +102,17 @@ class Drainer:
         self._connection: sqlite3.Connection | None = None
         self._stopping = False
         self._failing = False
+        self._unwritten: list[bytes] = []
         self._thread = threading.Thread(target=self._run, name="journal drainer", daemon=True)
         self._thread.start()
 
-    def stop(self) -> None:
-        """Drains what is left first, because this node may never run again."""
-        self._stopping = True
+    def stop(self, unwritten: list[bytes]) -> None:
+        """Drains what is left first, because this node may never run again. `unwritten` never reached the journal."""
+        self._unwritten, self._stopping = unwritten, True
         self._journal.written.set()
         self._thread.join(_LONGEST_STOP)
+        if unwritten:
+            logger.error("%d observations are lost: neither the journal nor the database took them.", len(unwritten))
 
     def _run(self) -> None:
         while True:
@@ -112,6 +121,12 @@ class Drainer:
             if self._step():
                 continue
             if is_last:
+                with surviving_outages():
+                    store_each(
+                        self._unwritten,
+                        _record,
+                        lambda _, error: logger.error("An observation is lost", exc_info=error),
+                    )
                 return
             self._journal.written.wait(1)
             time.sleep(0.5 if self._failing else LINGER)

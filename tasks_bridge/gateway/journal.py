@@ -95,19 +95,22 @@ class Journal:
             async with asyncio.timeout(LONGEST_WAIT):
                 await done.wait()
 
-    def close(self) -> None:
-        self._batcher.stop()
+    def close(self) -> list[bytes]:
+        """Returns the entries that couldn't be written."""
+        unwritten = self._batcher.stop()
         if self._connection:
             self._connection.close()
+        return unwritten + self._gaps(self._dropped, self._dropping_since)
+
+    @staticmethod
+    def _gaps(dropped: Counter[int], since: datetime | None) -> list[bytes]:
+        cause, now = "The gateway's journal couldn't be written, and its memory buffer was full.", timezone.now()
+        return [encode(Observation(server, Unobserved(cause, n), since or now, now)) for server, n in dropped.items()]
 
     def _write(self, entries: list[bytes]) -> None:
         with self._lock:
             dropped, since = self._dropped.copy(), self._dropping_since
-        cause, now = "The gateway's journal couldn't be written, and its memory buffer was full.", timezone.now()
-        gaps = [
-            encode(Observation(server, Unobserved(cause, count), since or now, now))
-            for server, count in dropped.items()
-        ]
+        gaps = self._gaps(dropped, since)
         self._connection = self._connection or connect(self.path, "FULL")
         with self._connection:
             rows = [(self._run, body) for body in entries + gaps]

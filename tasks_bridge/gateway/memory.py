@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from tasks_bridge import limits
 from tasks_bridge.gateway.journal import Journal
+from tasks_bridge.observations import Caller
 from tasks_bridge.protocol.conversation import Conversation
+from tasks_bridge.protocol.jsontext import Json
 
 Kept = TypeVar("Kept")
 _REMEMBERED = 10_000
@@ -38,7 +40,13 @@ class Memory:
     resumable: Recent[Conversation] = field(default_factory=Recent)
     # Which agent made a session or a task, until the database knows it too.
     owners: Recent[int] = field(default_factory=Recent)
+    # With the protocol version and capabilities that each was made for.
+    callers: Recent[tuple[str, Json, Caller]] = field(default_factory=Recent)
     _reported: Recent[tuple[object, float]] = field(default_factory=Recent)
+
+    def forget(self, subject: Hashable) -> None:
+        if subject in self._reported:
+            self._reported[subject] = (None, 0)
 
     def is_news(self, subject: Hashable, state: object, every: float) -> bool:
         last, now = self._reported.get(subject), time.monotonic()

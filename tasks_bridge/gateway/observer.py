@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Concatenate, NamedTuple, ParamSpec
 
 import msgspec
 from yarl import URL
 
-from tasks_bridge import limits
+from tasks_bridge import limits, schedule
 from tasks_bridge.access import Access
 from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.decoding import Decoder, Unreadable, decoder_for
@@ -29,6 +29,7 @@ Arguments = ParamSpec("Arguments")
 
 _CONTACT_EVERY = 5.0
 _INLINE_EVERY = 60.0
+_REPEAT_AFTER = 2.0
 _EARLY_PARSES = 4
 _TOO_LARGE = f"A message was larger than {limits.OBSERVED_MESSAGE // limits.MIB} MiB, so only its start was read."
 
@@ -65,6 +66,7 @@ class Observer:
         self._server = server = exchange.upstream.id
         self._asked_at = datetime.now(UTC)
         self._headers = named = dict(exchange.fields)
+        self._lasting = credentials.lasting_headers(named.items())
         self._session = named.get(credentials.SESSION_HEADER, "")
         resumed = (
             memory.resumable.get((server, self._session, named["last-event-id"])) if "last-event-id" in named else None
@@ -81,21 +83,22 @@ class Observer:
         self._ran_inline: facts.RanInline | None = None
         self._awaited: list[str] = []
 
-    @cached_property
-    def _lasting_headers(self) -> dict[str, str]:
-        return credentials.lasting_headers(self._headers.items())
-
-    @cached_property
-    def _identity(self) -> str:
-        return credentials.identity_in(self._lasting_headers)
-
-    @cached_property
+    @property
     def _caller(self) -> Caller:
-        version = keep_name(self.conversation.version) or versions.CORE_TASKS
-        url, borrows, address = str(self._exchange.url), self._exchange.borrows, self._exchange.address
-        access = Access(url, self._lasting_headers, version, self.conversation.capabilities, borrows)
-        sealed = access.in_session(self._session).seal()
-        return Caller(self._agent, version, fingerprint(self._session), fingerprint(self._identity), sealed, address)
+        """Sealing takes long, and the same few callers come again and again."""
+        exchange, conversation = self._exchange, self.conversation
+        key = (self._agent, exchange.url, exchange.borrows, exchange.address, self._lasting, self._session)
+        known = self._memory.callers.get(key)
+        if known and known[:2] == (conversation.version, conversation.capabilities):
+            return known[2]
+        version, headers = keep_name(conversation.version) or versions.CORE_TASKS, dict(self._lasting)
+        access = Access(str(exchange.url), headers, version, conversation.capabilities, exchange.borrows)
+        sealed, identity = access.in_session(self._session).seal(), credentials.identity_in(self._lasting)
+        caller = Caller(
+            self._agent, version, fingerprint(self._session), fingerprint(identity), sealed, exchange.address
+        )
+        self._memory.callers.remember(key, (conversation.version, conversation.capabilities, caller), 3 * len(sealed))
+        return caller
 
     @_harmless
     def request_chunk(self, chunk: bytes, last: bool) -> None:
@@ -117,7 +120,8 @@ class Observer:
     @_harmless
     def still_waiting(self) -> None:
         self._awaited = self.conversation.awaited_tasks()
-        self._report(facts.AgentWaiting(wire_id) for wire_id in self._awaited)
+        if self._awaited:
+            self._report(map(facts.AgentWaiting, self._awaited))
 
     @_harmless
     def unreachable(self, failure: Failure) -> None:
@@ -128,7 +132,6 @@ class Observer:
         self._status = status
         if session and not self._session:
             self._session = session
-            self.__dict__.pop("_caller", None)
             self._note_owner(self._caller.session)
         # A server that has no GET stream, or doesn't let clients end sessions, answers 405.
         self._contacted(failure_in(status, None) if status >= 400 and status != 405 else None)
@@ -136,7 +139,8 @@ class Observer:
             self._report([facts.SessionClosed()])
         if status < 300 and (inline := self._ran_inline):
             subject = (self._server, self._agent, inline.tool, inline.client or self._session)
-            self._report([inline] if self._memory.is_news(subject, None, _INLINE_EVERY) else [])
+            if self._memory.is_news(subject, None, _INLINE_EVERY):
+                self._report([inline])
         self._reply_decoder = decoder_for(encoding)
         self._reply = framer_for(content_type, limits.OBSERVED_MESSAGE)
 
@@ -157,8 +161,10 @@ class Observer:
 
     @_harmless
     def ended(self) -> None:
-        self.reply_chunk(b"", True)
-        self._report(facts.AgentWaiting(wire_id, still=False) for wire_id in self._awaited)
+        if self._reply:
+            self.reply_chunk(b"", True)
+        if self._awaited:
+            self._report(facts.AgentWaiting(wire_id, still=False) for wire_id in self._awaited)
 
     def give_up(self, error: Exception) -> None:
         self._reply, self._request = None, JsonFramer(0)
@@ -197,13 +203,33 @@ class Observer:
             self._memory.owners.remember((self._server, *what), self._agent)
 
     def _contacted(self, failure: Failure | None) -> None:
-        subject = (self._server, self._agent, hash(self._identity))
+        subject = (self._server, self._agent, hash(credentials.identity_in(self._lasting)))
         if self._memory.is_news(subject, failure and failure.kind, _CONTACT_EVERY):
             self._report([facts.Contacted(failure)])
+
+    def _is_repeat(self, fact: facts.Seen) -> bool:
+        """Some agents ask far more often than the server suggests, and mostly hear the same."""
+        said = fact.snapshot
+        if fact.route is not facts.Route.READ:
+            self._memory.forget((self._server, fact.wire_id))
+            return False
+        state = (
+            self._caller,
+            said.status,
+            said.message,
+            said.created_at,
+            said.ttl,
+            said.poll_hint,
+            said.input_requests,
+        )
+        lasts = 0 if said.is_terminal else min(schedule.hinted(said.poll_hint, said.ttl) / 2, _REPEAT_AFTER)
+        return not self._memory.is_news((self._server, fact.wire_id), hash(state), lasts)
 
     def _report(self, found: Iterable[AnyFact]) -> None:
         observations = []
         for fact in found:
+            if isinstance(fact, facts.Seen) and self._is_repeat(fact):
+                continue
             if isinstance(fact, facts.Created):
                 self._note_owner(self._caller.session, fact.wire_id)
             if failure := getattr(fact, "failure", None):

@@ -28,7 +28,7 @@ class Relay:
         self._server, self._journal, self._receive, self._send = server, journal, receive, send
         self._scope = asyncio.timeout(None)
         self._watcher: asyncio.Task[None] | None = None
-        self._active = self._has_replied = False
+        self._active = self._has_request = self._has_replied = self._is_lasting = False
         self._why_cut = ""
 
     async def run(self, session: aiohttp.ClientSession, method: str, url: URL, fields: list[tuple[str, str]]) -> None:
@@ -58,6 +58,12 @@ class Relay:
                 self._watcher.cancel()
             self.observer.ended()
 
+    def watch(self) -> None:
+        """From now on, the agent's hanging up is passed on. Most exchanges are over before that is worth a task."""
+        self._is_lasting = True
+        if self._active and self._has_request and not self._watcher:
+            self._watcher = asyncio.create_task(self._watch_agent())
+
     def hang_up(self, why: str = "") -> None:
         """`why` is for an agent that is still there."""
         if self._active and not self._scope.expired():
@@ -68,8 +74,9 @@ class Relay:
         chunk: bytes = message.get("body", b"")
         last = not message.get("more_body")
         self.observer.request_chunk(chunk, last)
-        if last:
-            self._watcher = asyncio.create_task(self._watch_agent())
+        self._has_request = last
+        if self._is_lasting:
+            self.watch()
         return chunk
 
     async def _stream_request(self, message: Message) -> AsyncIterator[bytes]:
@@ -116,7 +123,7 @@ class Relay:
         await self._send({"type": "http.response.start", "status": response.status, "headers": fields})
         last = False
         while not last:
-            chunk = await content.readany()
+            chunk = content.read_nowait() or await content.readany()
             last = content.at_eof()
             observer.reply_chunk(chunk, last)
             if observer.must_sync:

@@ -23,6 +23,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("scope", models.TextField(db_index=True)),
                 ("at", models.DateTimeField()),
+                ("has_namesake", models.BooleanField(default=False)),
                 ("observation", models.TextField()),
             ],
         ),
@@ -72,7 +73,9 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="pulse",
-            constraint=models.UniqueConstraint(fields=("role", "node", "pid"), name="one_pulse_a_process"),
+            constraint=models.UniqueConstraint(
+                fields=("role", "node", "pid", "started_at"), name="one_pulse_a_process"
+            ),
         ),
         migrations.AddField(
             model_name="parked",

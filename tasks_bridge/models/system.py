@@ -14,6 +14,7 @@ class Pulse(models.Model):
 
     role = models.TextField()
     node = models.TextField()
+    # In a container, each start has the same one.
     pid = models.BigIntegerField(default=0)
     started_at = models.DateTimeField(default=timezone.now)
     at = models.DateTimeField()
@@ -29,7 +30,9 @@ class Pulse(models.Model):
     set_aside = models.BigIntegerField(default=0)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["role", "node", "pid"], name="one_pulse_a_process")]
+        constraints = [
+            models.UniqueConstraint(fields=["role", "node", "pid", "started_at"], name="one_pulse_a_process")
+        ]
 
 
 class Parked(models.Model):
@@ -38,6 +41,8 @@ class Parked(models.Model):
     server = models.ForeignKey("Server", models.CASCADE, db_index=False)
     scope = models.TextField(db_index=True)
     at = models.DateTimeField()
+    # A task of another session or credential has its id, and may be the one that is meant.
+    has_namesake = models.BooleanField(default=False)
     # JSON, without the caller's access.
     observation = models.TextField()
 

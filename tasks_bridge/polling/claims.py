@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from django.db import connection
 from django.db.models import Exists, F, OuterRef, Q
 
 from tasks_bridge.client.survey import Survey
@@ -11,15 +13,40 @@ from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import writing
 from tasks_bridge.models import Action, Pulse, Server, Source, Watch
 from tasks_bridge.pulse import Role
-from tasks_bridge.rows import load_rows
-from tasks_bridge.schedule import LEASE
+from tasks_bridge.rows import among, load_rows
+from tasks_bridge.schedule import LEASE, TICK
 
 SURVEY_LEASE = timedelta(seconds=90)
 BATCH = 2000
+# Polls are claimed this far ahead, so that each can be sent on time and not at the next tick.
+HORIZON = timedelta(seconds=TICK)
 # How much claimed work may wait for one server.
 POLLS_WAITING = 1000
 ACTIONS_WAITING = 2000
 _CHECK_EVERY = timedelta(minutes=10)
+
+
+class Due(NamedTuple):
+    bulk_cancels: bool
+    actions: bool
+    surveys: bool
+    renewals: bool
+    polls: bool
+
+
+_DUE = """SELECT EXISTS(SELECT 1 FROM tasks_bridge_bulkcancel WHERE unfolding = %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_action WHERE due_at <= %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_server WHERE removed_at IS NULL AND survey_at <= %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_server WHERE renew_at <= %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_watch WHERE poll_at <= %s)"""
+
+
+def what_is_due(now: datetime) -> Due:
+    """Most ticks find nothing, and building five queries with the ORM for each was most of an idle process's work."""
+    at, soon = map(connection.ops.adapt_datetimefield_value, (now, now + HORIZON))
+    with connection.cursor() as cursor:
+        cursor.execute(_DUE, [True, at, at, at, soon])
+        return Due(*cursor.fetchone())
 
 
 def _with_room(rows: list[tuple[int, int]], waiting: Mapping[int, int], room: int) -> list[int]:
@@ -42,16 +69,15 @@ def _visits(watches: Q) -> list[Visit]:
     return [Visit(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns)]
 
 
-def claim_polls(now: datetime, horizon: timedelta, waiting: Mapping[int, int]) -> list[Visit]:
-    """Those due within `horizon`, so that each can be sent on time and not at the next tick."""
-    due = Watch.objects.filter(poll_at__lte=now + horizon)
+def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[Visit]:
+    due = Watch.objects.filter(poll_at__lte=now + HORIZON)
     if not due.exists():
         return []
     paused = Server.objects.filter(paused_until__gt=now).values("pk")
     due = due.exclude(server__in=_full(waiting, POLLS_WAITING)).exclude(server__in=paused).order_by("poll_at")
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
-        chosen = Q(pk__in=_with_room(rows, waiting, POLLS_WAITING))
+        chosen = Q(pk__in=among(_with_room(rows, waiting, POLLS_WAITING)))
         visits = _visits(chosen)
         Watch.objects.filter(chosen).update(poll_at=now + LEASE, leased_until=now + LEASE)
     return visits
@@ -59,18 +85,16 @@ def claim_polls(now: datetime, horizon: timedelta, waiting: Mapping[int, int]) -
 
 def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Action, Visit | None]]:
     due = Action.objects.filter(due_at__lte=now)
-    if not due.exists():
-        return []
     due = due.exclude(server__in=_full(waiting, ACTIONS_WAITING)).order_by("due_at")
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
-        chosen = Action.objects.filter(pk__in=_with_room(rows, waiting, ACTIONS_WAITING))
+        chosen = Action.objects.filter(pk__in=among(_with_room(rows, waiting, ACTIONS_WAITING)))
         chosen.update(due_at=now + LEASE, attempts=F("attempts") + 1)
         actions = load_rows(chosen)
         servers = Server.objects.in_bulk({action.server_id for action in actions})
         for action in actions:
             action.server = servers[action.server_id]
-        visits = {visit.task: visit for visit in _visits(Q(pk__in=[action.task_id for action in actions]))}
+        visits = {visit.task: visit for visit in _visits(Q(pk__in=among(action.task_id or 0 for action in actions)))}
     return [(action, visits.get(action.task_id or 0)) for action in actions]
 
 

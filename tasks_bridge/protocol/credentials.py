@@ -28,13 +28,14 @@ def _lasts(name: str) -> bool:
     return not _PER_REQUEST.search(name)
 
 
-def lasting_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    return {name: value for name, value in headers if _lasts(name)}
+def lasting_headers(headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    return tuple([header for header in headers if _lasts(header[0])])
 
 
-def identity_in(headers: dict[str, str]) -> str:
+@lru_cache(maxsize=256)
+def identity_in(headers: tuple[tuple[str, str], ...]) -> str:
     """Text that is equal for two requests exactly when they carry the same credentials."""
-    return "\n".join(f"{name}:{value}" for name, value in sorted(headers.items()) if _IDENTITY.search(name))
+    return "\n".join(f"{name}:{value}" for name, value in sorted(headers) if _IDENTITY.search(name))
 
 
 def hiding(failure: Failure, headers: dict[str, str]) -> Failure:

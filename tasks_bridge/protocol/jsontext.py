@@ -20,7 +20,7 @@ def parse_messages(data: bytes, *, whole: bool = True) -> list[Json] | None:
     """The JSON-RPC messages in a body, or None if it isn't JSON. With `whole` false, `data` is only the start."""
     try:
         if whole:
-            value = _decode(data.decode("utf-8-sig", "replace"))
+            value = _decode(data.decode(errors="replace").removeprefix("\ufeff"))
         else:
             value = jiter.from_json(data, partial_mode="trailing-strings")
     except (ValueError, RecursionError):

@@ -1,12 +1,13 @@
 """Turns what agents and servers send into what may be stored: redacted, and cut to size with a mark."""
 
+import contextlib
 import json
 from functools import lru_cache
 from typing import Any
 
 from tasks_bridge import limits
 from tasks_bridge.protocol.jsontext import dump, parse, storable
-from tasks_bridge.protocol.redaction import REDACTED, USUAL, Redactor, redact_text
+from tasks_bridge.protocol.redaction import REDACTED, USUAL, Redactor, is_plainly_harmless, redact_text
 
 CUT = "[cut by Tasklens"
 # In these, a key such as "password" names a form field, not a secret.
@@ -17,6 +18,13 @@ _PAIR_NAMES = ("name", "key", "Name", "Key")
 
 def keep(value: Any, limit: int = limits.STORED_PAYLOAD, *, describes: bool = False, rules: Redactor = USUAL) -> str:
     """JSON text of about `limit` characters at most. `describes`: the value is a schema or a set of input requests."""
+    if rules is USUAL:
+        # Most messages need nothing done, and telling so from their text is much quicker than walking them.
+        with contextlib.suppress(RecursionError):
+            text = dump(value)
+            is_small = len(text) < min(limit // 4, limits.STORED_MESSAGE)
+            if is_small and text.count("{") + text.count("[") < limits.STORED_DEPTH and is_plainly_harmless(text):
+                return text
     return dump(_Copier(limit, rules).copy(value, 0, describes))
 
 

@@ -52,6 +52,9 @@ _NAME_MARKER = (
 )
 # RE2 rules out most text in one pass, about twenty times as fast as Python's own engine.
 _may_hold_secret = re2.compile("|".join(["(?i)" + _NAME_MARKER, *(marker for marker, _, _ in _SHAPES)]).encode()).search
+# Cruder, for JSON text: whatever any rule could hide, by name or by shape, has one of these in it.
+_STEMS = "(?i)pass|pwd|secret|token|key|auth|cookie|credential|jwt|bearer|value|--"
+_may_hold_anything = re2.compile("|".join([_STEMS, *(marker for marker, _, _ in _SHAPES)]).encode()).search
 _NAME = re.compile(
     r"""(?<![\w-])(?:(?P<flag>--[\w-]{3,60}+) """
     r"""|(?P<name>[\w-]{2,60}+)(?:\\?["'] ?: ?|[ \t]{0,20}=[ \t]{0,20}|(?P<colon>:(?!//) ?)))"""
@@ -76,6 +79,10 @@ def _is_suspect(text: str) -> bool:
 
 # Most strings are the same keys and statuses again, and a call into RE2 costs more than a look-up.
 _is_suspect_word = lru_cache(maxsize=65536)(_is_suspect)
+
+
+def is_plainly_harmless(json_text: str) -> bool:
+    return not _may_hold_anything(json_text.encode())
 
 
 class Redactor:

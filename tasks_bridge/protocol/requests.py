@@ -18,6 +18,7 @@ _NAME_PARAMETER = {
     "tasks/update": "taskId",
     "tasks/cancel": "taskId",
 }
+_TAKES_TASKS: Json = {"extensions": {versions.EXTENSION: {}}}
 _PLAIN_HEADER = re.compile(r"[!-~]([ -~]*[!-~])?")
 
 
@@ -51,7 +52,7 @@ def build(
         meta = {
             versions.META_VERSION: version,
             versions.META_CLIENT: CLIENT_INFO,
-            versions.META_CAPABILITIES: merge(capabilities, {"extensions": {versions.EXTENSION: {}}}),
+            versions.META_CAPABILITIES: merge(capabilities, _TAKES_TASKS),
         }
         params = {**params, "_meta": meta}
     message: dict[str, Any] = {"jsonrpc": "2.0", "method": method, "params": params}

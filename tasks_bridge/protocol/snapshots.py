@@ -1,8 +1,8 @@
 """Reads tasks and results leniently: a field that makes no sense is dropped, never the task."""
 
-import json
 import math
 from datetime import UTC, datetime
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from tasks_bridge.protocol.facts import (
@@ -26,7 +26,9 @@ _YEAR = 365 * 24 * 3600
 
 def wire_id_of(value: Any) -> str:
     """An id or token as JSON text; empty if it can't be one."""
-    return json.dumps(value) if type(value) in (str, int) and value != "" else ""
+    if type(value) is str:
+        return encode_basestring_ascii(value) if value else ""
+    return str(value) if type(value) is int else ""
 
 
 def task_id_in(task: Json) -> str:

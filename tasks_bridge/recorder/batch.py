@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
+from itertools import compress
+from operator import is_not
 from typing import Any, TypeVar
 
 from django.db import models
@@ -30,7 +32,7 @@ from tasks_bridge.models import (
 )
 from tasks_bridge.protocol.facts import Client
 from tasks_bridge.recorder import summaries
-from tasks_bridge.rows import insert_rows, load_rows, new_row, update_rows
+from tasks_bridge.rows import among, insert_rows, load_rows, new_row, update_rows
 from tasks_bridge.search import indexing, trigrams
 
 Row = TypeVar("Row", bound=models.Model)
@@ -96,14 +98,14 @@ class Batch:
         if fresh:
             watches = {
                 watch.task_id: watch
-                for watch in load_rows(Watch.objects.filter(pk__in=[t.pk for t in fresh]).select_for_update())
+                for watch in load_rows(Watch.objects.filter(pk__in=among(t.pk for t in fresh)).select_for_update())
             }
             for task in fresh:
                 watch = watches.get(task.pk)
                 tracked = self.tasks[task.pk] = Tracked(self.track(task), watch and self.track(watch))
                 self.by_key[task.server_id, task.id_key].append(tracked)
         if cancelling := [task.pk for task in fresh if task.cancel in _OPEN_CANCELS]:
-            for action in self.actions(Q(task__in=cancelling, kind=ActionKind.CANCEL, state__in=_OPEN_CANCELS)):
+            for action in self.actions(Q(task__in=among(cancelling), kind=ActionKind.CANCEL, state__in=_OPEN_CANCELS)):
                 self.tasks[action.task_id or 0].cancel = action
         return [self.tasks[task.pk] for task in found]
 
@@ -201,7 +203,11 @@ class Batch:
     def _changes(self, row: models.Model) -> dict[str, Any]:
         before = self._before[id(row)][1]
         now = row.__dict__
-        return {} if now == before else {k: v for k, v in now.items() if k in before and k[0] != "_" and before[k] != v}
+        if now == before:
+            return {}
+        # Few values are new objects, and finding those needs no Python for each.
+        assigned = compress(before, map(is_not, before.values(), now.values()))
+        return {name: now[name] for name in assigned if name[0] != "_" and before[name] != now[name]}
 
     def _insert_tasks(self) -> None:
         for tracked in self._new_tasks:
@@ -240,7 +246,7 @@ class Batch:
                     tracked.watch.task_id = pk
                     new_watches.append(tracked.watch)
         if ended:
-            Watch.objects.filter(pk__in=ended).delete()
+            Watch.objects.filter(pk__in=among(ended)).delete()
         insert_rows(new_watches)
         insert_rows(events)
         insert_rows(entries)

@@ -6,7 +6,7 @@ from tasks_bridge.database import writing
 from tasks_bridge.models import Action, BulkCancel, Task
 from tasks_bridge.recorder import cancels
 from tasks_bridge.recorder.batch import open_batch
-from tasks_bridge.rows import new_row
+from tasks_bridge.rows import among, new_row
 
 AT_ONCE = 2000
 
@@ -14,13 +14,11 @@ AT_ONCE = 2000
 def unfold_next() -> bool:
     """False if there was nothing to do."""
     waiting = BulkCancel.objects.filter(unfolding=True)
-    if not waiting.exists():
-        return False
     with writing():
         bulk = waiting.order_by("pk").select_for_update(skip_locked=True).first()
         if bulk is None:
             return False
-        part = Q(pk__in=bulk.task_ids[bulk.position : bulk.position + AT_ONCE])
+        part = Q(pk__in=among(bulk.task_ids[bulk.position : bulk.position + AT_ONCE]))
         bulk.position = min(bulk.position + AT_ONCE, bulk.total)
         bulk.unfolding = bulk.position < bulk.total
         bulk.save(update_fields=["position", "unfolding"])

@@ -13,7 +13,7 @@ from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Created, Route, Seen, Snapshot, TaskFact
 from tasks_bridge.protocol.keeping import keep_id
 from tasks_bridge.recorder.batch import Batch, Tracked
-from tasks_bridge.rows import new_row
+from tasks_bridge.rows import among, new_row
 
 OWN_SCOPE = "own"
 # Readings this far apart that agree show that createdAt isn't simply the time of the reading.
@@ -51,11 +51,11 @@ def new_task(server_id: int, wire_id: str, at: datetime, **fields: object) -> Ta
 
 def load_candidates(batch: Batch, observations: Sequence[Observation]) -> None:
     if ours := {observation.task for observation in observations if observation.task}:
-        batch.load(Q(pk__in=ours))
+        batch.load(Q(pk__in=among(ours)))
     named = [(o, o.fact) for o in observations if not o.task and isinstance(o.fact, TaskFact) and o.fact.wire_id]
     if not named:
         return
-    same_id = Q(server__in=batch.servers, id_key__in={id_key(fact.wire_id) for _, fact in named})
+    same_id = Q(server__in=batch.servers, id_key__in=among({id_key(fact.wire_id) for _, fact in named}))
     times = {at for _, fact in named if isinstance(fact, Created | Seen) and (at := created_at_of(fact.snapshot))}
     # A server that numbers each session's tasks from 1 has very many with one id: load only those that could match.
     batch.load(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 import msgspec
-from django.db.models import Max
+from django.db.models import Max, Q
 from django.utils import timezone
 
 from tasks_bridge import observations
@@ -17,7 +17,7 @@ from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import identity
 from tasks_bridge.recorder.batch import Batch
 
-# For a node that is gone.
+# While a node is gone, one that may be about a known task waits this long. The others wait until it is given up.
 LONGEST_WAIT = timedelta(minutes=15)
 _NEEDS_ITS_TASK = (facts.ResultRead, facts.CancelReplied, facts.InputAsked, facts.InputAnswered)
 
@@ -44,7 +44,10 @@ def park_if_early(batch: Batch, observation: Observation) -> bool:
         return False
     kept = msgspec.structs.replace(observation, caller=msgspec.structs.replace(caller, access=""))
     text = observations.encode(kept).decode()
-    Parked.objects.create(server_id=observation.server, scope=caller.scope, at=timezone.now(), observation=text)
+    parked = Parked(server_id=observation.server, scope=caller.scope, at=timezone.now(), observation=text)
+    if isinstance(fact := observation.fact, facts.TaskFact):
+        parked.has_namesake = bool(identity.namesakes(batch, observation.server, fact.wire_id))
+    parked.save()
     return is_early
 
 
@@ -62,5 +65,6 @@ def joining(batch: Batch, applied: Sequence[Observation]) -> Iterator[Observatio
 def done_waiting() -> list[int]:
     if not Parked.objects.exists():
         return []
-    before = max(min(_journals_read_up_to(), default=timezone.now()), timezone.now() - LONGEST_WAIT)
-    return list(Parked.objects.filter(at__lte=before).order_by("pk").values_list("pk", flat=True)[:1000])
+    now = timezone.now()
+    due = Q(at__lte=min(_journals_read_up_to(), default=now)) | Q(at__lte=now - LONGEST_WAIT, has_namesake=True)
+    return list(Parked.objects.filter(due).order_by("pk").values_list("pk", flat=True)[:1000])

@@ -26,6 +26,7 @@ from tasks_bridge.recorder import (
 )
 from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
 from tasks_bridge.recorder.review import end_lease, review
+from tasks_bridge.rows import among
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ def record(observations: Sequence[Observation], *, may_park: bool = True) -> Non
     with open_batch(observation.server for observation in observations) as batch:
         if unknown := {observation.server for observation in observations} - batch.servers.keys():
             raise LookupError(f"This database has no server {min(unknown)}.")
-        batch.actions(Q(pk__in={observation.action for observation in observations if observation.action}))
+        if actions := {observation.action for observation in observations if observation.action}:
+            batch.actions(Q(pk__in=among(actions)))
         identity.load_candidates(batch, observations)
         sessions.load(batch, observations)
         for observation in observations:

@@ -1,42 +1,77 @@
-"""On SQLite, an index that narrows a search for rare text to the few tasks that may hold it.
+"""An index that narrows a search for rare text to the few tasks that may hold it.
 
-A task is indexed once, when it ends. Live tasks, whose messages keep changing, are searched directly.
+A task is indexed once, when it ends. Live tasks, whose messages keep changing, are searched directly. SQLite cuts words
+into trigrams itself. PostgreSQL gets them cut, which spares it an extension that its owner might not allow.
 """
 
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from django.db import connection
 from django.db.models import Q
 from django.db.models.expressions import RawSQL
 
-from tasks_bridge.models import Task, Watch
-
 TABLE = "tasks_bridge_trigrams"
 # Text that more tasks than this may hold is common, and reading from the newest task finds a page of them sooner.
-_RARE = 5000
+RARE = 2000
 _MOST_TRIGRAMS = 24
-_MATCHING = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH %s"
+_AT_ONCE = 2000
+_JUDGED_EVERY = 5
+_TEXTS = """SELECT id, folded, text, paths FROM tasks_bridge_task
+    LEFT JOIN tasks_bridge_searchentry entry ON entry.task_id = id WHERE outcome != '' AND id"""
+_HOLDS = {"sqlite": f"{TABLE} MATCH %s", "postgresql": "string_to_array(words, ' ') @> %s::text[]"}
+
+
+def _trigrams(words: Iterable[str]) -> list[str]:
+    return [word[at : at + 3] for word in words for at in range(len(word) - 2)]
+
+
+def _add(condition: str, values: list[int]) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(f"{_TEXTS} {condition} ORDER BY id", values)
+        rows = [(pk, set(" ".join(filter(None, parts)).split())) for pk, *parts in cursor.fetchall()]
+        if connection.vendor != "sqlite":
+            rows = [(pk, set(_trigrams(words))) for pk, words in rows]
+        texts = [(pk, " ".join(words)) for pk, words in rows]
+        cursor.executemany(f"INSERT INTO {TABLE} (rowid, words) VALUES (%s, %s)", texts)
 
 
 def index(ids: Collection[int]) -> None:
     """Brings the index up to date for these tasks, which have ended or no longer exist."""
-    if connection.vendor != "sqlite" or not ids:
-        return
-    texts = Task.objects.filter(pk__in=ids).values_list("pk", "folded", "searchentry__text", "searchentry__paths")
-    rows = [(pk, " ".join(set(" ".join(filter(None, parts)).split()))) for pk, *parts in texts]
+    if ids:
+        listed = f"IN ({','.join(map(str, map(int, ids)))})"
+        with connection.cursor() as cursor:
+            cursor.execute(f"DELETE FROM {TABLE} WHERE rowid {listed}")
+        _add(listed, [])
+
+
+def index_from(first: int = 0) -> None:
+    """For tasks that were added past the recorder."""
     with connection.cursor() as cursor:
-        cursor.executemany(f"DELETE FROM {TABLE} WHERE rowid = %s", [(pk,) for pk in ids])
-        cursor.executemany(f"INSERT INTO {TABLE} (rowid, words) VALUES (%s, %s)", sorted(rows))
+        cursor.execute("SELECT coalesce(max(id), 0) FROM tasks_bridge_task")
+        (last,) = cursor.fetchone()
+    for start in range(first, last + 1, _AT_ONCE):
+        _add("BETWEEN %s AND %s", [start, start + _AT_ONCE - 1])
 
 
 def may_hold(text: str) -> Q:
     """A condition that every task holding `text` meets."""
-    found = list(dict.fromkeys(word[at : at + 3] for word in text.split() for at in range(len(word) - 2)))
-    if connection.vendor != "sqlite" or not found:
+    if not (found := list(dict.fromkeys(_trigrams(text.split())))[-_MOST_TRIGRAMS:]):
         return Q()
-    match = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in found[-_MOST_TRIGRAMS:])
+    is_sqlite = connection.vendor == "sqlite"
+    wanted = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in found) if is_sqlite else found
+    ended = f"SELECT rowid FROM {TABLE} WHERE {_HOLDS[connection.vendor]}"
+    if _is_common(ended, wanted if isinstance(wanted, str) else tuple(wanted), time.monotonic() // _JUDGED_EVERY):
+        return Q()
+    ids = f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch"
+    # PostgreSQL takes an array to be short, and so starts from it.
+    return Q(pk__in=RawSQL(ids if is_sqlite else f"SELECT unnest(ARRAY({ids}))", [wanted]))
+
+
+@lru_cache(maxsize=256)
+def _is_common(query: str, wanted: str | tuple[str, ...], period: float) -> bool:
+    """An old answer costs only time."""
     with connection.cursor() as cursor:
-        cursor.execute(f"{_MATCHING} LIMIT 1 OFFSET {_RARE}", [match])
-        if cursor.fetchone():
-            return Q()
-    return Q(pk__in=RawSQL(f"{_MATCHING} UNION ALL SELECT task_id FROM {Watch._meta.db_table}", [match]))
+        cursor.execute(f"{query} LIMIT 1 OFFSET {RARE}", [wanted if isinstance(wanted, str) else list(wanted)])
+        return cursor.fetchone() is not None

@@ -18,7 +18,7 @@ from tests.faults.disks import Disk
 from tests.faults.ledger import Handle, Ledger, RoamingAgent, agent_at_work, compare, keep_busy, operator_at_work
 from tests.faults.servers import MISBEHAVIOURS, STALL, Real, Unreliable
 from tests.support.agent import NEW, OLD, http_client
-from tests.support.cluster import Cluster, await_calm, await_warning
+from tests.support.cluster import Cluster, await_calm, await_warning, warnings
 from tests.support.instance import Tasklens
 from tests.support.processes import eventually
 from tests.support.users import new_user, socket_for
@@ -137,11 +137,14 @@ class Run(contextlib.ExitStack):
         with self.disk.full(self.victim.process), self.agents_go_on():
             # Files that have room to spare would hide it for a while.
             agent = self.victim.agent("new", NEW)
-            for _ in range(12):
+            for _ in range(36):
+                if "can't" in warnings(self.victim):
+                    break
+                time.sleep(0.2)
                 self.note("new", agent.start("work", {"seconds": 1, "ending": "succeeded", "pad": "x" * 1_500_000}))
             await_warning(self.victim, "can't")
         # Until the buffer is written out, the design lets a crash lose it.
-        eventually(lambda: "can't" not in json.dumps(self.victim.get("/system")["warnings"]), 40, every=0.5)
+        eventually(lambda: "can't" not in warnings(self.victim), 40, every=0.5)
         time.sleep(1)
 
     def note(self, server, task_id):
@@ -253,7 +256,7 @@ class ClusterRun(Run):
             await_warning(self.victim, "beat can't reach Redis")
         self.cluster.redis.start()
         with redis.Redis.from_url(self.cluster.redis.url) as server:
-            eventually(lambda: "isn't polling" not in json.dumps(self.victim.get("/system")["warnings"]), 60, 0.5)
+            eventually(lambda: "isn't polling" not in warnings(self.victim), 60, 0.5)
             with socket_for(self.nodes[0], self.browser, "/tasks"):
                 eventually(lambda: server.pubsub_channels("*changes"))
 

@@ -52,7 +52,9 @@ class Tasklens:
     def start(self):
         command = [*COMMAND, self._command, "--port", self.port, *self._arguments]
         self.process = Process(command, self.folder / f"{self._command}-{self.port}.log", self.env, cwd=ROOT)
-        self.link = self.process.wait_for(lambda: re.search(r'(?:    |: )(http[^\s"]+)["\n]', self.process.output))[1]
+        self.link = self.process.wait_for(
+            lambda: re.search(r'(?:    |: )(http[^\s"]+)["\n]', self.process.output), 300
+        )[1]
 
     def close(self):
         self.process.stop()

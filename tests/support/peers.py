@@ -1,15 +1,31 @@
 """The real servers in tests/peers. Each is installed into its own cached environment on first use."""
 
+import fcntl
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 from tests.support.agent import NEW, OLD
-from tests.support.processes import ROOT, Process, free_port, need
+from tests.support.processes import PEERS_CACHE, ROOT, Process, free_port, need
 
 PEERS = ["sdk1", "sdk1-old", "fastmcp2-old", "fastmcp2", "fastmcp3", "fastmcp4", "ts1", "ts1-old", "everything", "ts2"]
 # The test extra installs uv beside Python; the peers' script is much faster with it.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+def python_with(name, *packages):
+    """A cached environment of that name."""
+    folder, uv = PEERS_CACHE / name, [sys.executable, "-m", "uv", "--quiet"]
+    folder.mkdir(parents=True, exist_ok=True)
+    python = folder / "venv/bin/python"
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run(
+            [*uv, "venv", "--no-project", "--allow-existing", "-p", sys.executable, folder / "venv"], check=True
+        )
+        subprocess.run([*uv, "pip", "install", "-p", python, *packages], check=True, cwd=folder)
+    return python
 
 
 class Peer:

@@ -38,18 +38,23 @@ class Redis:
 
 
 class Postgres:
-    def __init__(self, *options):
+    def __init__(self, *options, folder=None):
+        """A `folder` that was used before keeps its databases."""
         # Debian keeps the server's programs off the PATH.
         debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         self._programs = Path(shutil.which("initdb") or (debians[-1] if debians else need("initdb"))).parent
         # It refuses to run as root, and so can't use pytest's private folders.
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}
-        self._folder, self.port, self._options = Path(tempfile.mkdtemp()), free_port(), options
+        self._folder, self.port, self._options = folder or Path(tempfile.mkdtemp()), free_port(), options
+        self.url = f"postgres://tasklens@127.0.0.1:{self.port}/postgres"
+        self.start() if (self._folder / "data").exists() else self._create()
+
+    def _create(self):
+        self._folder.mkdir(exist_ok=True)
         if self._as:
             shutil.chown(self._folder, "nobody")
         create = ["-U", "tasklens", "-A", "trust", "-E", "UTF8", "--no-sync", self._folder / "data"]
         subprocess.run([self._programs / "initdb", *create], check=True, capture_output=True, cwd="/", **self._as)
-        self.url = f"postgres://tasklens@127.0.0.1:{self.port}/postgres"
         self.start()
         env = {**os.environ, "DJANGO_SETTINGS_MODULE": "dashboard.settings", "TASKLENS_DATA_DIR": str(self._folder)}
         env["DATABASE_URL"] = new_database(self.url, "template1", TEMPLATE)
@@ -58,7 +63,7 @@ class Postgres:
     def start(self):
         options = ["-D", self._folder / "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", 300, *self._options]
         self.process = Process([self._programs / "postgres", *options], self._folder / "log", cwd="/", **self._as)
-        self.process.wait_for(lambda: "ready to accept connections" in self.process.output)
+        self.process.wait_for(lambda: "ready to accept connections" in self.process.output, 300)
 
     def stop(self):
         """As in a crash."""
