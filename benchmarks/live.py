@@ -20,7 +20,7 @@ from tests.support.instance import Tasklens
 from tests.support.processes import need
 from tests.support.users import new_user
 
-PAGES, USERS, SERVERS, TASKS, CHANGES_A_SECOND, SECONDS = 200, 20, 5, 1000, 500, 15
+PAGES, USERS, SERVERS, TASKS, CHANGES_A_SECOND, SECONDS = 200, 20, 5, 1000, 500, 8
 QUERIES = [
     *("", "is:live", "status:working", "-tool:tool_1", "outcome:failed", "attention:any", "eu-west", "args.region:us"),
     *(f"server:server-{number}" for number in range(SERVERS)),

@@ -27,6 +27,7 @@ DATABASES = {"default": environment.database(DATA_DIR)}
 _PACKAGE = Path(__file__).resolve().parent
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
+TEMPLATE_DIR = _ASSETS / "templates"
 DEBUG = False
 ROOT_URLCONF = "dashboard.urls"
 ASGI_APPLICATION = "dashboard.asgi.application"
@@ -67,7 +68,7 @@ MIDDLEWARE = [
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_ASSETS / "templates"],
+        "DIRS": [TEMPLATE_DIR],
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": ["dashboard.templatetags.display", "django.contrib.humanize.templatetags.humanize"],

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.db import connection
+
 from tasks_bridge.explanations import span
 from tasks_bridge.models import Pulse, Watch
 from tasks_bridge.pulse import SILENCE, Role, heart, is_running
+from tasks_bridge.rows import fetch, load_rows
 from tasks_bridge.schedule import LEASE
 from tasks_bridge.scope import Scope
 
@@ -40,7 +43,7 @@ def journals(pulses: list[Pulse]) -> list[list[Pulse]]:
 
 
 def blindness(scope: Scope, now: datetime) -> list[Blindness]:
-    pulses = list(Pulse.objects.order_by("node", "pid"))
+    pulses = load_rows(Pulse.objects.order_by("node", "pid"))
     if heart.problem:
         since = max((pulse.at for pulse in pulses), default=None)
         return [Blindness(f"Tasklens can't write to its database: {heart.problem}. Agents are still served.", since)]
@@ -66,6 +69,9 @@ def _of_polling(scope: Scope, pulses: list[Pulse], now: datetime) -> Iterator[Bl
         if state_of(worker, now) == "missing" and now - worker.at < LEASE + SILENCE:
             words = f"A worker on {worker.node} went missing. Its work is taken over within {span(LEASE.seconds)}."
             yield Blindness(words, worker.at)
+    before = connection.ops.adapt_datetimefield_value(now - LATE)
+    if not fetch("SELECT 1 FROM tasks_bridge_watch WHERE poll_at < %s LIMIT 1", [before]):
+        return
     # A server that is down, or that asked us to wait, says so itself.
     late = scope.rows(Watch).filter(poll_at__lt=now - LATE, server__problem="")
     late = late.exclude(server__paused_until__gt=now - LATE)

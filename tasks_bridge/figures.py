@@ -48,7 +48,7 @@ class Figures(msgspec.Struct, array_like=True):
             outcomes[outcome] = outcomes.get(outcome, 0) + count
         for index, count in other.runs.items():
             runs[index] = runs.get(index, 0) + count
-            seconds[index] = round(seconds.get(index, 0) + other.seconds[index], 3)
+            seconds[index] = seconds.get(index, 0) + other.seconds[index]
         return self
 
     def _percentile(self, share: float) -> float | None:
@@ -60,6 +60,7 @@ class Figures(msgspec.Struct, array_like=True):
         return None
 
     def dump(self) -> str:
+        self.seconds = {index: round(seconds, 3) for index, seconds in self.seconds.items()}
         return msgspec.json.encode(self).decode()
 
 

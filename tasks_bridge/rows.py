@@ -4,7 +4,7 @@ The ORM prepares every field of every row through several calls, which was a thi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -90,19 +90,46 @@ def _select(model: type[models.Model], vendor: str) -> str:
     return ", ".join(f'"{table}"."{name}"{zoned * isinstance(field, models.DateTimeField)}' for name, field in fields)
 
 
-def load_rows(rows: models.QuerySet[Row]) -> list[Row]:
-    model, names, connection = rows.model, list(_fields(rows.model)), connections["default"]
-    try:
-        sql, parameters = rows.values_list("pk").query.get_compiler("default").as_sql()
-    except EmptyResultSet:
-        return []
-    # The ORM's ordering may go by position, so the key stays first.
-    key, _, rest = sql.partition(" FROM ")
+def fetch(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    with connections["default"].cursor() as cursor:
+        cursor.execute(sql, parameters)
+        rows: list[tuple[Any, ...]] = cursor.fetchall()
+    return rows
+
+
+class Prepared:
+    """A `values_list` that is compiled once. Its rows are the database's own: SQLite's times have no zone."""
+
+    def __init__(self, rows: models.QuerySet[Any, Any]) -> None:
+        try:
+            self.sql, self.parameters = rows.query.get_compiler("default").as_sql()
+        except EmptyResultSet:
+            self.sql, self.parameters = "", ()
+
+    def fetch(self) -> list[tuple[Any, ...]]:
+        return fetch(self.sql, self.parameters) if self.sql else []
+
+
+def _load(model: type[Row], start: str, rest: str, parameters: Sequence[Any]) -> list[Row]:
+    names, columns = list(_fields(model)), _select(model, connections["default"].vendor)
     converters = _converters(model, names, datetime.fromisoformat, msgspec.json.decode)
-    with connection.cursor() as cursor:
-        cursor.execute(f"{key}, {_select(model, connection.vendor)} FROM {rest}", parameters)
-        found = _converted([row[1:] for row in cursor.fetchall()], converters)
+    found = _converted([row[1:] for row in fetch(f"{start}, {columns} FROM {rest}", parameters)], converters)
     return [_instance(model, dict(zip(names, row, strict=False))) for row in found]
+
+
+def load_rows(rows: models.QuerySet[Row]) -> list[Row]:
+    ids = Prepared(rows.values_list("pk"))
+    # The ORM's ordering may go by position, so the key stays first.
+    start, _, rest = ids.sql.partition(" FROM ")
+    return _load(rows.model, start, rest, ids.parameters) if ids.sql else []
+
+
+def load_by_id(model: type[Row], ids: Collection[int], *, lock: bool = False) -> list[Row]:
+    """In the order of their ids, which is also the order in which they are locked."""
+    table, key = model._meta.db_table, model._meta.pk.column
+    locking = " FOR NO KEY UPDATE" * (lock and connections["default"].vendor != "sqlite")
+    rest = f'"{table}" WHERE "{key}" IN ({among(ids).sql}) ORDER BY 1{locking}'
+    return _load(model, f'SELECT "{key}"', rest, ()) if ids else []
 
 
 def insert_rows(rows: Sequence[models.Model], *, with_ids: bool = False) -> None:

@@ -11,7 +11,7 @@ from tasks_bridge.protocol import facts
 from tasks_bridge.scope import EVERYWHERE
 from tasks_bridge.search import facets, syntax
 from tasks_bridge.search.fields import FIELDS
-from tasks_bridge.search.finding import find_page, matching
+from tasks_bridge.search.finding import finder, matching
 from tasks_bridge.search.paging import BadCursor, Sort
 from tasks_bridge.search.suggestions import suggest
 from tasks_bridge.search.syntax import QueryError
@@ -156,7 +156,7 @@ def test_paging_gives_each_task_once_in_order(story, sort):
         recorder.record([story.observation(finished, 5, caller=None)])
     seen, cursor = [], ""
     while cursor is not None:
-        ids, cursor = find_page(EVERYWHERE, "", sort, cursor, 4)
+        ids, cursor = finder(EVERYWHERE, "", sort, cursor, 4).page()
         seen += ids
     tasks, now = Task.objects.in_bulk(), timezone.now()
     key = {
@@ -170,7 +170,7 @@ def test_paging_gives_each_task_once_in_order(story, sort):
     assert sorted(seen) == sorted(tasks)
     assert [key(tasks[pk]) for pk in seen] == sorted(map(key, tasks.values()))
     with pytest.raises(BadCursor):
-        find_page(EVERYWHERE, "", sort, "bm9uc2Vuc2U=", 4)
+        finder(EVERYWHERE, "", sort, "bm9uc2Vuc2U=", 4)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from dashboard.lookups import server_or_404, task_or_404
 from tasks_bridge.actions import tasks as actions
 from tasks_bridge.models import Task
 from tasks_bridge.search import facets
-from tasks_bridge.search.finding import find_page
+from tasks_bridge.search.finding import finder
 from tasks_bridge.search.paging import Sort
 
 router = Router(tags=["tasks"])
@@ -43,9 +43,9 @@ def list_tasks(
     request: Request, q: str = "", sort: Sort = Sort.NEWEST, cursor: str = "", limit: Limit = 50
 ) -> HttpResponse:
     """`q` is the language of the search box, such as `server:billing attention:any`."""
-    page = find_page(
+    page = finder(
         request.auth.scope, _query(request, q, "sort", "cursor", "limit"), sort, cursor, min(limit, LARGEST_PAGE)
-    )
+    ).page()
     found = {item["id"]: item for item in task_items(Task.objects.filter(pk__in=page.ids))}
     return respond({"items": [found[pk] for pk in page.ids if pk in found], "next_cursor": page.next_cursor})
 

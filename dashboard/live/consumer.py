@@ -25,6 +25,9 @@ MOST_HELD = 200
 ACCESS_CHANGED = 4403
 # Lets the page notice a connection that died without closing.
 _HEARTBEAT = 5
+_PATCHES_KEPT = 200
+# Sockets that show the same region need the same patch, one just after another.
+_patches: dict[tuple[str, int, int], tuple[str, object, object]] = {}
 _STALE = "<span>This page can't be brought up to date just now. What you see may be {} old.</span>"
 
 
@@ -88,12 +91,12 @@ class PageConsumer(AsyncWebsocketConsumer):
 
     async def _push(self) -> None:
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_HEARTBEAT):
-                    await self._wake.wait()
+            heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT, self._wake.set)
+            await self._wake.wait()
+            heartbeat.cancel()
             self._wake.clear()
-            feeds = [feed for region, feed in self._feeds.items() if region != self._access]
-            if self._feeds[self._access].fragments.get("access", self._granted) != self._granted:
+            access, *feeds = self._feeds.values()
+            if access.fragments.get("access", self._granted) != self._granted:
                 return await self.close(ACCESS_CHANGED)
             parts = [self._partial(element, html) for feed in feeds for element, html in feed.fragments.items()]
             since = min((feed.true_at for feed in feeds if feed.failing), default=None)
@@ -102,17 +105,29 @@ class PageConsumer(AsyncWebsocketConsumer):
 
     def _partial(self, element: str, html: str | Rows) -> str:
         before, self._sent[element] = self._sent.get(element), html
-        if isinstance(html, dict) and isinstance(before, dict):
-            if list(html.items()) == list(before.items()):
-                return ""
-            content = "".join(
-                f'<tr id="{row}" data-same></tr>' if before.get(row) == new else new for row, new in html.items()
-            )
-        elif html == before:
+        if before is html:
             return ""
-        else:
-            content = html if isinstance(html, str) else "".join(html.values())
-        return f'<hx-partial hx-target="#{element}" hx-swap="innerMorph swapEmpty:true">{content}</hx-partial>'
+        known = _patches.get(key := (element, id(before), id(html)))
+        if known is None:
+            if len(_patches) > _PATCHES_KEPT:
+                _patches.clear()
+            # Holding the two keeps their ids from being reused.
+            known = _patches[key] = (_patch(element, before, html), before, html)
+        return known[0]
+
+
+def _patch(element: str, before: str | Rows | None, html: str | Rows) -> str:
+    if isinstance(html, dict) and isinstance(before, dict):
+        if list(html.items()) == list(before.items()):
+            return ""
+        content = "".join(
+            [f'<tr id="{row}" data-same></tr>' if before.get(row) == new else new for row, new in html.items()]
+        )
+    elif html == before:
+        return ""
+    else:
+        content = html if isinstance(html, str) else "".join(html.values())
+    return f'<hx-partial hx-target="#{element}" hx-swap="innerMorph swapEmpty:true">{content}</hx-partial>'
 
 
 _signed_in: Any = AuthMiddlewareStack(PageConsumer.as_asgi())

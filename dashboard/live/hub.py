@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,10 +17,18 @@ from tasks_bridge.database import UNAVAILABLE, reconnect
 
 logger = logging.getLogger(__name__)
 
-# However costly a region is, rendering it takes at most one part in this many of a thread's time.
-_THRIFT = 5
+# Regions with a gap up to this are what an operator is watching. The others are counts and charts.
+_URGENT = 0.15
+# However many regions there are, each kind waits this many times as long as rendering them all takes.
+_THRIFT = {True: 1.5, False: 6}
+_PREPARED_LASTS = 2.0
 _OVERDUE = 4
 _REJOIN_EVERY = 3600
+
+
+def _are_same(one: Fragments, other: Fragments) -> bool:
+    """Equal dictionaries may still hold their rows in another order."""
+    return one == other and all(list(rows) == list(other[key]) for key, rows in one.items() if isinstance(rows, dict))
 
 
 class Feed:
@@ -33,46 +42,60 @@ class Feed:
         self.listeners: set[asyncio.Event] = set()
         self.outdated = asyncio.Event()
         self.task: asyncio.Task[None] | None = None
+        self._prepared: tuple[object, ...] = ()
+        self._prepared_at = -math.inf
 
-    async def keep_fresh(self, threads: ThreadPoolExecutor) -> None:
-        while True:
-            self.outdated.clear()
-            loop = asyncio.get_running_loop()
-            # A database that hangs gives no error, and the page would pass for live.
-            overdue = loop.call_later(_OVERDUE, self._publish, None)
-            try:
-                fragments, cost = await loop.run_in_executor(threads, self._render)
-            finally:
-                overdue.cancel()
-            self._publish(fragments)
-            await asyncio.sleep(1 if self.failing else max(self.region.gap, min(cost * _THRIFT, _OVERDUE)))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0 if self.failing else self.region.refresh):
-                    await self.outdated.wait()
+    async def keep_fresh(self, threads: ThreadPoolExecutor, costs: dict["Feed", float]) -> None:
+        loop, thrift = asyncio.get_running_loop(), _THRIFT[self.region.gap <= _URGENT]
+        try:
+            while True:
+                # A database that hangs gives no error, and the page would pass for live.
+                started, overdue = time.monotonic(), loop.call_later(_OVERDUE, self._publish, None)
+                self.outdated.clear()
+                try:
+                    fragments, costs[self], waited = await loop.run_in_executor(threads, self._render)
+                finally:
+                    overdue.cancel()
+                self._publish(fragments)
+                pause = max(self.region.gap, min(thrift * max(sum(costs.values()), waited), _OVERDUE - 1))
+                await asyncio.sleep(1 if self.failing else pause - min(time.monotonic() - started, pause / 2))
+                # What was prepared before the last change may not cover it.
+                is_settled = not self._prepared or self._prepared_at >= started
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0 if self.failing else self.region.refresh if is_settled else 1):
+                        await self.outdated.wait()
+        finally:
+            costs.pop(self, None)
 
     def _publish(self, fragments: Fragments | None) -> None:
-        if (fragments is None) != self.failing or (fragments and fragments != self.fragments):
+        if (fragments is None) != self.failing or (fragments and not _are_same(fragments, self.fragments)):
             self.failing, self.fragments = fragments is None, fragments or self.fragments
             for listener in self.listeners:
                 listener.set()
         if fragments is not None:
             self.true_at = timezone.now()
 
-    def _render(self) -> tuple[Fragments | None, float]:
-        started = time.monotonic()
+    def _render(self) -> tuple[Fragments | None, float, float]:
+        """With the CPU seconds and the seconds that it took."""
+        started, cpu = time.monotonic(), time.thread_time()
         try:
-            return self.region.fragments(), time.monotonic() - started
+            if started - self._prepared_at > _PREPARED_LASTS:
+                self._prepared, self._prepared_at = self.region.prepared(), started
+            return self.region.fragments(self._prepared), time.thread_time() - cpu, time.monotonic() - started
         except Exception as error:
             if not self.failing and not isinstance(error, (Http404, *UNAVAILABLE)):
                 logger.exception("Couldn't render a live region")
             reconnect()
-            return None, 0
+            return None, 0, 0
 
 
 class Hub:
     def __init__(self) -> None:
         self._feeds: dict[Region, Feed] = {}
-        self._threads = ThreadPoolExecutor(2, "live pages")
+        # By urgency: a thread, and what each of its feeds last cost.
+        self._lanes: dict[bool, tuple[ThreadPoolExecutor, dict[Feed, float]]] = {
+            is_urgent: (ThreadPoolExecutor(1, "live pages"), {}) for is_urgent in _THRIFT
+        }
         self._listening: asyncio.Task[None] | None = None
 
     def subscribe(self, region: Region, listener: asyncio.Event) -> Feed:
@@ -81,7 +104,7 @@ class Hub:
         feed = self._feeds.get(region)
         if feed is None:
             feed = self._feeds[region] = Feed(region)
-            feed.task = asyncio.create_task(feed.keep_fresh(self._threads))
+            feed.task = asyncio.create_task(feed.keep_fresh(*self._lanes[region.gap <= _URGENT]))
         feed.listeners.add(listener)
         return feed
 

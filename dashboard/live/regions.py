@@ -28,9 +28,14 @@ class Region:
     # It is rendered no more often than `gap`, and at least as often as `refresh`.
     gap: float = field(default=0.1, compare=False)
     refresh: float = field(default=3, compare=False)
+    # Takes the same arguments, and gives `render` a first one, which pushes reuse for a moment.
+    prepare: Callable[..., object] | None = field(default=None, compare=False)
 
-    def fragments(self) -> Fragments:
-        return self.render(*self.arguments)
+    def prepared(self) -> tuple[object, ...]:
+        return (self.prepare(*self.arguments),) if self.prepare else ()
+
+    def fragments(self, prepared: tuple[object, ...] | None = None) -> Fragments:
+        return self.render(*(self.prepared() if prepared is None else prepared), *self.arguments)
 
 
 @dataclass(frozen=True)

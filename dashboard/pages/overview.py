@@ -33,7 +33,7 @@ def _period(asked: str | None) -> str:
 
 def _stuck(actor: Actor) -> Fragments:
     scope = actor.scope
-    counts = attention_counts(scope)
+    counts = attention_counts(scope.rows(Task))
     oldest = list(stuck(scope.rows(Task)).order_by("created_at").values_list("pk", flat=True)[:STUCK_SHOWN])
     context = {
         "stuck": counts["any"],

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from urllib.parse import urlencode
 
 from django import forms
@@ -8,6 +9,7 @@ from django.utils import timezone
 
 from dashboard import saved_views
 from dashboard.accounts.actors import actor_of
+from dashboard.display.quick import render_quickly
 from dashboard.display.rows import task_rows
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import view_or_404
@@ -18,8 +20,8 @@ from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import Attention, Outcome, Task
 from tasks_bridge.scope import Scope
 from tasks_bridge.search import facets
-from tasks_bridge.search.finding import find_page, matching
-from tasks_bridge.search.paging import BadCursor, Sort, cursor_after
+from tasks_bridge.search.finding import finder, matching
+from tasks_bridge.search.paging import BadCursor, Finder, Sort, cursor_after
 from tasks_bridge.search.suggestions import suggest, why_nothing_matches
 from tasks_bridge.search.syntax import QueryError
 
@@ -50,28 +52,43 @@ def _read(parameters: QueryDict) -> tuple[str, Sort, str]:
     return query, Sort(sort) if sort in SORTS else Sort.NEWEST, parameters.get("cursor", "")
 
 
-def _rows(query: str, sort: Sort, cursor: str, held: tuple[int, ...] | None, actor: Actor) -> Fragments:
+def _finder(query: str, sort: Sort, cursor: str, held: object, actor: Actor) -> Finder | None:
     try:
-        page = find_page(actor.scope, query, sort, cursor, PAGE_SIZE)
+        return finder(actor.scope, query, sort, cursor, PAGE_SIZE)
     except (QueryError, BadCursor):
+        return None
+
+
+@lru_cache(maxsize=256)
+def _list_end(is_empty: bool, query: str, hint: str, first: str, following: str | None) -> str:
+    context = {"is_empty": is_empty, "query": query, "hint": hint, "first": first, "next": following}
+    return render_to_string("tasks/list_end.html", context)
+
+
+def _rows(
+    finding: Finder | None, query: str, sort: Sort, cursor: str, held: tuple[int, ...] | None, actor: Actor
+) -> Fragments:
+    if finding is None:
         return {}
+    page = finding.page()
     waiting = len(set(page.ids) - set(held)) if held is not None else 0
     next_cursor = page.next_cursor
     if held and waiting and next_cursor:
         # The next page starts after the last row on the screen, which is no longer the last of this one.
         next_cursor = cursor_after(actor.scope.rows(Task).filter(pk=held[-1]), sort, timezone.now()) or next_cursor
-    context = {
-        "is_empty": not (held or page.ids),
-        "query": query,
-        "hint": "" if held or page.ids else why_nothing_matches(actor.scope, query),
-        "first": cursor and list_url(query, sort),
-        "next": next_cursor and list_url(query, sort, next_cursor),
-    }
+    is_empty = not (held or page.ids)
+    hint = why_nothing_matches(actor.scope, query) if is_empty else ""
+    links = cursor and list_url(query, sort), next_cursor and list_url(query, sort, next_cursor)
     return {
         "rows": task_rows(actor, page.ids if held is None else held),
         "waiting": f"+{waiting}{' or more' * (waiting == PAGE_SIZE)} new" if waiting else "",
-        "list-end": render_to_string("tasks/list_end.html", context),
+        "list-end": _list_end(is_empty, query, hint, *links),
     }
+
+
+@lru_cache(maxsize=4096)
+def _choice_url(query: str, sort: Sort, field: str, value: str | None) -> str:
+    return list_url(facets.without(query, field) if value is None else facets.choosing(query, field, value), sort)
 
 
 def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
@@ -88,38 +105,23 @@ def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
             {*by_size[:_VALUES_SHOWN], *(value for value in by_size if value.casefold() in chosen)} - set(fixed)
         )
         choices = [
-            {
-                "value": value,
-                "count": found.by_value[value],
-                "chosen": (is_chosen := value.casefold() in chosen),
-                "url": list_url(
-                    facets.without(query, field) if is_chosen else facets.choosing(query, field, value), sort
-                ),
-            }
+            (value, found.by_value[value], is_chosen, _choice_url(query, sort, field, None if is_chosen else value))
             for value in fixed + others
+            for is_chosen in [value.casefold() in chosen]
         ]
         more = max(len(by_size) - len(choices), 0)
-        groups.append(
-            {
-                "field": field,
-                "title": _TITLES.get(field, field.capitalize()),
-                "choices": choices,
-                "capped": found.is_capped,
-                "is_ours": bool(fixed),
-                "more": more,
-            }
-        )
-    groups.sort(key=lambda group: facets.FACETS.index(str(group["field"])))
+        groups.append((field, _TITLES.get(field, field.capitalize()), choices, found.is_capped, bool(fixed), more))
+    groups.sort(key=lambda group: facets.FACETS.index(group[0]))
     total, is_capped = matches.total, matches.is_capped
     return {
-        "facets": render_to_string("tasks/facets.html", {"groups": groups}),
+        "facets": render_quickly("tasks/facets.jinja", groups=groups),
         "total": f"{total:,}{'+' * is_capped} task{'s' * (total != 1)}",
     }
 
 
 def _regions(viewer: Viewer) -> list[Region]:
     query, sort, cursor = _read(viewer.query)
-    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor))
+    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor), prepare=_finder)
     return [rows, Region(_facets, (viewer.actor.scope, query, sort), gap=0.5)]
 
 
@@ -133,7 +135,7 @@ def task_list(request: HttpRequest) -> HttpResponse:
     ]
     context = {"query": query, "sort": sort, "sorts": SORTS, "views": views, "longest_query": limits.QUERY_LENGTH}
     try:
-        find_page(scope, query, sort, cursor, 1) if cursor else matching(scope, query)
+        finder(scope, query, sort, cursor, 1) if cursor else matching(scope, query)
     except QueryError as error:
         pieces = {"before": query[: error.start], "wrong": query[error.start : error.end], "after": query[error.end :]}
         return render_page(

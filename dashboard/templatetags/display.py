@@ -1,7 +1,7 @@
 """Small pieces of HTML that many templates use."""
 
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from urllib.parse import urlencode
 
 from django import template
@@ -43,6 +43,7 @@ def icon(name: str) -> SafeString:
 
 
 @register.simple_tag
+@lru_cache(maxsize=256)
 def state_icon(word: str) -> SafeString:
     tone = word if word in _STATE_ICONS else "other"
     return format_html('<span class="ink {}">{}</span>', tone, icon(_STATE_ICONS.get(word, "dots")))
@@ -54,6 +55,7 @@ def words(identifier: str) -> str:
 
 
 @register.simple_tag
+@lru_cache(maxsize=256)
 def badge(word: str) -> SafeString:
     """A status or an outcome. A status that we don't know is shown as the server spelled it."""
     if word in _STATE_ICONS:
@@ -64,6 +66,7 @@ def badge(word: str) -> SafeString:
 
 
 @register.simple_tag
+@lru_cache(maxsize=256)
 def result_badge(result: str) -> SafeString:
     level = (
         "good" if result in _WENT_WELL else "info" if result in _NEUTRAL else "bad" if result == "denied" else "warn"
@@ -86,12 +89,10 @@ def time_of(at: datetime | None, style: str = "ago") -> SafeString:
     """static/js/time.js fills it in: as "ago", "since" (a ticking length), "local", "clock", "minute" or "day"."""
     if at is None:
         return SafeString("never")
-    exact = f"{at:%Y-%m-%d %H:%M:%S}.{at.microsecond // 1000:03}"
-    return format_html(
-        '<time datetime="{}Z" title="{} UTC" data-show="{}" hx-morph-skip-children></time>',
-        exact.replace(" ", "T"),
-        exact,
-        style,
+    exact = at.isoformat("T", "milliseconds")[:23]
+    title = exact.replace("T", " ")
+    return SafeString(
+        f'<time datetime="{exact}Z" title="{title} UTC" data-show="{style}" hx-morph-skip-children></time>'
     )
 
 
@@ -117,6 +118,12 @@ def is_answerable(task: Task) -> bool:
 @register.filter
 def sentences(task: Task) -> list[explanations.Sentence]:
     return explanations.attention_sentences(task.evidence or {}, task.status)
+
+
+@register.simple_tag
+def sentence(said: explanations.Sentence) -> SafeString:
+    since = format_html(" {}", time_of(said.since, "since")) if said.since else ""
+    return format_html("{}{}{}", said.before, since, said.after)
 
 
 @register.simple_tag

@@ -1,11 +1,12 @@
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from tasks_bridge.models import AuditEntry
 from tasks_bridge.protocol.keeping import keep_id
 from tasks_bridge.scope import Scope
 from tasks_bridge.search import ranges
+from tasks_bridge.search.rarity import narrowed
 from tasks_bridge.search.syntax import QueryError
 
 
@@ -22,10 +23,11 @@ class AuditFilter:
         """Raises QueryError."""
         names = {"actor": self.actor, "action": self.action, "server": self.server}
         entries = scope.rows(AuditEntry).filter(**{k: keep_id(v.strip()) for k, v in names.items() if v.strip()})
+        period = Q()
         for sign, text in ((">=", self.since.strip()), ("<=", self.until.strip())):
             try:
                 bounds = ranges.moment_bounds(sign + text) if text else {}
             except ValueError as error:
                 raise QueryError(str(error), 0, len(text)) from None
-            entries = entries.filter(**{f"at__{lookup}": at for lookup, at in bounds.items()})
-        return entries
+            period &= Q(**{f"at__{lookup}": at for lookup, at in bounds.items()})
+        return entries.filter(narrowed(AuditEntry, period)) if period else entries

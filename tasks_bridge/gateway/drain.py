@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+from django.db import connections
 from django.utils import timezone
 
 from tasks_bridge import audit, limits, observations, recorder
@@ -18,6 +19,7 @@ from tasks_bridge.gateway import journal
 from tasks_bridge.models import JournalCursor
 from tasks_bridge.observations import Observation
 from tasks_bridge.pulse import Role, heart
+from tasks_bridge.rows import fetch, update_rows
 
 logger = logging.getLogger(__name__)
 
@@ -68,15 +70,20 @@ def _read(connection: sqlite3.Connection) -> tuple[list[Entry], bool]:
     return entries, False
 
 
+def _locked_position(run: str) -> int:
+    table = JournalCursor._meta.db_table
+    with connections["default"].cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} VALUES (%s, 0) ON CONFLICT (journal) DO UPDATE SET journal = %s", [run, run]
+        )
+    return int(fetch(f"SELECT position FROM {table} WHERE journal = %s", [run])[0][0])
+
+
 def _store(entries: list[Entry]) -> list[datetime]:
-    runs = sorted({entry.run for entry in entries})
-    JournalCursor.objects.bulk_create(map(JournalCursor, runs), ignore_conflicts=True)
-    cursors = JournalCursor.objects.filter(pk__in=runs).order_by("pk").select_for_update()
-    positions = dict(cursors.values_list("pk", "position"))
+    positions = {run: _locked_position(run) for run in sorted({entry.run for entry in entries})}
     fresh = [entry for entry in entries if entry.id > positions[entry.run]]
     found = _record([entry.body for entry in fresh])
-    for run, position in {entry.run: entry.id for entry in fresh}.items():
-        JournalCursor.objects.filter(pk=run).update(position=position)
+    update_rows(JournalCursor, {entry.run: {"position": entry.id} for entry in fresh})
     return [observation.at for observation in found[-1:]]
 
 

@@ -7,6 +7,8 @@ from tasks_bridge.models.agents import Agent
 from tasks_bridge.models.servers import Server
 from tasks_bridge.models.words import CANCEL_UNDER_WAY, Attention, Cancel, EventKind, Outcome, ResultKind, Source
 
+NOT_BY_GATEWAY = ~Q(source=Source.GATEWAY.value)
+
 
 class Task(models.Model):
     """The mirror of one task. Large values are in Payload and polling state in Watch, to keep lists fast."""
@@ -84,6 +86,9 @@ class Task(models.Model):
                 fields=["ended_at"], name="task_unpruned", condition=Q(ended_at__isnull=False, is_pruned=False)
             ),
             models.Index(fields=["duration", "id"], name="task_duration", condition=Q(duration__isnull=False)),
+            models.Index(fields=["id"], name="task_without_duration", condition=Q(duration__isnull=True)),
+            models.Index(fields=["source", "created_at"], name="task_by_source", condition=NOT_BY_GATEWAY),
+            models.Index(fields=["client", "created_at"], name="task_by_client"),
             models.Index(fields=["cancel", "created_at"], name="task_by_cancel", condition=Q(cancel__gt="")),
             models.Index(fields=["snoozed_until"], name="task_snoozed", condition=Q(snoozed_until__isnull=False)),
             models.Index(fields=["rerun_of"], name="task_reruns", condition=Q(rerun_of__isnull=False)),

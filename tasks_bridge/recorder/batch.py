@@ -9,6 +9,7 @@ from itertools import compress
 from operator import is_not
 from typing import Any, TypeVar
 
+import msgspec
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -32,11 +33,12 @@ from tasks_bridge.models import (
 )
 from tasks_bridge.protocol.facts import Client
 from tasks_bridge.recorder import summaries
-from tasks_bridge.rows import among, insert_rows, load_rows, new_row, update_rows
+from tasks_bridge.rows import among, fetch, insert_rows, load_by_id, load_rows, new_row, update_rows
 from tasks_bridge.search import indexing, trigrams
 
 Row = TypeVar("Row", bound=models.Model)
 _OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
+_TOOLS = "SELECT id, server_id, name, durations FROM tasks_bridge_tool WHERE server_id IN ({}) AND name IN ({})"
 _SEARCHED = {"tool", "trace_id", "status_message", "progress_message"}
 
 
@@ -72,7 +74,7 @@ class Batch:
     def __init__(self, server_ids: Iterable[int]) -> None:
         self._before: dict[int, tuple[models.Model, dict[str, Any]]] = {}
         # The servers' locks let one batch at a time decide which task a message belongs to.
-        servers = Server.objects.filter(pk__in=set(server_ids)).order_by("pk").select_for_update(no_key=True)
+        servers = load_by_id(Server, set(server_ids), lock=True)
         self.servers = {server.pk: self.track(server) for server in servers}
         self.tasks: dict[int, Tracked] = {}
         self.by_key: dict[tuple[int, int], list[Tracked]] = defaultdict(list)
@@ -92,14 +94,13 @@ class Batch:
         self._before[id(row)] = (row, row.__dict__.copy())
         return row
 
-    def load(self, condition: Q) -> list[Tracked]:
-        found = load_rows(Task.objects.filter(condition).order_by("pk"))
+    def load(self, which: Q | set[int]) -> list[Tracked]:
+        found = (
+            load_by_id(Task, which) if isinstance(which, set) else load_rows(Task.objects.filter(which).order_by("pk"))
+        )
         fresh = [task for task in found if task.pk not in self.tasks]
         if fresh:
-            watches = {
-                watch.task_id: watch
-                for watch in load_rows(Watch.objects.filter(pk__in=among(t.pk for t in fresh)).select_for_update())
-            }
+            watches = {watch.task_id: watch for watch in load_by_id(Watch, [task.pk for task in fresh], lock=True)}
             for task in fresh:
                 watch = watches.get(task.pk)
                 tracked = self.tasks[task.pk] = Tracked(self.track(task), watch and self.track(watch))
@@ -136,11 +137,21 @@ class Batch:
 
     def tool(self, server_id: int, name: str) -> Tool:
         if (server_id, name) not in self._tools:
-            tool, _ = Tool.objects.defer("description", "input_schema").get_or_create(
-                server_id=server_id, name=name, defaults={"folded": name.casefold()}
+            self._load_tools(name)
+        if (server_id, name) not in self._tools:
+            self._tools[server_id, name] = self.track(
+                Tool.objects.create(server_id=server_id, name=name, folded=name.casefold())
             )
-            self._tools[server_id, name] = self.track(tool)
         return self._tools[server_id, name]
+
+    def _load_tools(self, name: str) -> None:
+        """With those of all the batch's tasks, which are likely to be asked for next."""
+        names = [*{name, *(tracked.task.tool for tracked in self.tasks.values())}]
+        sql = _TOOLS.format(among(self.servers).sql, ", ".join(["%s"] * len(names)))
+        for pk, server, found, durations in fetch(sql, names):
+            if (server, found) not in self._tools:
+                tool = new_row(Tool, id=pk, server_id=server, name=found, durations=msgspec.json.decode(durations))
+                self._tools[server, found] = self.track(tool)
 
     def usual(self, task: Task) -> attention.Usual:
         key = (task.server_id, task.tool)

@@ -51,7 +51,7 @@ def new_task(server_id: int, wire_id: str, at: datetime, **fields: object) -> Ta
 
 def load_candidates(batch: Batch, observations: Sequence[Observation]) -> None:
     if ours := {observation.task for observation in observations if observation.task}:
-        batch.load(Q(pk__in=among(ours)))
+        batch.load(ours)
     named = [(o, o.fact) for o in observations if not o.task and isinstance(o.fact, TaskFact) and o.fact.wire_id]
     if not named:
         return

@@ -16,6 +16,7 @@ from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import identity
 from tasks_bridge.recorder.batch import Batch
+from tasks_bridge.rows import fetch
 
 # While a node is gone, one that may be about a known task waits this long. The others wait until it is given up.
 LONGEST_WAIT = timedelta(minutes=15)
@@ -54,6 +55,8 @@ def park_if_early(batch: Batch, observation: Observation) -> bool:
 def joining(batch: Batch, applied: Sequence[Observation]) -> Iterator[Observation]:
     """Those that waited for the tasks that have just been created."""
     scopes = {identity.scope_of(o) for o in applied if isinstance(o.fact, facts.Created)}
+    if not scopes or not fetch(f"SELECT 1 FROM {Parked._meta.db_table} LIMIT 1"):
+        return
     for parked in Parked.objects.filter(scope__in=scopes, server__in=batch.servers).order_by("pk"):
         observation = observations.decode(parked.observation)
         if not _lacks_its_task(batch, observation):

@@ -7,6 +7,7 @@ from tasks_bridge.models import AgentSession
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Client, Created, RanInline, Seen, SessionOpened
 from tasks_bridge.recorder.batch import Batch
+from tasks_bridge.rows import load_rows
 
 # A session unused for this long is forgotten; its tasks keep the client's name.
 _REMEMBERED = timedelta(days=30)
@@ -37,7 +38,7 @@ def load(batch: Batch, observations: Sequence[Observation]) -> None:
             update_fields=["client", "declares_tasks", "declares_other_extensions", "used_at"],
         )
     scopes = {o.caller.scope for o in observations if o.caller and isinstance(o.fact, Created | Seen | RanInline)}
-    for session in AgentSession.objects.filter(scope__in=scopes, server__in=batch.servers):
+    for session in load_rows(AgentSession.objects.filter(scope__in=scopes, server__in=batch.servers)) if scopes else ():
         client = Client(session.client, session.declares_tasks, session.declares_other_extensions)
         batch.clients[session.server_id, session.scope, session.agent_id] = client
         if now - session.used_at > timedelta(days=1):

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
-from django.db.models import Sum
+from django.db.models import Q, QuerySet, Value
+from django.utils import timezone
 
-from tasks_bridge.models import Agent, Attention, Server, Tally, Task
+from tasks_bridge.models import Attention, Tally, Task
+from tasks_bridge.rows import Prepared, fetch
 from tasks_bridge.scope import Scope
-from tasks_bridge.search.fields import STATES, condition_for
-from tasks_bridge.search.finding import matching, stuck
+from tasks_bridge.search.fields import STATES, term_condition
+from tasks_bridge.search.finding import stuck
+from tasks_bridge.search.rarity import few
 from tasks_bridge.search.syntax import Term, parse, quote
 
 # Where a count needs a search, it stops at this many of the newest matches and is shown as "or more".
@@ -18,6 +22,17 @@ FACETS = ("is", "attention", "status", "outcome", "server", "agent", "tool")
 # Three views of one thing: a choice in any of them replaces a choice in the others.
 _STATE = ("is", "status", "outcome")
 _COLUMNS = ("server", "tool", "agent", "status", "outcome")
+_NAMED = """name, sum(tasks) FROM (SELECT {0}, sum(tasks) AS tasks FROM kinds GROUP BY 1) AS sums
+    JOIN tasks_bridge_{0} ON id = {0} GROUP BY 2"""
+_SUMS = {
+    "is": "CASE outcome WHEN '' THEN 'live' ELSE 'ended' END, sum(tasks) FROM kinds GROUP BY outcome",
+    "status": "status, sum(tasks) FROM kinds WHERE status != '' AND outcome = '' GROUP BY 2",
+    "outcome": "outcome, sum(tasks) FROM kinds WHERE outcome != '' GROUP BY 2",
+    "server": _NAMED.format("server"),
+    "agent": _NAMED.format("agent"),
+    "tool": "tool, sum(tasks) FROM kinds WHERE tool != '' GROUP BY 2",
+    "total": "'all', sum(tasks) FROM kinds",
+}
 
 
 class Counts(NamedTuple):
@@ -29,30 +44,33 @@ class Counts(NamedTuple):
         return self.by_value.total()
 
 
-class Kinds(NamedTuple):
-    rows: list[tuple[tuple[object, ...], int]]
-    is_capped: bool
-
-
 def _is_tallied(term: Term) -> bool:
     return term.field in _COLUMNS or (term.field == "is" and "snoozed" not in map(str.casefold, term.values))
 
 
-def _kinds(scope: Scope, query: str) -> Kinds:
-    condition = condition_for(scope, query)
-    if all(map(_is_tallied, parse(query))):
-        rows = scope.rows(Tally).filter(condition, count__gt=0).values_list(*_COLUMNS).annotate(Sum("count"))
-        return Kinds([(row[:-1], row[-1]) for row in rows], False)
-    newest = Counter(
-        scope.rows(Task).filter(condition).order_by("-created_at").values_list(*_COLUMNS)[:COUNTED_AT_MOST]
-    )
-    return Kinds(list(newest.items()), newest.total() == COUNTED_AT_MOST)
+def _count(scope: Scope, terms: dict[Term, Q], facets: list[str]) -> dict[str, Counts]:
+    if is_tallied := all(map(_is_tallied, terms)):
+        kinds = Prepared(scope.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*_COLUMNS, "count"))
+    else:
+        newest = scope.rows(Task).filter(*terms.values()).order_by("-created_at")
+        kinds = Prepared(newest.values_list(*_COLUMNS, Value(1))[:COUNTED_AT_MOST])
+    found: dict[str, Counter[str]] = {facet: Counter() for facet in (*facets, "total")}
+    sums = " UNION ALL ".join(f"SELECT '{facet}', {_SUMS[facet]}" for facet in found)
+    named = f"WITH kinds({', '.join(_COLUMNS)}, tasks) AS ({kinds.sql})"
+    for facet, value, count in fetch(f"{named} {sums}", kinds.parameters) if kinds.sql else ():
+        found[facet][value] += int(count or 0)
+    is_capped = not is_tallied and found["total"].total() == COUNTED_AT_MOST
+    return {facet: Counts(found[facet], is_capped) for facet in facets}
+
+
+def _others(query: str, field: str) -> tuple[Term, ...]:
+    fields = _STATE if field in _STATE else (field,)
+    return tuple(term for term in parse(query) if term.negated or term.field not in fields)
 
 
 def without(query: str, field: str) -> str:
     """The query less its choice in one facet."""
-    fields = _STATE if field in _STATE else (field,)
-    return " ".join(query[term.start : term.end] for term in parse(query) if term.negated or term.field not in fields)
+    return " ".join(query[term.start : term.end] for term in _others(query, field))
 
 
 def choosing(query: str, field: str, value: str) -> str:
@@ -72,36 +90,31 @@ def with_shorthand(query: str, parameters: Iterable[tuple[str, list[str]]]) -> s
     return " ".join([query, *terms]).strip()
 
 
-def _total(kinds: Kinds) -> Counts:
-    return Counts(Counter(all=sum(count for _, count in kinds.rows)), kinds.is_capped)
-
-
-def attention_counts(scope: Scope, query: str = "") -> Counter[str]:
+def attention_counts(tasks: QuerySet[Task]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for mask, count in Counter(stuck(matching(scope, query)).values_list("attention", flat=True)).items():
+    for (mask,), count in Counter(Prepared(stuck(tasks).values_list("attention")).fetch()).items():
         counts.update({"any": count, **{reason.value: count for reason in Attention.in_mask(mask)}})
     return counts
 
 
 def facet_counts(scope: Scope, query: str) -> dict[str, Counts]:
     """Each facet is counted without its own choice, so that its other values show what switching would give."""
-    rest = {facet: without(query, facet) for facet in FACETS}
-    kinds = {text: _kinds(scope, text) for text in {text for facet, text in rest.items() if facet != "attention"}}
-    names: dict[str, dict[object, str]] = {
-        "server": dict(Server.objects.values_list("pk", "name")),
-        "agent": dict(Agent.objects.values_list("pk", "name")),
-    }
-    counts = {"attention": Counts(attention_counts(scope, rest["attention"]))}
-    for facet in ("is", *_COLUMNS):
-        by_value: Counter[str] = Counter()
-        column = _COLUMNS.index("outcome" if facet == "is" else facet)
-        for kind, count in kinds[rest[facet]].rows:
-            value = kind[column]
-            if facet == "is":
-                by_value["ended" if value else "live"] += count
-            elif value and not (facet == "status" and kind[-1]):
-                by_value[names[facet][value] if facet in names else str(value)] += count
-        counts[facet] = Counts(by_value, kinds[rest[facet]].is_capped)
-    counts["total"] = _total(kinds.get(query) or _kinds(scope, query))
-    counts["is"].by_value["snoozed"] = matching(scope, rest["is"]).filter(STATES["snoozed"]).count()
-    return counts
+    now, rest = timezone.now(), {facet: _others(query, facet) for facet in (*FACETS, "total")}
+    conditions = {term: term_condition(scope, term, now) for term in parse(query)}
+    counts: dict[str, Counts] = {}
+    for terms in {rest[facet] for facet in _SUMS}:
+        facets = [facet for facet in _SUMS if rest[facet] == terms]
+        counts |= _count(scope, {term: conditions[term] for term in terms}, facets)
+
+    def tasks_for(facet: str) -> QuerySet[Task]:
+        return scope.rows(Task).filter(*map(conditions.__getitem__, rest[facet]))
+
+    counts["attention"] = Counts(attention_counts(tasks_for("attention")))
+    counts["is"].by_value["snoozed"] = tasks_for("is").filter(_snoozed()).count()
+    counts["total"].by_value.setdefault("all", 0)
+    return {facet: counts[facet] for facet in rest}
+
+
+@cache
+def _snoozed() -> Q:
+    return few(Task.objects.filter(STATES["snoozed"]))

@@ -8,12 +8,18 @@ from datetime import datetime, timedelta
 from functools import reduce
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import BooleanField, OuterRef, Q, Subquery, Value
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from tasks_bridge.models import Agent, Attention, Cancel, Outcome, SearchEntry, Server, Source, Tally, Task, Tool
+from tasks_bridge.models.tasks import NOT_BY_GATEWAY
+from tasks_bridge.protocol.snapshots import wire_id_of
+from tasks_bridge.recorder.identity import id_key
+from tasks_bridge.rows import fetch
 from tasks_bridge.scope import Scope
 from tasks_bridge.search import indexing, ranges, trigrams
+from tasks_bridge.search.rarity import narrowed
 from tasks_bridge.search.syntax import Term, parse
 
 STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
@@ -23,6 +29,13 @@ STATES = {
     "snoozed": Q(snoozed_until__isnull=False),
     "unnamed": Q(tool=""),
 }
+# Hops along the index from each name to the next, where DISTINCT would read it all.
+_CLIENTS = """WITH RECURSIVE clients(name) AS (SELECT min(client) FROM tasks_bridge_task UNION ALL
+    SELECT (SELECT min(client) FROM tasks_bridge_task WHERE client > name) FROM clients WHERE name IS NOT NULL)
+    SELECT name FROM clients"""
+_CLOCKS_AGREE = timedelta(minutes=10)
+# These have an index, but not in the order of the list.
+_MAY_BE_RARE = ("cancel", "duration", "changed", "ended")
 _MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
 
 
@@ -99,14 +112,20 @@ def _status(value: str, context: Context) -> Q:
 
 
 def _client(value: str, context: Context) -> Q:
-    condition = Q(client__istartswith=value)
+    condition = Q(
+        client__in=[name for (name,) in fetch(_CLIENTS) if name and name.casefold().startswith(value.casefold())]
+    )
     if context.negated and not context.scope.rows(Task).filter(condition).exists():
         raise _unknown("client", value, ())
     return condition
 
 
+def _before(now: datetime, bounds: dict[str, float]) -> dict[str, datetime]:
+    return {_MIRRORED[lookup]: now - timedelta(seconds=value) for lookup, value in bounds.items()}
+
+
 def _ago(column: str, bounds: dict[str, float], now: datetime) -> Q:
-    return Q(**{f"{column}__{_MIRRORED[lookup]}": now - timedelta(seconds=value) for lookup, value in bounds.items()})
+    return Q(**{f"{column}__{lookup}": at for lookup, at in _before(now, bounds).items()})
 
 
 def _duration(value: str, context: Context) -> Q:
@@ -118,15 +137,25 @@ def _duration(value: str, context: Context) -> Q:
 def _moment(column: str) -> Callable[[str, Context], Q]:
     def match(value: str, context: Context) -> Q:
         if re.search(r"\d ?[a-su-y]", value, re.IGNORECASE) and not re.search(r"\d{4}-", value):
-            return _ago(column, ranges.length_bounds(value), context.now)
-        return Q(**{f"{column}__{lookup}": at for lookup, at in ranges.moment_bounds(value).items()})
+            bounds = _before(context.now, ranges.length_bounds(value))
+        else:
+            bounds = ranges.moment_bounds(value)
+        condition = Q(**{f"{column}__{lookup}": at for lookup, at in bounds.items()})
+        latest = bounds.get("lt") or bounds.get("lte")
+        if latest and latest < context.now and column != "created_at":
+            # It adds nothing to the meaning, but is in the order of the list.
+            condition &= Q(created_at__lt=latest + _CLOCKS_AGREE)
+        return condition
 
     return match
 
 
 def _id(value: str, context: Context) -> Q:
     is_ours = re.fullmatch(r"[0-9]{1,18}", value)
-    return Q(pk=int(value)) if is_ours else Q(task_id=value)
+    if is_ours:
+        return Q(pk=int(value))
+    # With a backslash, it may be an id whose odd characters were spelled out.
+    return Q(task_id=value) if "\\" in value else Q(task_id=value, id_key=id_key(wire_id_of(value)))
 
 
 def _with_bit(reason: Attention) -> Q:
@@ -162,7 +191,11 @@ FIELDS = {
             "none": Q(cancel=""),
         },
     ),
-    "source": _one_of("source", "How it became known", _values("source", Source.values)),
+    "source": _one_of(
+        "source",
+        "How it became known",
+        {s: Q(source=s) & (Q() if s == Source.GATEWAY else NOT_BY_GATEWAY) for s in Source.values},
+    ),
     "client": Field("The client software, by its start", _client),
     "age": Field(
         "Time since it was created",
@@ -183,7 +216,9 @@ def _narrowing(text: str, context: Context) -> Q:
 
 
 def _in_arguments(**condition: str) -> Q:
-    return Q(Exists(SearchEntry.objects.filter(task=OuterRef("pk"), **condition)))
+    # Given EXISTS, PostgreSQL may first read every entry.
+    found = SearchEntry.objects.filter(task=OuterRef("pk"), **condition).values_list(Value(True))
+    return Q(Coalesce(Subquery(found), False, output_field=BooleanField()))
 
 
 def _match(term: Term, value: str, context: Context) -> Q:
@@ -203,14 +238,24 @@ def _match(term: Term, value: str, context: Context) -> Q:
     raise ValueError(f"There is no field “{term.field}”. {hint}")
 
 
+def term_condition(scope: Scope, term: Term, now: datetime) -> Q:
+    """Raises QueryError."""
+    try:
+        any_value = reduce(
+            operator.or_, (_match(term, value, Context(now, term.negated, scope)) for value in term.values)
+        )
+    except ValueError as error:
+        raise term.error(str(error)) from None
+    if term.negated:
+        left_out = {value.casefold() for value in term.values}
+        if term.field == "outcome" and left_out <= {*Outcome.values}:
+            # The others have an index, and "not these" has none.
+            return Q(outcome__in=[outcome for outcome in ("", *Outcome.values) if outcome not in left_out])
+        return ~any_value
+    return narrowed(Task, any_value) if term.field in _MAY_BE_RARE else any_value
+
+
 def condition_for(scope: Scope, query: str) -> Q:
     """Raises QueryError."""
-    condition, now = Q(), timezone.now()
-    for term in parse(query):
-        context = Context(now, term.negated, scope)
-        try:
-            any_value = reduce(operator.or_, (_match(term, value, context) for value in term.values))
-        except ValueError as error:
-            raise term.error(str(error)) from None
-        condition &= ~any_value if term.negated else any_value
-    return condition
+    now = timezone.now()
+    return Q(*(term_condition(scope, term, now) for term in parse(query)))

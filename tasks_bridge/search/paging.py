@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,9 +10,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from django.db.models import Model, Q, QuerySet
 
 from tasks_bridge.models import Task
+from tasks_bridge.rows import Prepared
+from tasks_bridge.search.rarity import few
 
 Row = TypeVar("Row", bound=Model)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAIN_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
 # Sorts after every real duration.
 _UNKNOWN = -(10**15)
@@ -41,6 +45,8 @@ class Page(NamedTuple):
     next_cursor: str | None
 
 
+# Values with ids, and how to make a Place's key of a value.
+Order = tuple[Prepared, Callable[[Any], int]]
 _ORDERS = {
     Sort.NEWEST: ("created_at", True),
     Sort.OLDEST: ("created_at", False),
@@ -48,28 +54,38 @@ _ORDERS = {
 }
 
 
-def page_of(tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: datetime) -> Page:
-    try:
-        after, now = _read_cursor(cursor, sort) if cursor else (None, now)
-        places = _places(tasks, sort, after, size + 1, now)
-    except OverflowError:
-        raise BadCursor from None
-    return Page(
-        [place.id for place in places[:size]], _cursor(sort, places[size - 1], now) if len(places) > size else None
-    )
+class Finder:
+    """Finds one page, as often as asked."""
+
+    def __init__(self, tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: datetime) -> None:
+        self._sort, self._size = sort, size
+        try:
+            after, self._now = _read_cursor(cursor, sort) if cursor else (None, now)
+            self._orders = _orders(tasks, sort, after, size + 1, self._now)
+        except OverflowError:
+            raise BadCursor from None
+
+    def places(self) -> list[Place]:
+        places = [Place(key_of(value), pk) for rows, key_of in self._orders for value, pk in rows.fetch()]
+        return sorted(places, reverse=True) if len(self._orders) > 1 else places
+
+    def page(self) -> Page:
+        places, size = self.places(), self._size
+        following = _cursor(self._sort, places[size - 1], self._now) if len(places) > size else None
+        return Page([place.id for place in places[:size]], following)
 
 
 def cursor_after(one: QuerySet[Task], sort: Sort, now: datetime) -> str | None:
-    places = _places(one, sort, None, 1, now)
+    places = Finder(one, sort, "", 1, now).places()
     return _cursor(sort, places[0], now) if places else None
 
 
-def _places(tasks: QuerySet[Task], sort: Sort, after: Place | None, size: int, now: datetime) -> list[Place]:
+def _orders(tasks: QuerySet[Task], sort: Sort, after: Place | None, size: int, now: datetime) -> list[Order]:
     if sort is Sort.LONGEST:
         return _longest(tasks, after, size, now)
     column, descending = _ORDERS[sort]
     start = after and (_EPOCH + after.key * _MICROSECOND, after.id)
-    return [Place(_micros(at), pk) for at, pk in _slice(tasks, column, descending, descending, start, size)]
+    return [(_slice(tasks, column, descending, descending, start, size), _micros)]
 
 
 def _cursor(sort: Sort, place: Place, now: datetime) -> str:
@@ -77,7 +93,7 @@ def _cursor(sort: Sort, place: Place, now: datetime) -> str:
 
 
 def _micros(at: datetime) -> int:
-    return (at - _EPOCH) // _MICROSECOND
+    return (at - (_EPOCH if at.tzinfo else _PLAIN_EPOCH)) // _MICROSECOND
 
 
 def _read_cursor(cursor: str, sort: Sort) -> tuple[Place, datetime]:
@@ -92,30 +108,31 @@ def _read_cursor(cursor: str, sort: Sort) -> tuple[Place, datetime]:
 
 def _slice(
     tasks: QuerySet[Task], column: str, descending: bool, ids_descend: bool, start: tuple[Any, int] | None, size: int
-) -> list[tuple[Any, int]]:
+) -> Prepared:
     if start:
         past, id_past = "lt" if descending else "gt", "lt" if ids_descend else "gt"
         # The first condition is implied by the second, but is the one that an index can seek to.
         tasks = tasks.filter(**{f"{column}__{past}e": start[0]})
         tasks = tasks.filter(Q(**{f"{column}__{past}": start[0]}) | Q(**{f"id__{id_past}": start[1]}))
     order = (f"-{column}" if descending else column, "-id" if ids_descend else "id")
-    return list(tasks.order_by(*order).values_list(column, "id")[:size])
+    return Prepared(tasks.order_by(*order).values_list(column, "id")[:size])
 
 
-def _longest(tasks: QuerySet[Task], after: Place | None, size: int, now: datetime) -> list[Place]:
-    """A running task's duration is its age, so two orders are merged. Later pages keep the first one's `now`."""
+def _longest(tasks: QuerySet[Task], after: Place | None, size: int, now: datetime) -> list[Order]:
+    """A running task's duration is its age, so orders are merged. Later pages keep the first one's `now`."""
     ended_from = after and (after.key / 1e6, after.id)
     ended = _slice(tasks.filter(duration__isnull=False), "duration", True, True, ended_from, size)
+    others = tasks.filter(few(Task.objects.filter(duration=None)))
     running_from = after and (now - after.key * _MICROSECOND, after.id)
-    running = _slice(tasks.filter(outcome="", duration=None), "created_at", False, True, running_from, size)
-    places = [Place(round(seconds * 1e6), pk) for seconds, pk in ended]
-    places += [Place((now - at) // _MICROSECOND, pk) for at, pk in running]
-    if len(places) < size:
-        # Tasks that had already ended when we first saw them.
-        unknown = tasks.filter(duration=None).exclude(outcome="").order_by("-id")
-        unknown = unknown.filter(id__lt=after.id) if after and after.key == _UNKNOWN else unknown
-        places += [Place(_UNKNOWN, pk) for pk in unknown.values_list("id", flat=True)[:size]]
-    return sorted(places, reverse=True)[:size]
+    running = _slice(others.filter(outcome=""), "created_at", False, True, running_from, size)
+    # Tasks that had already ended when we first saw them.
+    unknown = others.exclude(outcome="").order_by("-id")
+    unknown = unknown.filter(id__lt=after.id) if after and after.key == _UNKNOWN else unknown
+    return [
+        (ended, lambda seconds: round(seconds * 1e6)),
+        (running, lambda at: _micros(now) - _micros(at)),
+        (Prepared(unknown.values_list("duration", "id")[:size]), lambda _: _UNKNOWN),
+    ]
 
 
 class Listed(NamedTuple, Generic[Row]):

@@ -1,6 +1,7 @@
 """Splits a query into terms. A mistake is an error that points at it, never a wider match."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from tasks_bridge import limits
@@ -36,7 +37,8 @@ class Term(NamedTuple):
         return QueryError(message, self.start, self.end)
 
 
-def parse(query: str) -> list[Term]:
+@lru_cache(maxsize=1024)
+def parse(query: str) -> tuple[Term, ...]:
     if len(query) > limits.QUERY_LENGTH:
         raise QueryError(
             f"A query can have {limits.QUERY_LENGTH:,} characters at most.", limits.QUERY_LENGTH, len(query)
@@ -48,7 +50,7 @@ def parse(query: str) -> list[Term]:
     while position < len(query):
         terms.append(_term(query, position))
         position = _skip_space(query, terms[-1].end)
-    return terms
+    return tuple(terms)
 
 
 def quote(value: str) -> str:

@@ -4,23 +4,19 @@ A task is indexed once, when it ends. Live tasks, whose messages keep changing, 
 into trigrams itself. PostgreSQL gets them cut, which spares it an extension that its owner might not allow.
 """
 
-import time
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 
 from django.db import connection
 from django.db.models import Q
-from django.db.models.expressions import RawSQL
+
+from tasks_bridge.search.rarity import is_rare, starting_from
 
 TABLE = "tasks_bridge_trigrams"
-# Text that more tasks than this may hold is common, and reading from the newest task finds a page of them sooner.
-RARE = 2000
 _MOST_TRIGRAMS = 24
 _AT_ONCE = 2000
-_JUDGED_EVERY = 5
 _TEXTS = """SELECT id, folded, text, paths FROM tasks_bridge_task
     LEFT JOIN tasks_bridge_searchentry entry ON entry.task_id = id WHERE outcome != '' AND id"""
-_HOLDS = {"sqlite": f"{TABLE} MATCH %s", "postgresql": "string_to_array(words, ' ') @> %s::text[]"}
+_HOLDS = {"sqlite": f"{TABLE} MATCH %s", "postgresql": "string_to_array(words, ' ') @> string_to_array(%s, ' ')"}
 
 
 def _trigrams(words: Iterable[str]) -> list[str]:
@@ -60,18 +56,8 @@ def may_hold(text: str) -> Q:
     if not (found := list(dict.fromkeys(_trigrams(text.split())))[-_MOST_TRIGRAMS:]):
         return Q()
     is_sqlite = connection.vendor == "sqlite"
-    wanted = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in found) if is_sqlite else found
+    wanted = " ".join('"' + trigram.replace('"', '""') + '"' if is_sqlite else trigram for trigram in found)
     ended = f"SELECT rowid FROM {TABLE} WHERE {_HOLDS[connection.vendor]}"
-    if _is_common(ended, wanted if isinstance(wanted, str) else tuple(wanted), time.monotonic() // _JUDGED_EVERY):
+    if not is_rare(ended, [wanted]):
         return Q()
-    ids = f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch"
-    # PostgreSQL takes an array to be short, and so starts from it.
-    return Q(pk__in=RawSQL(ids if is_sqlite else f"SELECT unnest(ARRAY({ids}))", [wanted]))
-
-
-@lru_cache(maxsize=256)
-def _is_common(query: str, wanted: str | tuple[str, ...], period: float) -> bool:
-    """An old answer costs only time."""
-    with connection.cursor() as cursor:
-        cursor.execute(f"{query} LIMIT 1 OFFSET {RARE}", [wanted if isinstance(wanted, str) else list(wanted)])
-        return cursor.fetchone() is not None
+    return starting_from(f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch", [wanted])
