@@ -16,11 +16,12 @@ from playwright.async_api import async_playwright
 from benchmarks.calls import call, request, send, start_tasks
 from benchmarks.measuring import cpu_seconds, gateway_url, percentile, serving, table
 from tests.browser.conftest import QUIET
+from tests.support.cluster import Cluster
 from tests.support.instance import Tasklens
 from tests.support.processes import need
 from tests.support.users import new_user
 
-PAGES, USERS, SERVERS, TASKS, CHANGES_A_SECOND, SECONDS = 200, 20, 5, 1000, 500, 8
+PAGES, USERS, SERVERS, TASKS, CHANGES_A_SECOND, SECONDS = 200, 20, 5, 1000, 500, 15
 QUERIES = [
     *("", "is:live", "status:working", "-tool:tool_1", "outcome:failed", "attention:any", "eu-west", "args.region:us"),
     *(f"server:server-{number}" for number in range(SERVERS)),
@@ -77,17 +78,26 @@ async def measure(lens, polls, cookies, chance):
     return [rate, percentile(taken, 0.5), percentile(taken, 0.95), busy, percentile(gaps, 0.95), percentile(gaps, 1)]
 
 
+def on_nodes(gateway, lens, upstream, chance):
+    """Agents go through `gateway`, and pages to `lens`."""
+    urls, polls = [gateway_url(gateway, f"{upstream}/json", name=f"server-{n}") for n in range(SERVERS)], []
+    for url in urls * 10:
+        tools = [f"tool_{min(int(chance.paretovariate(1)), 40)}" for _ in range(TASKS // SERVERS // 10)]
+        calls = [call(tool, changes=1, region=chance.choice(["eu-west", "us"])) for tool in tools]
+        polls += [(url, *request("tasks/get", {"taskId": task_id})) for task_id in start_tasks(url, calls)]
+    chance.shuffle(polls)
+    roles = itertools.islice(itertools.cycle(["viewer", "operator"]), USERS)
+    cookies = [new_user(lens, role=role)[1].cookies["tasklens_session"] for role in roles]
+    return uvloop.run(measure(lens, polls, cookies, chance))
+
+
 def run(folder, options):
     chance = random.Random(options.seed)
-    with serving(folder, sys.executable, "upstream.py") as (_, upstream), contextlib.closing(Tasklens(folder)) as lens:
-        urls, polls = [gateway_url(lens, f"{upstream}/json", name=f"server-{n}") for n in range(SERVERS)], []
-        for url in urls * 10:
-            tools = [f"tool_{min(int(chance.paretovariate(1)), 40)}" for _ in range(TASKS // SERVERS // 10)]
-            calls = [call(tool, changes=1, region=chance.choice(["eu-west", "us"])) for tool in tools]
-            polls += [(url, *request("tasks/get", {"taskId": task_id})) for task_id in start_tasks(url, calls)]
-        chance.shuffle(polls)
-        roles = itertools.islice(itertools.cycle(["viewer", "operator"]), USERS)
-        cookies = [new_user(lens, role=role)[1].cookies["tasklens_session"] for role in roles]
-        row = uvloop.run(measure(lens, polls, cookies, chance))
-    header = ["Changes a second", "Median ms", "p95 ms", "% of a core", "Chromium: p95 ms a frame", "Worst"]
-    table(f"{PAGES} pages on {len(PATHS)} filters", header, [row])
+    with serving(folder, sys.executable, "upstream.py") as (_, upstream):
+        with contextlib.closing(Tasklens(folder)) as lens:
+            rows = [["`tasklens up`", *on_nodes(lens, lens, upstream, chance)]]
+        with contextlib.closing(Cluster(folder)) as cluster:
+            cluster.add("worker"), cluster.add("beat")
+            rows.append(["Two nodes", *on_nodes(cluster.add_node(), cluster.add_node(), upstream, chance)])
+    header = ["On", "Changes a second", "Median ms", "p95 ms", "% of a core", "Chromium: p95 ms a frame", "Worst"]
+    table(f"{PAGES} pages on {len(PATHS)} filters", header, rows)

@@ -90,8 +90,8 @@ def run(folder, options):
                 [f"Cancels a second, from a server that takes {1000 * delay:g} ms", ours, theirs, ratio(ours, theirs)]
             )
 
-        for number, url in enumerate(urls):
-            start_tasks(url, [call("job", **WORKING, delay=3600 * (number < HANGING))] * (TASKS // SERVERS))
+        for number, url in [*enumerate(urls)] * 10:
+            start_tasks(url, [call("job", **WORKING, delay=3600 * (number < HANGING))] * (TASKS // SERVERS // 10))
         time.sleep(10)
         ours, lateness = polling(lens, upstream)
         lens.process.stop()

@@ -15,8 +15,8 @@ import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
 SHORTEST_SECRET = 32
-# Background threads keep up to eight for themselves.
-_FEWEST_CONNECTIONS = 10
+# Background threads keep up to nine for themselves.
+_FEWEST_CONNECTIONS = 12
 _OURS = """DATA_DIR DEMO SECRET_KEY OLD_SECRET_KEYS PUBLIC_URL ALLOWED_HOSTS TRUSTED_PROXIES API_CALLS_A_MINUTE
 LOG_FORMAT DRAIN_SECONDS DATABASE_CONNECTIONS
 OIDC_ISSUER OIDC_CLIENT_ID OIDC_CLIENT_SECRET OIDC_SCOPES OIDC_ROLES OIDC_GROUPS_CLAIM"""

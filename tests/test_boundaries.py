@@ -1,6 +1,10 @@
 import ast
 
+import pytest
+
 from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.one_store
 
 
 def imports_under(folder):

@@ -7,6 +7,8 @@ import pytest
 from tests.support.agent import NEW, OLD, Agent
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.one_store
+
 CHARGE = {"account": "a", "amount_cents": 5, "api_key": "k"}
 
 

@@ -21,6 +21,8 @@ from tasks_bridge.protocol.privacy import Privacy
 from tasks_bridge.protocol.redaction import is_secret_name, redact_text
 from tests.support.messages import METHODS, json_values, replies
 
+pytestmark = pytest.mark.one_store
+
 MOMENT = datetime(2027, 1, 1, tzinfo=UTC)
 
 

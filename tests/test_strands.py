@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.strands import call_with_strands
 
+pytestmark = pytest.mark.one_store
+
 
 @pytest.mark.parametrize(
     ("mcp", "name"), [("1.30.0", "fastmcp3"), ("1.30.0", "ts1"), ("2.3.0", "fastmcp4"), ("2.3.0", "ts2")]

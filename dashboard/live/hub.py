@@ -6,6 +6,8 @@ import logging
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from channels.layers import get_channel_layer
 from django.http import Http404
@@ -19,11 +21,27 @@ logger = logging.getLogger(__name__)
 
 # Regions with a gap up to this are what an operator is watching. The others are counts and charts.
 _URGENT = 0.15
-# However many regions there are, each kind waits this many times as long as rendering them all takes.
-_THRIFT = {True: 1.5, False: 6}
+# One that takes this many seconds, such as a search that no index helps, mustn't hold up the rest.
+_HEAVY = 0.3
+_LONGEST_PAUSE = 3
 _PREPARED_LASTS = 2.0
 _OVERDUE = 4
 _REJOIN_EVERY = 3600
+
+
+@dataclass
+class Lane:
+    """A thread. However many feeds it renders, each waits `thrift` times as long as rendering them all takes."""
+
+    thrift: float
+    thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "live pages"))
+    costs: dict["Feed", float] = field(default_factory=dict)
+
+
+class Lanes(NamedTuple):
+    urgent: Lane
+    ordinary: Lane
+    heavy: Lane
 
 
 def _are_same(one: Fragments, other: Fragments) -> bool:
@@ -45,19 +63,15 @@ class Feed:
         self._prepared: tuple[object, ...] = ()
         self._prepared_at = -math.inf
 
-    async def keep_fresh(self, threads: ThreadPoolExecutor, costs: dict["Feed", float]) -> None:
-        loop, thrift = asyncio.get_running_loop(), _THRIFT[self.region.gap <= _URGENT]
+    async def keep_fresh(self, lanes: Lanes) -> None:
+        usual, took = lanes.urgent if self.region.gap <= _URGENT else lanes.ordinary, 0.0
         try:
             while True:
-                # A database that hangs gives no error, and the page would pass for live.
-                started, overdue = time.monotonic(), loop.call_later(_OVERDUE, self._publish, None)
-                self.outdated.clear()
-                try:
-                    fragments, costs[self], waited = await loop.run_in_executor(threads, self._render)
-                finally:
-                    overdue.cancel()
-                self._publish(fragments)
-                pause = max(self.region.gap, min(thrift * max(sum(costs.values()), waited), _OVERDUE - 1))
+                started, lane = time.monotonic(), lanes.heavy if took > _HEAVY else usual
+                cpu, took = await self._refresh(lane)
+                usual.costs[self] = cpu if took <= _HEAVY else 0
+                pause = min(lane.thrift * max(sum(lane.costs.values()), took), _LONGEST_PAUSE)
+                pause = max(self.region.gap, pause)
                 await asyncio.sleep(1 if self.failing else pause - min(time.monotonic() - started, pause / 2))
                 # What was prepared before the last change may not cover it.
                 is_settled = not self._prepared or self._prepared_at >= started
@@ -65,7 +79,19 @@ class Feed:
                     async with asyncio.timeout(0 if self.failing else self.region.refresh if is_settled else 1):
                         await self.outdated.wait()
         finally:
-            costs.pop(self, None)
+            usual.costs.pop(self, None)
+
+    async def _refresh(self, lane: Lane) -> tuple[float, float]:
+        self.outdated.clear()
+        loop = asyncio.get_running_loop()
+        # A database that hangs gives no error, and the page would pass for live.
+        overdue = loop.call_later(_OVERDUE, self._publish, None)
+        try:
+            fragments, cpu, took = await loop.run_in_executor(lane.thread, self._render)
+        finally:
+            overdue.cancel()
+        self._publish(fragments)
+        return cpu, took
 
     def _publish(self, fragments: Fragments | None) -> None:
         if (fragments is None) != self.failing or (fragments and not _are_same(fragments, self.fragments)):
@@ -92,10 +118,7 @@ class Feed:
 class Hub:
     def __init__(self) -> None:
         self._feeds: dict[Region, Feed] = {}
-        # By urgency: a thread, and what each of its feeds last cost.
-        self._lanes: dict[bool, tuple[ThreadPoolExecutor, dict[Feed, float]]] = {
-            is_urgent: (ThreadPoolExecutor(1, "live pages"), {}) for is_urgent in _THRIFT
-        }
+        self._lanes = Lanes(Lane(thrift=1.5), Lane(thrift=6), Lane(thrift=6))
         self._listening: asyncio.Task[None] | None = None
 
     def subscribe(self, region: Region, listener: asyncio.Event) -> Feed:
@@ -104,7 +127,7 @@ class Hub:
         feed = self._feeds.get(region)
         if feed is None:
             feed = self._feeds[region] = Feed(region)
-            feed.task = asyncio.create_task(feed.keep_fresh(*self._lanes[region.gap <= _URGENT]))
+            feed.task = asyncio.create_task(feed.keep_fresh(self._lanes))
         feed.listeners.add(listener)
         return feed
 

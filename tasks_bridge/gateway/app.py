@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,7 +81,10 @@ class Gateway:
         fields = headers.to_server(fields, named.get("connection", ""), key)
         borrows = agent in upstream.lent_to and not {"authorization", *upstream.stored_headers} & named.keys()
         exchange = Exchange(upstream, agent, address, scope["method"], _url(upstream, scope), fields, borrows)
-        rechallenge = partial(self._protection.challenge, upstream, _origin(scope, host), PREFIX + name)
+
+        def rechallenge(theirs: str) -> Awaitable[str]:
+            return self._protection.challenge(upstream, _origin(scope, host), PREFIX + name, theirs)
+
         await self._carry(exchange, key_hash, rechallenge, receive, send)
 
     async def _carry(

@@ -26,7 +26,7 @@ class Relay:
         self.observer = observer
         self.is_open_ended = False
         self._server, self._journal, self._receive, self._send = server, journal, receive, send
-        self._scope = asyncio.timeout(None)
+        self._scope = asyncio.Timeout(None)
         self._watcher: asyncio.Task[None] | None = None
         self._active = self._has_request = self._has_replied = self._is_lasting = False
         self._why_cut = ""

@@ -20,17 +20,14 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
 class Request:
-    __slots__ = ("birth", "method", "params", "task", "whole")
+    __slots__ = ("birth", "meta", "method", "params", "task", "whole")
 
     def __init__(self, method: str, params: Json, whole: bool) -> None:
         self.whole = whole
         self.method = method
         self.params = params
+        self.meta = member(params, "_meta")
         self.birth = self.task = ""
-
-    @property
-    def meta(self) -> Json:
-        return member(self.params, "_meta")
 
     @property
     def client(self) -> facts.Client | None:
@@ -47,10 +44,12 @@ class Conversation:
     __slots__ = (
         "_announced",
         "_in_session",
+        "_reads_all",
         "_requests",
         "_traceparent",
         "_unanswered",
         "capabilities",
+        "is_listening",
         "size",
         "version",
     )
@@ -60,6 +59,7 @@ class Conversation:
         self.capabilities: Json = {}
         # Bytes of the requests that it holds.
         self.size = 0
+        self.is_listening = self._reads_all = False
         self._traceparent = traceparent
         self._in_session = in_session
         self._requests: dict[str, Request] = {}
@@ -84,12 +84,8 @@ class Conversation:
             or b"task_id" in data
             or b"progressToken" in data
             or bool(self._announced)
-            or any(request.method in _ALWAYS_READ for request in self._requests.values())
+            or self._reads_all
         )
-
-    @property
-    def is_listening(self) -> bool:
-        return any(request.method == "subscriptions/listen" for request in self._requests.values())
 
     def awaited_tasks(self) -> list[str]:
         """The tasks for which the agent holds this exchange open."""
@@ -113,6 +109,8 @@ class Conversation:
         request = Request(method, member(message, "params"), whole)
         key = wire_id_of(message.get("id"))
         self._requests[key] = request
+        self._reads_all |= method in _ALWAYS_READ
+        self.is_listening |= method == "subscriptions/listen"
         self._unanswered.add(key)
         if isinstance(version := request.meta.get(versions.META_VERSION), str):
             self.version = version

@@ -1,14 +1,21 @@
 """JSON as servers really send it, and as databases can store it."""
 
 import json
+import math
 from typing import Any
 
 import jiter
+import msgspec
 
 Json = dict[str, Any]
 
-# The standard library keeps big integers exact and accepts lone surrogates. NaN stays a word.
-_decode = json.JSONDecoder(parse_constant=str, strict=False).decode
+
+def _number(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
+
+
+# The standard library keeps big integers exact and accepts lone surrogates. NaN and 1e999 stay words.
+_decode = json.JSONDecoder(parse_constant=str, parse_float=_number, strict=False).decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -16,13 +23,18 @@ def parse(text: str) -> Any:
     return _decode(text)
 
 
+def _whole(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        # Agents' own parsers accept much that strict JSON doesn't.
+        return _decode(data.decode("utf-8-sig", "replace"))
+
+
 def parse_messages(data: bytes, *, whole: bool = True) -> list[Json] | None:
     """The JSON-RPC messages in a body, or None if it isn't JSON. With `whole` false, `data` is only the start."""
     try:
-        if whole:
-            value = _decode(data.decode(errors="replace").removeprefix("\ufeff"))
-        else:
-            value = jiter.from_json(data, partial_mode="trailing-strings")
+        value = _whole(data) if whole else jiter.from_json(data, partial_mode="trailing-strings")
     except (ValueError, RecursionError):
         return None
     if isinstance(value, dict):
@@ -31,7 +43,10 @@ def parse_messages(data: bytes, *, whole: bool = True) -> list[Json] | None:
 
 
 def dump(value: Any) -> str:
-    return _escape_surrogates(_encode(value))
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:
+        return _escape_surrogates(_encode(value))
 
 
 def storable(text: str) -> str:

@@ -1,6 +1,7 @@
 """What counts as a secret: by the name it is filed under, or by its shape."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 import re2
@@ -50,11 +51,22 @@ _SHAPES = [
 _NAME_MARKER = (
     r"""(?:pass|pwd|secret|token|key|auth|cookie|credential|jwt|bearer)[\w-]*\\?["']?[ \t]*[:=]|--\w|value\\?"\s*:"""
 )
-# RE2 rules out most text in one pass, about twenty times as fast as Python's own engine.
-_may_hold_secret = re2.compile("|".join(["(?i)" + _NAME_MARKER, *(marker for marker, _, _ in _SHAPES)]).encode()).search
+
+
+def _finder(names: str) -> Callable[[bytes], object]:
+    """RE2 rules out most text in one pass, about twenty times as fast as Python's own engine."""
+    # A set builds no match object, which takes longer than a short search.
+    patterns = re2.Set.SearchSet()
+    patterns.Add("|".join(["(?i)" + names, *(marker for marker, _, _ in _SHAPES)]).encode())
+    patterns.Compile()
+    find: Callable[[bytes], object] = patterns.Match
+    return find
+
+
+_may_hold_secret = _finder(_NAME_MARKER)
 # Cruder, for JSON text: whatever any rule could hide, by name or by shape, has one of these in it.
-_STEMS = "(?i)pass|pwd|secret|token|key|auth|cookie|credential|jwt|bearer|value|--"
-_may_hold_anything = re2.compile("|".join([_STEMS, *(marker for marker, _, _ in _SHAPES)]).encode()).search
+_STEMS = "pass|pwd|secret|token|key|auth|cookie|credential|jwt|bearer|value|--"
+_may_hold_anything = _finder(_STEMS)
 _NAME = re.compile(
     r"""(?<![\w-])(?:(?P<flag>--[\w-]{3,60}+) """
     r"""|(?P<name>[\w-]{2,60}+)(?:\\?["'] ?: ?|[ \t]{0,20}=[ \t]{0,20}|(?P<colon>:(?!//) ?)))"""

@@ -1,13 +1,12 @@
 """Builds our own requests, strictly to the specification."""
 
 import base64
-import json
 import re
 from typing import Any
 
 from tasks_bridge import VERSION
 from tasks_bridge.protocol import versions
-from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.jsontext import Json, dump
 
 CLIENT_INFO = {"name": "tasklens", "version": VERSION}
 _NAME_PARAMETER = {
@@ -58,7 +57,7 @@ def build(
     message: dict[str, Any] = {"jsonrpc": "2.0", "method": method, "params": params}
     if request_id is not None:
         message["id"] = request_id
-    return headers, json.dumps(message).encode()
+    return headers, dump(message).encode()
 
 
 def call_params(version: str, tool: str, arguments: Json, *, as_task: bool, ttl: float | None) -> Json:

@@ -66,7 +66,7 @@ def load_candidates(batch: Batch, observations: Sequence[Observation]) -> None:
         for o, fact in named
         if not isinstance(fact, Created) and not batch.by_key[o.server, id_key(fact.wire_id)]
     }:
-        latest = Task.objects.filter(server__in=batch.servers, id_key__in=missing).values("server", "id_key")
+        latest = Task.objects.filter(server__in=batch.servers, id_key__in=among(missing)).values("server", "id_key")
         batch.load(Q(pk__in=latest.annotate(latest=Max("pk")).values("latest")))
 
 

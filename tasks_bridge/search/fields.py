@@ -252,7 +252,7 @@ def term_condition(scope: Scope, term: Term, now: datetime) -> Q:
             # The others have an index, and "not these" has none.
             return Q(outcome__in=[outcome for outcome in ("", *Outcome.values) if outcome not in left_out])
         return ~any_value
-    return narrowed(Task, any_value) if term.field in _MAY_BE_RARE else any_value
+    return narrowed(Task, any_value) if term.field in _MAY_BE_RARE or any_value == STATES["snoozed"] else any_value
 
 
 def condition_for(scope: Scope, query: str) -> Q:

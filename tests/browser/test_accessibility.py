@@ -3,6 +3,8 @@ import pytest
 from tests.browser.steps import visit
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.one_store
+
 LOOKS = {"light": ("light", 1280), "dark": ("dark", 1280), "narrow": ("light", 375)}
 
 

@@ -1,0 +1,175 @@
+"""Guards the benchmarks' results by counting queries, steps and bytes."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+from django.db import connection
+from django.test import Client
+from hypothesis import given
+from hypothesis import strategies as st
+from yarl import URL
+
+from dashboard.live.hub import Hub
+from dashboard.live.regions import Region
+from dashboard.models import User
+from tasks_bridge import audit, fingerprints, recorder
+from tasks_bridge.gateway.directory import Upstream
+from tasks_bridge.gateway.memory import Memory
+from tasks_bridge.gateway.observer import Exchange, Observer
+from tasks_bridge.models import AuditEntry, Server
+from tasks_bridge.polling.dispatcher import Dispatcher
+from tasks_bridge.protocol import facts, keeping
+from tasks_bridge.protocol.privacy import Privacy
+from tasks_bridge.search import facets, rarity
+from tests.support.agent import NEW
+from tests.support.messages import json_values
+from tests.support.processes import eventually
+from tests.support.story import RESULT
+from tests.support.users import new_user, socket_for
+
+QUERIES = [
+    *(
+        "",
+        "outcome:failed",
+        "-outcome:succeeded",
+        "tool:tool_1",
+        "tool:tool_1 needle",
+        "server:billing is:live",
+        "status:working",
+        "attention:any",
+        "is:snoozed",
+    ),
+    *("order", "needle", "nothing-has-this", "args.order:needle", "id:no-such-id", "source:api", "client:claude"),
+    *("cancel:any", "duration:>1h", "ended:>2h", "changed:>2h"),
+]
+PATHS = [
+    *(f"/tasks?q={query}" for query in QUERIES),
+    *("/tasks?sort=longest", "/tasks?sort=changed", "/", "/servers", "/agents", "/system", "/audit"),
+    "/audit?action=task.cancel&until=2020-01-01",
+]
+
+
+def steps(work):
+    """Hundreds of SQLite's instructions."""
+    counted = []
+    rarity._is_rare.cache_clear()
+    connection.connection.set_progress_handler(lambda: counted.append(1), 100)
+    work()
+    connection.connection.set_progress_handler(None, 0)
+    return len(counted)
+
+
+def add_history(story, numbers):
+    observations = []
+    for number in numbers:
+        arguments = {"order": "needle" if number == 7 else f"order {number}"}
+        observations.append(story.creation(f"t{number}", number / 1000, f"tool_{number % 3}", arguments))
+        observations.append(story.sighting(5, f"t{number}", status="completed", result=RESULT))
+    recorder.record(observations)
+    audit.append([AuditEntry(at=story.start, actor="someone", action="task.cancel") for _ in numbers])
+
+
+@pytest.fixture
+def browser(db):
+    client = Client()
+    client.force_login(User.objects.create(username="ada", role="admin"))
+    return client
+
+
+@pytest.mark.one_store
+def test_twenty_times_the_history_makes_no_page_or_batch_work_harder(story, browser, monkeypatch):
+    monkeypatch.setattr(rarity, "RARE", 50)
+    monkeypatch.setattr(facets, "COUNTED_AT_MOST", 50)
+
+    def measured(round_):
+        assert [path for path in PATHS if browser.get(path).status_code != 200] == []
+        found = {path: steps(lambda path=path: browser.get(path)) for path in PATHS}
+        names = [f"new {round_} {number}" for number in range(400)]
+        batches = {
+            "creations": [story.creation(name, 9, "tool_1", {"order": name}) for name in names],
+            "strangers": [story.observation(facts.ResultRead(json.dumps(f"{name}?"), RESULT), 9) for name in names],
+            "a closed session": [story.observation(facts.SessionClosed(), 9)],
+            "endings": [story.sighting(10, name, status="completed", result=RESULT) for name in names],
+        }
+        return found | {name: steps(lambda batch=batch: recorder.record(batch)) for name, batch in batches.items()}
+
+    add_history(story, range(300))
+    small = measured(1)
+    add_history(story, range(300, 6000))
+    large = measured(2)
+    assert {name: (small[name], large[name]) for name in small if large[name] > 1.5 * small[name] + 30} == {}
+
+
+def test_the_list_page_makes_a_fixed_number_of_queries(story, browser, django_assert_max_num_queries):
+    add_history(story, range(60))
+    with django_assert_max_num_queries(14):
+        assert browser.get("/tasks?q=outcome:succeeded").content.count(b'<tr id="task-') == 50
+
+
+def test_a_tick_with_nothing_due_is_one_query(story, django_assert_num_queries):
+    fingerprints.load_key()
+    Server.objects.update(survey_at=story.at(9999))
+    with django_assert_num_queries(1):
+        Dispatcher().dispatch_due()
+
+
+def test_an_agent_that_polls_eagerly_is_journalled_once_for_each_change(db):
+    fingerprints.load_key()
+    journalled, url = [], URL("http://127.0.0.1:9/mcp")
+    memory = Memory(SimpleNamespace(append=journalled.extend))
+    exchange = Exchange(Upstream(1, "s", url, Privacy(), frozenset(), {}, ""), 1, "", "POST", url, [], False)
+    for message in ("a", "a", "a", "b", "b", "a"):
+        task = {"taskId": "t", "status": "working", "statusMessage": message, "pollInterval": 60_000}
+        observer = Observer(memory, exchange)
+        observer.request_chunk(b'{"id":1,"method":"tasks/get","params":{"taskId":"t"}}', True)
+        observer.reply_started(200, "application/json", "", "")
+        observer.reply_chunk(json.dumps({"id": 1, "result": task}).encode(), True)
+    assert [each.fact.snapshot.message for each in journalled if isinstance(each.fact, facts.Seen)] == ["a", "b", "a"]
+
+
+@pytest.mark.one_store
+def test_many_pages_and_many_changes_share_few_renderings():
+    renderings = []
+
+    def render():
+        renderings.append(1)
+        return {"rows": str(len(renderings))}
+
+    async def watch():
+        hub, pages = Hub(), [asyncio.Event() for _ in range(200)]
+        (feed,) = {hub.subscribe(Region(render, gap=0.01, refresh=60), page) for page in pages}
+        for _ in range(2):
+            await asyncio.gather(*(page.wait() for page in pages))
+            for page in pages:
+                page.clear()
+                feed.outdated.set()
+
+    asyncio.run(watch())
+    assert len(renderings) == 2
+
+
+def test_one_change_sends_a_page_one_row(lens, connect):
+    server, name, agent = connect(NEW)
+    server.poll_hint = 60_000
+    last = [agent.start("work") for _ in range(50)][-1]
+    lens.task(name, last)
+    with socket_for(lens, new_user(lens, role="operator")[1], f"/tasks?q=server:{name}") as socket:
+        whole = eventually(lambda: "#rows" in (frame := socket.recv(10)) and frame)
+        server.tasks[last]["statusMessage"] = "halfway"
+        agent.status(last)
+        patch = eventually(lambda: "halfway" in (frame := socket.recv(10)) and frame)
+    assert (whole.count('<td class="what"'), patch.count('<td class="what"')) == (50, 1)
+
+
+_TELLING = ["pass", "PWD", "x.secret", "api key", "value", "name", "--", "token", "=", ": ", '"', "\n", "a", "{", "}"]
+_TELLING += ["sk-" + "a" * 24, "http://u:p@h", "Bearer abcdefgh12345", "AKIA" + "A" * 16, "taskId", "\ud800", "é"]
+_texts = st.lists(st.sampled_from(_TELLING), max_size=4).map("".join)
+
+
+@pytest.mark.one_store
+@given(json_values | st.recursive(_texts, lambda inner: st.lists(inner) | st.dictionaries(_texts, inner), max_leaves=4))
+def test_the_short_cut_for_harmless_messages_changes_nothing(value):
+    walked = keeping._Copier(10_000, keeping.USUAL).copy(value, 0, False)
+    assert keeping.keep(value, 10_000) == keeping.dump(walked)
