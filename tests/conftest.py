@@ -23,7 +23,12 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.parent.name == "browser":
+            # Otherwise every worker starts a browser for every file.
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
     if POSTGRES_URL:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("one_store")])
         items[:] = [item for item in items if not item.get_closest_marker("one_store")]

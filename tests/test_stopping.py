@@ -12,7 +12,7 @@ import psutil
 import pytest
 import redis
 
-from tests.support.agent import NEW, OLD
+from tests.support.agent import NEW, OLD, http_client
 from tests.support.cluster import Cluster, await_warning
 from tests.support.processes import eventually
 from tests.support.scripted import open_stream
@@ -122,6 +122,7 @@ def test_a_node_starts_without_the_database_only_on_a_recent_copy_of_the_same_on
     assert "DATABASE_URL" in refusal(DATABASE_URL=cluster.postgres.url)
     node.start()
     assert node.agent(name, OLD).start("work") == "task-1"
+    assert http_client().post(f"{node.url}/mcp/added-since/{node.key}").status_code == 503
     node.process.stop()
     os.utime(copy, (0, 0))
     assert "DATABASE_URL" in refusal()

@@ -76,6 +76,8 @@ class Gateway:
             return await send_error(send, 503, "the database has been unavailable since the gateway started.")
         if agent is None:
             return await self._refuse(send, address, _BAD_KEY, "No valid agent key.")
+        if upstream is None and self._directory.is_failing:
+            return await send_error(send, 503, "the database is unavailable, and that server wasn't known before.")
         if upstream is None:
             return await send_error(send, 404, "no server has that name. The Servers page lists them.")
         fields = headers.to_server(fields, named.get("connection", ""), key)

@@ -63,7 +63,7 @@ class Directory:
         self._thread = ThreadPoolExecutor(1, "gateway directory")
         self._wanted = asyncio.Event()
         self._next_load = asyncio.Event()
-        self._failing = self._is_catching_up = False
+        self.is_failing = self._is_catching_up = False
 
     @property
     def is_loaded(self) -> bool:
@@ -71,7 +71,7 @@ class Directory:
 
     async def look_up(self, key_hash: str, name: str) -> tuple[int | None, Upstream | None]:
         may_be_new = key_hash and not (key_hash in self._agents and name in self._servers)
-        if (may_be_new or outdated.is_set() or self._is_catching_up) and not self._failing:
+        if (may_be_new or outdated.is_set() or self._is_catching_up) and not self.is_failing:
             self._wanted.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._next_load.wait(), _LONGEST_WAIT + 2 * _SHORTEST_GAP)
@@ -83,7 +83,7 @@ class Directory:
 
     async def query(self, ask: Callable[[], Answer]) -> Answer:
         """Runs `ask` on the directory's database connection."""
-        if self._failing:
+        if self.is_failing:
             raise self.Unavailable
         try:
             return await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(self._thread, ask), _LONGEST_WAIT)
@@ -99,7 +99,7 @@ class Directory:
             loading = asyncio.get_running_loop().run_in_executor(self._thread, self._load)
             # A database that hangs is away too, and calls mustn't go on waiting for it.
             if (await asyncio.wait([loading], timeout=_LONGEST_WAIT))[1]:
-                self._failing = True
+                self.is_failing = True
                 self._fall_back()
             self._is_catching_up = False
             loaded.set()
@@ -123,11 +123,11 @@ class Directory:
                 self._adopt(known)
             if self._is_shared and (is_new or not last_known.keep_alive()):
                 last_known.save(known)
-            self._failing = False
+            self.is_failing = False
         except Exception as error:
-            if not self._failing:
+            if not self.is_failing:
                 logger.error("The gateway goes by the servers and keys that it last knew: %s", error)
-            self._failing = True
+            self.is_failing = True
             self._fall_back()
             reconnect()
 

@@ -7,7 +7,13 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.processes import PEERS_CACHE, need
 
 AXE = "axe-core@4.14.1"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+QUIET = [
+    "--disable-gpu",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+]
 expect.set_options(timeout=15_000)
 
 

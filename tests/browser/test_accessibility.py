@@ -5,28 +5,37 @@ from tests.support.processes import eventually
 
 pytestmark = pytest.mark.one_store
 
-LOOKS = {"light": ("light", 1280), "dark": ("dark", 1280), "narrow": ("light", 375)}
+# Each with the rules that it can break and the first look can't.
+LOOKS = [
+    ("light", 1280, None),
+    ("dark", 1280, ["color-contrast", "link-in-text-block"]),
+    ("light", 375, ["button-name", "link-name", "scrollable-region-focusable", "empty-table-header"]),
+]
 
 
-@pytest.mark.parametrize("look", LOOKS)
-def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, axe_source, look):
-    scheme, width = LOOKS[look]
+@pytest.mark.long
+@pytest.mark.timeout(500)
+def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, axe_source):
     lens = start_tasklens("--demo")
-    page = open_page(lens, lens.link, color_scheme=scheme, viewport={"width": width, "height": 900})
+    page = open_page(lens, lens.link)
 
     def first(query):
         return eventually(lambda: lens.tasks(query), 45)[0]["id"]
 
     def check(where):
-        page.evaluate(axe_source)
-        found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
-        serious = [
-            (v["id"], [node["html"] for node in v["nodes"]][:3])
-            for v in found
-            if v["impact"] in ("serious", "critical")
-        ]
-        assert (where, serious) == (where, [])
-        assert (where, page.evaluate("document.documentElement.scrollWidth <= innerWidth")) == (where, True)
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(axe_source)
+        for scheme, width, rules in LOOKS[::-1]:
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 900})
+            options = {"resultTypes": ["violations"], **({"runOnly": rules} if rules else {})}
+            serious = [
+                (v["id"], [node["html"] for node in v["nodes"]][:3])
+                for v in page.evaluate("options => axe.run(options)", options)["violations"]
+                if v["impact"] in ("serious", "critical")
+            ]
+            fits = page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            assert (where, scheme, width, serious, fits) == (where, scheme, width, [], True)
 
     asking, done, stuck = (
         first("tool:publish_report status:input_required"),

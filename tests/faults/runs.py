@@ -23,6 +23,7 @@ from tests.support.instance import Tasklens
 from tests.support.processes import eventually
 from tests.support.users import new_user, socket_for
 
+REFRESH_EVERY = 2
 AGENTS = 4
 BULK = 150
 
@@ -45,6 +46,8 @@ class Run(contextlib.ExitStack):
         self.servers, self.victim = servers, self.nodes[-1]
         _, self.browser = new_user(self.nodes[0], role="viewer")
         await_calm(self.nodes[0])
+        # Without the database, a node knows only the servers that it had heard of.
+        time.sleep(2 * REFRESH_EVERY)
         works = [*[agent_at_work] * AGENTS, operator_at_work]
         self._threads = [keep_busy(self, work, f"{self.seed} {number}") for number, work in enumerate(works)]
 

@@ -6,7 +6,9 @@ import re
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import uuid
+from functools import cache
 from pathlib import Path
 
 import httpx2
@@ -25,6 +27,16 @@ def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:6]}"
 
 
+@cache
+def _migrated():
+    """An empty store. Copying it is quicker than migrating each."""
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, "TASKLENS_DATA_DIR": folder, "DJANGO_SETTINGS_MODULE": "dashboard.settings"}
+        subprocess.run([sys.executable, "manage.py", "migrate", "-v0", "--skip-checks"], env=env, cwd=ROOT, check=True)
+        with contextlib.closing(sqlite3.connect(Path(folder) / "tasklens.sqlite3")) as database:
+            return database.serialize()
+
+
 class Tasklens:
     def __init__(self, folder, *arguments, env=None, command="up", sibling=None, restarts=False):
         """A `sibling` is another node of the same installation. One that `restarts` needn't wait out its leases."""
@@ -37,6 +49,10 @@ class Tasklens:
         if POSTGRES_URL and "DATABASE_URL" not in self.env:
             self._redis = None if restarts else Redis(folder)
             self.env |= {"DATABASE_URL": new_database(POSTGRES_URL), "REDIS_URL": "" if restarts else self._redis.url}
+        elif not (arguments or self.env.get("DATABASE_URL") or self.data.exists()):
+            self.data.mkdir(mode=0o700)
+            (self.data / "tasklens.sqlite3").touch(0o600)
+            (self.data / "tasklens.sqlite3").write_bytes(_migrated())
         self._command, self._arguments = command, arguments
         self.start()
         if sibling:

@@ -27,7 +27,7 @@ def free_port():
 
 def eventually(check, timeout=20, every=0.1):
     """The first true value of `check`. A failed assertion inside it counts as "not yet"."""
-    deadline = time.monotonic() + timeout
+    deadline = (started := time.monotonic()) + timeout
     while True:
         try:
             value = check()
@@ -36,7 +36,8 @@ def eventually(check, timeout=20, every=0.1):
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
-        time.sleep(every)
+        # Asking often for long would be most of the suite's work.
+        time.sleep(min(every + (time.monotonic() - started) / 5, 4 * every))
 
 
 class Process:
