@@ -29,7 +29,8 @@ chance = random.Random()
 
 
 def skewed(most):
-    return min(int(chance.paretovariate(1)), most)
+    """An even seed spreads tasks over more tools, servers and agents."""
+    return min(int(chance.paretovariate(0.6 if most < 100 and int(sys.argv[-1]) % 2 == 0 else 1)), most)
 
 
 def life_of(number, count):

@@ -5,8 +5,6 @@ import os
 import shutil
 import tempfile
 
-from tests.support.services import Postgres
-
 for name in [name for name in os.environ if name.startswith("TASKLENS_") or name in ("DATABASE_URL", "REDIS_URL")]:
     del os.environ[name]
 os.environ["TASKLENS_DATA_DIR"] = tempfile.mkdtemp(prefix="tasklens-tests-")
@@ -15,6 +13,8 @@ atexit.register(shutil.rmtree, os.environ["TASKLENS_DATA_DIR"], ignore_errors=Tr
 if os.environ.get("TEST_STORE") == "postgres":
     # pytest-xdist's workers inherit it.
     if "TEST_POSTGRES_URL" not in os.environ:
+        from tests.support.services import Postgres
+
         _postgres = Postgres("-F")
         atexit.register(_postgres.close)
         os.environ["TEST_POSTGRES_URL"] = _postgres.url

@@ -14,6 +14,11 @@ function close() {
   open(false);
 }
 
+function highlight(option) {
+  option.setAttribute("aria-selected", "true");
+  input.setAttribute("aria-activedescendant", option.id);
+}
+
 async function suggest() {
   latest?.abort();
   latest = new AbortController();
@@ -22,8 +27,13 @@ async function suggest() {
   const typed = new URLSearchParams({ typed: input.value.slice(0, input.selectionStart) });
   try {
     const reply = await fetch(`/tasks/suggestions?${typed}`, { signal: latest.signal, redirect: "error" });
-    options.innerHTML = reply.ok ? await reply.text() : "";
+    const html = reply.ok ? await reply.text() : "";
+    // It was chosen while this reply was on its way.
+    const chosen = options.querySelector("[aria-selected=true]")?.dataset.completed;
+    options.innerHTML = html;
     open(options.childElementCount > 0);
+    const same = [...options.children].find(({ dataset }) => dataset.completed === chosen);
+    if (same) highlight(same);
   } catch {
     // Overtaken by the next key, or offline.
   }
@@ -43,8 +53,7 @@ function onKey(event) {
   if (event.key === "ArrowDown" || event.key === "ArrowUp") {
     const next = event.key === "ArrowDown" ? all[(all.indexOf(current) + 1) % all.length] : all.at(Math.max(all.indexOf(current), 0) - 1);
     current?.removeAttribute("aria-selected");
-    next.setAttribute("aria-selected", "true");
-    input.setAttribute("aria-activedescendant", next.id);
+    highlight(next);
   } else if (current && (event.key === "Enter" || event.key === "Tab")) take(current);
   else if (event.key === "Escape") close();
   else return;

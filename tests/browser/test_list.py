@@ -133,3 +133,18 @@ def test_the_keyboard(lens, page, connect):
     visit(page, "/")
     page.keyboard.press("/")
     expect(page.locator("#search")).to_be_focused()
+
+
+def test_a_late_suggestion_keeps_the_one_that_was_chosen(page):
+    visit(page, "/tasks")
+    search, held = page.locator("#search"), []
+    search.fill("is:")
+    expect(page.locator("#suggestions").get_by_role("option")).to_have_count(4)
+    page.route("**/tasks/suggestions*", lambda route: held.append(route))
+    with page.expect_request("**/tasks/suggestions*"):
+        search.press("l")
+    search.press("ArrowDown")
+    held[0].continue_()
+    expect(page.locator("#suggestions").get_by_role("option")).to_have_count(1)
+    search.press("Enter")
+    expect(search).to_have_value("is:live ")
