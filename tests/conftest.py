@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from hypothesis import settings
@@ -23,6 +24,12 @@ def pytest_runtest_makereport():
     return report
 
 
+def is_repeated(item):
+    """Whether it runs on PostgreSQL too. Chromium and the Python peers are slow to start, and test no store."""
+    has_slow_peer = "start_peer" in item.fixturenames and not re.search(r"\[ts[12][]-]", item.name)
+    return not (has_slow_peer or item.path.parent.name == "browser" or item.get_closest_marker("one_store"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
@@ -30,8 +37,8 @@ def pytest_collection_modifyitems(config, items):
             # Otherwise every worker starts a browser for every file.
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     if POSTGRES_URL:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("one_store")])
-        items[:] = [item for item in items if not item.get_closest_marker("one_store")]
+        config.hook.pytest_deselected(items=[item for item in items if not is_repeated(item)])
+        items[:] = filter(is_repeated, items)
     items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 

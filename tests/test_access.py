@@ -90,6 +90,7 @@ def test_sign_in_is_throttled_sign_up_is_closed_and_a_password_is_reset_from_the
     assert lens.api.delete(f"/users/{admin['id']}").status_code == 409
 
 
+@pytest.mark.one_store
 def test_single_sign_on_maps_groups_to_roles(start_tasklens, scripted):
     provider = scripted()
     issuer = Issuer(provider)

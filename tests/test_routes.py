@@ -166,6 +166,7 @@ def test_every_route_has_a_line_here(world):
     assert sorted(set(all_routes())) == sorted(ROUTES)
 
 
+@pytest.mark.one_store
 def test_a_stranger_gets_only_the_way_in(world):
     for route, need in ROUTES.items():
         for response in responses(route, world):
@@ -174,7 +175,11 @@ def test_a_stranger_gets_only_the_way_in(world):
                 assert response.status_code == 401 or response["Location"].startswith("/login?"), route
 
 
-@pytest.mark.parametrize(("role", "servers"), HOLDERS)
+@pytest.mark.parametrize(
+    ("role", "servers"),
+    # Those who may do least make no query that an admin doesn't.
+    [pytest.param(role, servers, marks=[pytest.mark.one_store] * (role != "admin")) for role, servers in HOLDERS],
+)
 def test_each_role_is_refused_exactly_what_it_may_not_do(world, role, servers):
     user, headers = User.objects.create(username="caller", role=role, servers=servers), bearer(role, servers)
     if servers:

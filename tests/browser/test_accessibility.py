@@ -3,8 +3,6 @@ import pytest
 from tests.browser.steps import visit
 from tests.support.processes import eventually
 
-pytestmark = pytest.mark.one_store
-
 # Each with the rules that it can break and the first look can't.
 LOOKS = [
     ("light", 1280, None),

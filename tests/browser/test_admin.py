@@ -1,14 +1,11 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.browser.steps import dialog, submit, visit
 from tests.support.agent import NEW
 from tests.support.instance import unique
 from tests.support.processes import eventually
-
-pytestmark = pytest.mark.one_store
 
 
 def test_an_admin_adds_limits_and_removes_a_user(lens, page, open_page, connect):

@@ -10,8 +10,6 @@ from tests.support.agent import NEW, OLD
 from tests.support.instance import unique
 from tests.support.processes import eventually
 
-pytestmark = pytest.mark.one_store
-
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 

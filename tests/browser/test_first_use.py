@@ -4,13 +4,10 @@ import json
 import signal
 
 import psutil
-import pytest
 from playwright.sync_api import expect
 
 from tests.browser.steps import dialog, submit, visit
 from tests.support.agent import OLD, Agent, http_client
-
-pytestmark = pytest.mark.one_store
 
 
 def test_the_empty_page_leads_to_the_first_task(start_tasklens, open_page, scripted):

@@ -2,14 +2,11 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.browser.steps import dialog, row, submit, visit
 from tests.support.agent import NEW
 from tests.support.instance import unique
-
-pytestmark = pytest.mark.one_store
 
 
 def test_search_facets_mistakes_and_saved_views(lens, page, connect):

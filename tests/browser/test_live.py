@@ -164,7 +164,6 @@ def test_text_from_servers_and_agents_stays_text(lens, page, connect):
         expect(page.locator("#injected")).to_have_count(0)
 
 
-@pytest.mark.one_store
 def test_every_page_says_when_tasklens_is_blind_and_for_how_long(open_page, tmp_path):
     with contextlib.closing(Cluster(tmp_path)) as cluster:
         node, worker, _ = cluster.add_node(), cluster.add("worker"), cluster.add("beat")

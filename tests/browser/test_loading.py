@@ -2,8 +2,6 @@ import pytest
 
 from tests.browser.steps import visit
 
-pytestmark = pytest.mark.one_store
-
 
 @pytest.mark.parametrize("script", ["hx-ws.min", "connection"])
 def test_a_page_goes_live_when_a_script_arrives_late(page, script):
