@@ -7,7 +7,7 @@ import psutil
 from benchmarks.measuring import table
 from tests.faults.runs import ClusterRun
 
-_WARM_UP = 60
+_WARM_UP = 30
 
 
 def resources(faults):

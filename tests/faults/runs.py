@@ -137,8 +137,10 @@ class Run(contextlib.ExitStack):
         assert not all(server.cancels[handle.task_id] for handle in handles) or self.has_survivors
 
     def fill_disk(self):
-        with self.disk.full(self.victim.process), self.agents_go_on():
-            # Files that have room to spare would hide it for a while.
+        journal = contextlib.closing(sqlite3.connect(self.victim.data / "journal.sqlite3"))
+        with journal as reader, self.disk.full(self.victim.process), self.agents_go_on():
+            # The journal can go on for ever in the room that its log already has, unless a reader holds on to that.
+            reader.execute("BEGIN").execute("SELECT * FROM name").fetchall()
             agent = self.victim.agent("new", NEW)
             for _ in range(36):
                 if "can't" in warnings(self.victim):
