@@ -13,9 +13,7 @@ RETRY_SECONDS = 0.5
 class Batcher(Generic[Item]):
     """Calls `write` with all that has gathered. If it raises, the same items are offered again."""
 
-    def __init__(self, name: str, write: Callable[[list[Item]], None], linger: float, rounds: int = 1) -> None:
-        """While items keep coming, it lingers up to `rounds` times."""
-        self._rounds = rounds
+    def __init__(self, name: str, write: Callable[[list[Item]], None], linger: float) -> None:
         self.problem = ""
         self._write = write
         self._linger = linger
@@ -48,11 +46,7 @@ class Batcher(Generic[Item]):
             with self._changed:
                 self._changed.wait_for(lambda: self._items or self._callbacks or self._stopping)
                 pause = RETRY_SECONDS if self.problem else self._linger
-                for _ in range(self._rounds):
-                    gathered = len(self._items)
-                    self._changed.wait_for(lambda: self._callbacks or self._stopping, pause)
-                    if len(self._items) == gathered:
-                        break
+                self._changed.wait_for(lambda: self._callbacks or self._stopping, pause)
                 items, callbacks, last = self._items, self._callbacks, self._stopping
                 self._items, self._callbacks = [], []
             self._attempt(items)

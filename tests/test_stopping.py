@@ -6,7 +6,9 @@ import json
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -98,6 +100,18 @@ def test_what_a_full_disk_kept_in_memory_is_recorded_at_a_stop(cluster, scripted
     await_warning(node, "can't use its journal")
     assert node.process.stop(signal.SIGTERM) == 0
     assert node.sql("SELECT tool FROM tasks_bridge_task") == [("held_in_memory",)]
+
+
+def test_a_node_that_is_stopping_still_answers_on_an_idle_connection(cluster):
+    node = cluster.add_node()
+    with contextlib.closing(HTTPConnection("127.0.0.1", node.port)) as idle:
+        idle.request("GET", "/healthz")
+        idle.getresponse().read()
+        node.process.popen.send_signal(signal.SIGTERM)
+        eventually(lambda: refuses(node.port))
+        time.sleep(2)
+        idle.request("GET", "/healthz")
+        assert idle.getresponse().headers["connection"] == "close"
 
 
 def test_the_processes_of_a_killed_supervisor_give_up_the_port(cluster):

@@ -25,6 +25,9 @@ from tasks_bridge.database import reconnect, surviving_outages
 logger = logging.getLogger(__name__)
 
 _BACKLOG = 4096
+# Closing an idle connection races with its next request. So for this many seconds, longer than most clients keep one
+# idle, a node that is stopping still answers, and says in the reply that the connection is closing.
+_RETIRING = 6
 
 
 class Server(uvicorn.Server):
@@ -122,8 +125,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         date_header=False,
         # Longer than any common client's, so that we never close a connection as an agent reuses it.
         timeout_keep_alive=620,
-        # For the same reason, busy connections are first told in a reply to go to another node.
-        timeout_lame_duck=int(has_siblings),
+        timeout_lame_duck=_RETIRING * has_siblings,
         timeout_graceful_shutdown=settings.DRAIN_SECONDS + 1,
         ws_max_size=64 * 1024,
         ws_per_message_deflate=False,

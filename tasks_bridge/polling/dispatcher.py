@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 POLLS_IN_FLIGHT = 16
 ACTIONS_IN_FLIGHT = 16
 # Polls that fall due within this many seconds go out together. Waking for each one costs more than the poll.
-_SLOT = 0.25
+_SLOT = 0.1
 # At a stop. A poll can be repeated, but the reply to a run can't be asked for again.
 _POLLS_STOP, _ACTIONS_STOP = 5.0, 30.0
 Errand = tuple[Action, Visit | None]
@@ -68,7 +68,7 @@ async def _finish(tasks: set[asyncio.Task[None]], deadline: float) -> None:
 class Dispatcher:
     def __init__(self) -> None:
         self._loop = background_loop()
-        self._outbox = Batcher("The poller", self._record, linger=0.02, rounds=10)
+        self._outbox = Batcher("The poller", self._record, linger=0.03)
         self._polls = Lanes(POLLS_IN_FLIGHT, self._poll, self._give_poll_back)
         # Apart from polls, so that a cancel never waits behind them.
         self._actions = Lanes(ACTIONS_IN_FLIGHT, self._act, self._give_action_back)

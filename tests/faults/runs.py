@@ -11,6 +11,7 @@ import threading
 import time
 from functools import partial
 
+import httpx2
 import psutil
 import redis
 
@@ -250,7 +251,8 @@ class ClusterRun(Run):
         assert self.victim.process.stop(signal.SIGTERM, 40) == 0
         # Only a refused connection is excused: no call that was accepted may be cut.
         refused = [call for call in self.ledger.failed_calls[failed:] if call[2] is self.victim]
-        assert {type(call[4]).__name__ for call in refused if not self.excuses(*call[:4])} <= {"ConnectError"}
+        cut = [call for call in refused if not (isinstance(call[4], httpx2.ConnectError) or self.excuses(*call[:4]))]
+        assert not cut, cut
         with self.excusing(self.victim):
             self._excuses[-1][0] = min((call[0] for call in refused), default=time.monotonic())
             self.victim.start()
