@@ -114,6 +114,24 @@ def test_a_node_that_is_stopping_still_answers_on_an_idle_connection(cluster):
         assert idle.getresponse().headers["connection"] == "close"
 
 
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_new_connection_to_a_node_that_is_stopping_is_answered_or_refused_and_never_cut(cluster, workers):
+    node, answered = cluster.add_node("--workers", workers), []
+
+    def call_until_refused():
+        with contextlib.suppress(ConnectionRefusedError):
+            while True:
+                with contextlib.closing(HTTPConnection("127.0.0.1", node.port, timeout=20)) as connection:
+                    connection.request("GET", "/mcp/nothing")
+                    answered.append(connection.getresponse().status)
+
+    with ThreadPoolExecutor(8) as threads:
+        callers = [threads.submit(call_until_refused) for _ in range(8)]
+        eventually(lambda: len(answered) > 100)
+        os.killpg(node.process.popen.pid, signal.SIGTERM)
+        assert [caller.exception() for caller in callers] == [None] * 8
+
+
 def test_the_processes_of_a_killed_supervisor_give_up_the_port(cluster):
     node = cluster.add_node("--workers", "2")
     node.process.popen.kill()

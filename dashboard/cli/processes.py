@@ -37,10 +37,10 @@ def up(host: str, port: int) -> None:
     """Run all of Tasklens in one process."""
     from django.conf import settings
 
-    from dashboard.processes import jobs, web
+    from dashboard.processes import jobs, listening, web
     from tasks_bridge.pulse import Role, heart
 
-    listener = web.listen(host, port, at_once=True)
+    listener = listening.listen(host, port, at_once=True)
     prepare_database(migrate=True)
     if settings.REDIS_URL:
         _check_redis()
@@ -51,7 +51,7 @@ def up(host: str, port: int) -> None:
         if settings.DEMO:
             from dashboard.demo.launcher import demo
 
-            running.enter_context(demo(web.local_url(listener)))
+            running.enter_context(demo(listening.local_url(listener)))
         web.serve(listener, web.greeter(listener), has_siblings=False)
 
 
@@ -63,11 +63,11 @@ def web_command(host: str, port: int, workers: int) -> None:
     """Serve the pages, the API and the gateway."""
     from django.db import OperationalError
 
-    from dashboard.processes import supervisor, web
+    from dashboard.processes import listening, supervisor, web
     from tasks_bridge.gateway import last_known
 
     _check_redis()
-    listener = web.listen(host, port, at_once=False)
+    listener = listening.listen(host, port, at_once=False)
     try:
         prepare_database()
         greet = web.greeter(listener)

@@ -11,6 +11,8 @@ from multiprocessing.process import BaseProcess
 
 import click
 
+from dashboard.processes.listening import begin_no_more_handshakes
+
 logger = logging.getLogger(__name__)
 
 Serve = Callable[[socket.socket, Connection], None]
@@ -35,7 +37,7 @@ def supervise(count: int, serve: Serve, listener: socket.socket, on_ready: Calla
             hearing.recv()
         on_ready()
         while not stopping.is_set():
-            ended = wait([child.sentinel for child in children], timeout=0.2)
+            ended = wait([child.sentinel for child in children], timeout=0.1)
             for child in [child for child in children if child.sentinel in ended]:
                 # The pause spares the machine from a process that can't start.
                 if not stopping.wait(0.5):
@@ -46,6 +48,7 @@ def supervise(count: int, serve: Serve, listener: socket.socket, on_ready: Calla
         if not stopping.is_set():
             raise click.ClickException("A web process couldn't start. Its reason is above.") from None
     finally:
+        begin_no_more_handshakes(listener)
         # While anybody holds the socket, new connections wait in vain instead of going to another node.
         listener.close()
         for child in children:

@@ -1,18 +1,13 @@
 """The ASGI server."""
 
 import asyncio
-import contextlib
-import ipaddress
 import logging
 import multiprocessing
-import os
 import signal
 import socket
 import time
 from collections.abc import Callable
-from functools import partial
 from types import FrameType
-from typing import Any
 
 import click
 import uvicorn
@@ -20,14 +15,15 @@ from django.conf import settings
 
 from dashboard.accounts import links
 from dashboard.asgi import application
+from dashboard.processes.listening import BACKLOG, begin_no_more_handshakes, local_url
 from tasks_bridge.database import reconnect, surviving_outages
 
 logger = logging.getLogger(__name__)
 
-_BACKLOG = 4096
 # Closing an idle connection races with its next request. So for this many seconds, longer than most clients keep one
 # idle, a node that is stopping still answers, and says in the reply that the connection is closing.
 _RETIRING = 6
+_LAST_HANDSHAKES = 0.5
 
 
 class Server(uvicorn.Server):
@@ -51,25 +47,20 @@ class Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._stop_accepting(sockets or [])
+        if self.config.timeout_lame_duck:
+            await self._stop_accepting(*sockets or ())
         hanging_up = asyncio.create_task(self._hang_up())
         await super().shutdown(sockets)
         hanging_up.cancel()
 
-    async def _stop_accepting(self, sockets: list[socket.socket]) -> None:
+    async def _stop_accepting(self, listener: socket.socket) -> None:
         """uvicorn would accept all through its lame duck, and then reset the connections that wait in the queue."""
-        (listener,), waiting = sockets, []
-        with listener.dup() as queue, contextlib.suppress(OSError):
-            for server in self.servers:
-                server.close()
-            listener.close()
-            queue.setblocking(False)
-            while True:
-                waiting.append(queue.accept()[0])
-        protocol: Any = self.config.http_protocol_class
-        factory = partial(protocol, config=self.config, server_state=self.server_state, app_state=self.lifespan.state)
-        for connection in waiting:
-            await asyncio.get_running_loop().connect_accepted_socket(factory, connection)
+        if not ((supervisor := multiprocessing.parent_process()) and supervisor.is_alive()):
+            begin_no_more_handshakes(listener)
+        await asyncio.sleep(_LAST_HANDSHAKES)
+        for server in self.servers:
+            server.close()
+        listener.close()
 
     async def _hang_up(self) -> None:
         started, has_said = time.monotonic(), False
@@ -83,37 +74,12 @@ class Server(uvicorn.Server):
             await asyncio.sleep(0.1)
 
 
-def listen(host: str, port: int, *, at_once: bool) -> socket.socket:
-    """Unless `at_once`, callers are refused until we serve, and so go to another node instead of waiting."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        if at_once:
-            return socket.create_server((host, port), family=family, backlog=_BACKLOG)
-        bound = socket.socket(family)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
-        bound.bind((host, port))
-        return bound
-    except OSError as error:
-        why = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such host"
-        raise click.ClickException(
-            f"Can't listen on {host} port {port}: {why}. Try another --port or --host."
-        ) from None
-
-
-def local_url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    address = ipaddress.ip_address(host)
-    if address.version == 6:
-        return f"http://[{'::1' if address.is_unspecified else host}]:{port}"
-    return f"http://{'127.0.0.1' if address.is_unspecified else host}:{port}"
-
-
 def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblings: bool) -> None:
     config = uvicorn.Config(
         application,
         interface="asgi3",
         lifespan="on",
-        backlog=_BACKLOG,
+        backlog=BACKLOG,
         log_config=None,
         # Otherwise any caller could choose the address that the audit log records.
         proxy_headers=bool(settings.TRUSTED_PROXIES),
