@@ -18,7 +18,7 @@ from django.utils import timezone
 from tasks_bridge import audit
 from tasks_bridge.database import UNAVAILABLE, reconnect, writing
 from tasks_bridge.models import Outage, Pulse
-from tasks_bridge.rows import insert_rows, new_row
+from tasks_bridge.rows import fetch, insert_rows, new_row
 
 logger = logging.getLogger(__name__)
 
@@ -132,10 +132,9 @@ heart = Heart()
 def _clock_lead() -> float:
     if connection.vendor == "sqlite":
         return 0
-    with connection.cursor() as cursor:
-        before = time.time()
-        cursor.execute("SELECT extract(epoch FROM clock_timestamp())::float")
-        (theirs,) = cursor.fetchone()
+    connection.ensure_connection()
+    before = time.time()
+    ((theirs,),) = fetch("SELECT extract(epoch FROM clock_timestamp())::float")
     return float(min(max(theirs, before), time.time()) - theirs)
 
 

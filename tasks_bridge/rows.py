@@ -75,11 +75,19 @@ def _as_sqlite_text(at: datetime) -> str:
     return at.astimezone(UTC).isoformat(" ")[:-6]
 
 
-def _write(model: type[models.Model], sql: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _write_each(model: type[models.Model], sql: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     connection = connections["default"]
     converters = _converters(model, names, _as_sqlite_text, lambda value: connection.ops.adapt_json_value(value, None))
     with connection.cursor() as cursor:
         cursor.executemany(sql, list(_converted(rows, converters)))
+
+
+def _write_at_once(table: str, sql: str, rows: list[dict[str, Any]]) -> None:
+    """PostgreSQL plans each row of an `executemany` anew. `sql` has {} where it reads the rows."""
+    with connections["default"].cursor() as cursor:
+        cursor.execute(
+            sql.format(f'json_populate_recordset(NULL::"{table}", %s) AS given'), [msgspec.json.encode(rows).decode()]
+        )
 
 
 @cache
@@ -141,9 +149,12 @@ def insert_rows(rows: Sequence[models.Model], *, with_ids: bool = False) -> None
         for row, pk in zip(rows, _new_ids(model._meta.db_table, len(rows)), strict=True):
             row.pk = pk
     names = [name for name in _fields(model) if name != "id" or rows[0].pk is not None]
-    columns = ", ".join(f'"{name}"' for name in names)
-    sql = f'INSERT INTO "{model._meta.db_table}" ({columns}) VALUES ({", ".join(["%s"] * len(names))})'
-    _write(model, sql, names, map(itemgetter(*names), map(vars, rows)))
+    table, columns = model._meta.db_table, ", ".join(f'"{name}"' for name in names)
+    values, start = map(itemgetter(*names), map(vars, rows)), f'INSERT INTO "{table}" ({columns})'
+    if connections["default"].vendor == "sqlite":
+        _write_each(model, f"{start} VALUES ({', '.join(['%s'] * len(names))})", names, values)
+    else:
+        _write_at_once(table, f"{start} SELECT {columns} FROM {{}}", [dict(zip(names, v, strict=True)) for v in values])
 
 
 def _new_ids(table: str, count: int) -> Sequence[int]:
@@ -160,13 +171,19 @@ def _new_ids(table: str, count: int) -> Sequence[int]:
         return range(last + 1, last + 1 + count)
 
 
-def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:
-    """Set different values on many rows, by primary key."""
+def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]], *, in_order: bool = False) -> None:
+    """Set different values on many rows, by primary key. `in_order` is for rows that others may be locking too."""
+    table, key = model._meta.db_table, model._meta.pk.attname
     by_columns: dict[tuple[str, ...], list[Any]] = defaultdict(list)
     for pk, values in changes.items():
         if values:
             by_columns[tuple(values)].append(pk)
     for names, pks in by_columns.items():
-        assignments = ", ".join(f'"{name}" = %s' for name in names)
-        sql = f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE "{model._meta.pk.attname}" = %s'
-        _write(model, sql, names, ((*changes[pk].values(), pk) for pk in pks))
+        if in_order or len(pks) == 1 or connections["default"].vendor == "sqlite":
+            assignments = ", ".join(f'"{name}" = %s' for name in names)
+            sql = f'UPDATE "{table}" SET {assignments} WHERE "{key}" = %s'
+            _write_each(model, sql, names, ((*changes[pk].values(), pk) for pk in pks))
+        else:
+            assignments = ", ".join(f'"{name}" = given."{name}"' for name in names)
+            sql = f'UPDATE "{table}" SET {assignments} FROM {{}} WHERE "{table}"."{key}" = given."{key}"'
+            _write_at_once(table, sql, [{**changes[pk], key: pk} for pk in pks])

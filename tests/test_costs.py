@@ -22,7 +22,7 @@ from tasks_bridge.models import AuditEntry, Server
 from tasks_bridge.polling.dispatcher import Dispatcher
 from tasks_bridge.protocol import facts, keeping
 from tasks_bridge.protocol.privacy import Privacy
-from tasks_bridge.search import facets, rarity
+from tasks_bridge.search import facets, paging, rarity
 from tests.support.agent import NEW
 from tests.support.messages import json_values
 from tests.support.processes import eventually
@@ -41,11 +41,22 @@ QUERIES = [
         "attention:any",
         "is:snoozed",
     ),
-    *("order", "needle", "nothing-has-this", "args.order:needle", "id:no-such-id", "source:api", "client:claude"),
+    *(
+        "zq",
+        "語",
+        "order",
+        "needle",
+        "nothing-has-this",
+        "args.order:needle",
+        "id:no-such-id",
+        "source:api",
+        "client:claude",
+    ),
     *("cancel:any", "duration:>1h", "ended:>2h", "changed:>2h"),
 ]
 PATHS = [
     *(f"/tasks?q={query}" for query in QUERIES),
+    *("/tasks?sort=changed&q=outcome:succeeded", "/tasks?sort=longest&q=tool:tool_1"),
     *("/tasks?sort=longest", "/tasks?sort=changed", "/", "/servers", "/agents", "/system", "/audit"),
     "/audit?action=task.cancel&until=2020-01-01",
 ]
@@ -81,6 +92,7 @@ def browser(db):
 @pytest.mark.one_store
 def test_twenty_times_the_history_makes_no_page_or_batch_work_harder(story, browser, monkeypatch):
     monkeypatch.setattr(rarity, "RARE", 50)
+    monkeypatch.setattr(paging, "NEARBY", 250)
     monkeypatch.setattr(facets, "COUNTED_AT_MOST", 50)
 
     def measured(round_):

@@ -148,7 +148,9 @@ def test_any_value_can_be_quoted(value):
 
 
 @pytest.mark.parametrize("sort", Sort)
-def test_paging_gives_each_task_once_in_order(story, sort):
+@pytest.mark.parametrize("nearby", [2, 6])
+def test_paging_gives_each_task_once_in_order(story, sort, nearby, monkeypatch):
+    monkeypatch.setattr("tasks_bridge.search.paging.NEARBY", nearby)
     for number in range(9):
         story.run(f"ended{number}", number // 2 * 900, at=number % 3)
         story.create(f"live{number}", number // 2 * 700)

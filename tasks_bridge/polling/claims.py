@@ -13,7 +13,7 @@ from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import writing
 from tasks_bridge.models import Action, Pulse, Server, Source, Watch
 from tasks_bridge.pulse import Role
-from tasks_bridge.rows import among, load_rows
+from tasks_bridge.rows import among, fetch, load_rows
 from tasks_bridge.schedule import LEASE, TICK
 
 SURVEY_LEASE = timedelta(seconds=90)
@@ -44,9 +44,7 @@ _DUE = """SELECT EXISTS(SELECT 1 FROM tasks_bridge_bulkcancel WHERE unfolding = 
 def what_is_due(now: datetime) -> Due:
     """Most ticks find nothing, and building five queries with the ORM for each was most of an idle process's work."""
     at, soon = map(connection.ops.adapt_datetimefield_value, (now, now + HORIZON))
-    with connection.cursor() as cursor:
-        cursor.execute(_DUE, [True, at, at, at, soon])
-        return Due(*cursor.fetchone())
+    return Due(*fetch(_DUE, [True, at, at, at, soon])[0])
 
 
 def _with_room(rows: list[tuple[int, int]], waiting: Mapping[int, int], room: int) -> list[int]:

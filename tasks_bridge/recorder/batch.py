@@ -204,7 +204,7 @@ class Batch:
         trigrams.index(
             [t.task.pk for t in [*self.tasks.values(), *self._new_tasks] if t.task.outcome and (t.events or t.payload)]
         )
-        update_rows(Agent, {pk: {"seen_at": at} for pk, at in sorted(self.agents_seen.items())})
+        update_rows(Agent, {pk: {"seen_at": at} for pk, at in sorted(self.agents_seen.items())}, in_order=True)
         for entry, task in self._audit:
             entry.task = task.pk if task else None
         audit.append([entry for entry, _ in self._audit])

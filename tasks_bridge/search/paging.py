@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from django.db.models import Model, Q, QuerySet
+from django.db import connection
+from django.db.models import Model, Q, QuerySet, Subquery
 
 from tasks_bridge.models import Task
 from tasks_bridge.rows import Prepared
@@ -19,6 +20,9 @@ _PLAIN_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
 # Sorts after every real duration.
 _UNKNOWN = -(10**15)
+# No filter's index is in these orders. This many tasks are read in order before all the matches are sorted instead.
+NEARBY = 10_000
+_ORDER_INDEXES = {"changed_at": "task_changed", "duration": "task_duration"}
 
 
 class Sort(StrEnum):
@@ -106,6 +110,22 @@ def _read_cursor(cursor: str, sort: Sort) -> tuple[Place, datetime]:
     raise BadCursor
 
 
+class _NearbyFirst(Prepared):
+    """SQLite would sort all the matches of a common filter, though the next few tasks in order fill the page."""
+
+    def __init__(self, ordered: QuerySet[Task, Any], column: str, start: tuple[Any, int] | None, size: int) -> None:
+        super().__init__(ordered[:size])
+        ahead = Task.objects.filter(**{f"{column}__lte": start[0]} if start else {f"{column}__isnull": False})
+        edge = Subquery(ahead.order_by(f"-{column}").values(column)[NEARBY : NEARBY + 1])
+        self._nearby, self._size = Prepared(ordered.filter(**{f"{column}__gte": edge})[:size]), size
+        table = f'FROM "{Task._meta.db_table}"'
+        self._nearby.sql = self._nearby.sql.replace(table, f"{table} INDEXED BY {_ORDER_INDEXES[column]}", 1)
+
+    def fetch(self) -> list[tuple[Any, ...]]:
+        rows = self._nearby.fetch()
+        return rows if len(rows) == self._size else super().fetch()
+
+
 def _slice(
     tasks: QuerySet[Task], column: str, descending: bool, ids_descend: bool, start: tuple[Any, int] | None, size: int
 ) -> Prepared:
@@ -115,7 +135,10 @@ def _slice(
         tasks = tasks.filter(**{f"{column}__{past}e": start[0]})
         tasks = tasks.filter(Q(**{f"{column}__{past}": start[0]}) | Q(**{f"id__{id_past}": start[1]}))
     order = (f"-{column}" if descending else column, "-id" if ids_descend else "id")
-    return Prepared(tasks.order_by(*order).values_list(column, "id")[:size])
+    ordered = tasks.order_by(*order).values_list(column, "id")
+    if column in _ORDER_INDEXES and connection.vendor == "sqlite":
+        return _NearbyFirst(ordered, column, start, size)
+    return Prepared(ordered[:size])
 
 
 def _longest(tasks: QuerySet[Task], after: Place | None, size: int, now: datetime) -> list[Order]:

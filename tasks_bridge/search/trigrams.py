@@ -1,7 +1,8 @@
 """An index that narrows a search for rare text to the few tasks that may hold it.
 
 A task is indexed once, when it ends. Live tasks, whose messages keep changing, are searched directly. SQLite cuts words
-into trigrams itself. PostgreSQL gets them cut, which spares it an extension that its owner might not allow.
+into trigrams itself, and finds shorter text as the start of one. PostgreSQL gets them cut, shorter pieces too, which
+spares it an extension that its owner might not allow.
 """
 
 from collections.abc import Collection, Iterable
@@ -9,6 +10,7 @@ from collections.abc import Collection, Iterable
 from django.db import connection
 from django.db.models import Q
 
+from tasks_bridge.rows import fetch
 from tasks_bridge.search.rarity import is_rare, starting_from
 
 TABLE = "tasks_bridge_trigrams"
@@ -16,20 +18,27 @@ _MOST_TRIGRAMS = 24
 _AT_ONCE = 2000
 _TEXTS = """SELECT id, folded, text, paths FROM tasks_bridge_task
     LEFT JOIN tasks_bridge_searchentry entry ON entry.task_id = id WHERE outcome != '' AND id"""
-_HOLDS = {"sqlite": f"{TABLE} MATCH %s", "postgresql": "string_to_array(words, ' ') @> string_to_array(%s, ' ')"}
+_MATCHING = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH %s"
+_STARTING = f"SELECT doc FROM {TABLE}_terms WHERE term >= %s AND term <= %s"
+_CONTAINING = f"SELECT rowid FROM {TABLE} WHERE string_to_array(words, ' ') @> string_to_array(%s, ' ')"
 
 
 def _trigrams(words: Iterable[str]) -> list[str]:
     return [word[at : at + 3] for word in words for at in range(len(word) - 2)]
 
 
+def _indexed(words: set[str]) -> str:
+    if connection.vendor == "sqlite":
+        # The spaces give the last two characters a trigram to start.
+        return " ".join(words) + "  "
+    trigrams = set(_trigrams(words))
+    return " ".join({*trigrams, *(each[:2] for each in trigrams), *(word[-2:] for word in words), *"".join(words)})
+
+
 def _add(condition: str, values: list[int]) -> None:
+    rows = fetch(f"{_TEXTS} {condition} ORDER BY id", values)
+    texts = [(pk, _indexed(set(" ".join(filter(None, parts)).split()))) for pk, *parts in rows]
     with connection.cursor() as cursor:
-        cursor.execute(f"{_TEXTS} {condition} ORDER BY id", values)
-        rows = [(pk, set(" ".join(filter(None, parts)).split())) for pk, *parts in cursor.fetchall()]
-        if connection.vendor != "sqlite":
-            rows = [(pk, set(_trigrams(words))) for pk, words in rows]
-        texts = [(pk, " ".join(words)) for pk, words in rows]
         cursor.executemany(f"INSERT INTO {TABLE} (rowid, words) VALUES (%s, %s)", texts)
 
 
@@ -44,20 +53,25 @@ def index(ids: Collection[int]) -> None:
 
 def index_from(first: int = 0) -> None:
     """For tasks that were added past the recorder."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT coalesce(max(id), 0) FROM tasks_bridge_task")
-        (last,) = cursor.fetchone()
+    ((last,),) = fetch("SELECT coalesce(max(id), 0) FROM tasks_bridge_task")
     for start in range(first, last + 1, _AT_ONCE):
         _add("BETWEEN %s AND %s", [start, start + _AT_ONCE - 1])
 
 
+def _ended_with(words: list[str]) -> tuple[str, list[str]]:
+    trigrams, longest = list(dict.fromkeys(_trigrams(words)))[-_MOST_TRIGRAMS:], max(words, key=len)
+    if connection.vendor != "sqlite":
+        return _CONTAINING, [" ".join(trigrams) or longest]
+    if trigrams:
+        return _MATCHING, [" ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)]
+    return _STARTING, [longest, longest + 2 * "\U0010ffff"]
+
+
 def may_hold(text: str) -> Q:
     """A condition that every task holding `text` meets."""
-    if not (found := list(dict.fromkeys(_trigrams(text.split())))[-_MOST_TRIGRAMS:]):
+    if not (words := text.split()):
         return Q()
-    is_sqlite = connection.vendor == "sqlite"
-    wanted = " ".join('"' + trigram.replace('"', '""') + '"' if is_sqlite else trigram for trigram in found)
-    ended = f"SELECT rowid FROM {TABLE} WHERE {_HOLDS[connection.vendor]}"
-    if not is_rare(ended, [wanted]):
+    ended, wanted = _ended_with(words)
+    if not is_rare(ended, wanted):
         return Q()
-    return starting_from(f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch", [wanted])
+    return starting_from(f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch", wanted)
