@@ -15,10 +15,10 @@ import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
 SHORTEST_SECRET = 32
-# Background threads keep up to nine for themselves.
+# Background threads keep up to ten for themselves.
 _FEWEST_CONNECTIONS = 12
 _OURS = """DATA_DIR DEMO SECRET_KEY OLD_SECRET_KEYS PUBLIC_URL ALLOWED_HOSTS TRUSTED_PROXIES API_CALLS_A_MINUTE
-LOG_FORMAT DRAIN_SECONDS DATABASE_CONNECTIONS
+LOG_FORMAT DRAIN_SECONDS DATABASE_CONNECTIONS TRACE_URL
 OIDC_ISSUER OIDC_CLIENT_ID OIDC_CLIENT_SECRET OIDC_SCOPES OIDC_ROLES OIDC_GROUPS_CLAIM"""
 NAMES = ("DATABASE_URL", "REDIS_URL", *(f"TASKLENS_{name}" for name in _OURS.split()))
 
@@ -164,6 +164,12 @@ def public_url() -> str:
         # As a browser writes it in Origin.
         return url.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
     return ""
+
+
+def trace_url() -> str:
+    if (url := text("TASKLENS_TRACE_URL")) and not re.fullmatch(r"https?://[^/{\s]+[/?#]\S*\{trace_id\}\S*", url):
+        raise ImproperlyConfigured("TASKLENS_TRACE_URL must look like https://traces.example.com/trace/{trace_id}.")
+    return url
 
 
 def allowed_hosts() -> list[str]:

@@ -4,8 +4,9 @@ from django.db.models import QuerySet
 from django.http import Http404
 
 from dashboard.models import SavedView, Token, User
-from tasks_bridge.actions.gate import Actor, about
-from tasks_bridge.models import Action, ActionKind, Agent, BulkCancel, Server, Task
+from tasks_bridge.actions import receivers
+from tasks_bridge.actions.gate import Actor, about, authorise
+from tasks_bridge.models import Action, ActionKind, Agent, BulkCancel, Receiver, Rule, Server, Task
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.scope import Row
 
@@ -43,6 +44,15 @@ def run_or_404(actor: Actor, pk: int) -> Action:
 
 def bulk_or_404(actor: Actor, pk: int) -> BulkCancel:
     return _one(actor.scope.rows(BulkCancel).defer("task_ids").filter(pk=pk), f"bulk cancel {pk}")
+
+
+def rule_or_404(actor: Actor, pk: int) -> Rule:
+    return _one(actor.scope.rows(Rule).filter(pk=pk), f"rule {pk}")
+
+
+def receiver_or_404(actor: Actor, name: str) -> Receiver:
+    authorise(actor, receivers.READ)
+    return _one(Receiver.objects.filter(name=keep_name(name)), f"receiver named {keep_name(name)}")
 
 
 def view_or_404(actor: Actor, pk: int) -> SavedView:

@@ -17,6 +17,11 @@ def gateway_url(request: HttpRequest, server: str) -> str:
     return public_url(request, PREFIX + server)
 
 
+def trace_url(trace_id: str | None) -> str | None:
+    """A trace id is always hexadecimal, so it needs no escaping."""
+    return settings.TRACE_URL.replace("{trace_id}", trace_id) if trace_id and settings.TRACE_URL else None
+
+
 def oauth_redirect_uri(request: HttpRequest, server: str) -> str:
     return public_url(request, f"/servers/{server}/authorised/{{issuer_hash}}")
 

@@ -13,6 +13,7 @@ DATA_DIR = environment.data_dir()
 JOURNAL_PATH = DATA_DIR / "journal.sqlite3"
 LAST_KNOWN_PATH = DATA_DIR / "last-known.sealed"
 PUBLIC_URL = environment.public_url()
+TRACE_URL = environment.trace_url()
 REDIS_URL = environment.redis_url()
 SECRET_KEY_PATH = environment.secret_key_path(DATA_DIR)
 SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys(SECRET_KEY_PATH)
@@ -156,11 +157,17 @@ LOGGING = {
     "disable_existing_loggers": False,
     "filters": {"noise": {"()": "dashboard.logs.DropNoise"}},
     "formatters": {"plain": {"()": "dashboard.logs.PlainFormatter"}, "json": {"()": "dashboard.logs.JsonFormatter"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["noise"]}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["noise"]},
+        "none": {"class": "logging.NullHandler"},
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
         "dashboard": {"level": "INFO"},
+        # They may name a receiver's URL. The delivery log says what went wrong.
+        "apprise": {"handlers": ["none"], "propagate": False},
+        "urllib3": {"handlers": ["none"], "propagate": False},
         # Whoever sent it is told, and anybody can send it.
         "django.security.DisallowedHost": {"level": "CRITICAL"},
     },

@@ -4,11 +4,13 @@ from django.contrib.auth.decorators import login_not_required
 from django.urls import path
 
 from dashboard.accounts.single_sign_on import explaining_outages
+from dashboard.api.metrics import metrics
 from dashboard.api.urls import urls as api_urls
 from dashboard.pages import (
     access,
     account,
     agents,
+    alerts,
     audit,
     bulk,
     chrome,  # noqa: F401 - registers the regions that every page has
@@ -16,6 +18,8 @@ from dashboard.pages import (
     exports,
     health,
     overview,
+    rule_dialogs,
+    rules,
     runs,
     server_dialogs,
     server_secrets,
@@ -57,6 +61,7 @@ urlpatterns = [
     path("servers/<name>", servers.server_page),
     path("servers/<name>/edit", for_action("server.change", server_dialogs.edit)),
     path("servers/<name>/thresholds", for_action("server.thresholds", server_dialogs.thresholds)),
+    path("servers/<name>/on-close", for_action("server.on_close", server_dialogs.on_close)),
     path("servers/<name>/check", for_action("server.check", server_dialogs.check)),
     path("servers/<name>/remove", for_action("server.remove", server_dialogs.remove)),
     path("servers/<name>/run", for_action("task.launch", runs.run_tool)),
@@ -69,6 +74,22 @@ urlpatterns = [
     path("add-agent", for_action("agent.add", agents.add)),
     path("agents/<name>/key", for_action("agent.replace_key", agents.replace_key)),
     path("agents/<name>/revoke", for_action("agent.revoke", agents.revoke)),
+    path("rules", rules.rule_list),
+    path("rules/add", for_action("rule.add", rule_dialogs.add)),
+    path("rules/preview", for_action("rule.add", rule_dialogs.preview)),
+    path("rules/<int:pk>", rules.rule_page),
+    path("rules/<int:pk>/preview", for_action("rule.change", rule_dialogs.preview)),
+    path("rules/<int:pk>/edit", for_action("rule.change", rule_dialogs.edit)),
+    path("rules/<int:pk>/live", for_action("rule.live", rule_dialogs.set_live)),
+    path("rules/<int:pk>/dry-run", for_action("rule.live", rule_dialogs.set_dry)),
+    path("rules/<int:pk>/pause", for_action("rule.pause", rule_dialogs.pause)),
+    path("rules/<int:pk>/resume", for_action("rule.resume", rule_dialogs.resume)),
+    path("rules/<int:pk>/remove", for_action("rule.remove", rule_dialogs.remove)),
+    path("alerts", alerts.alerts_page),
+    path("add-receiver", for_action("receiver.add", alerts.add)),
+    path("receivers/<name>/edit", for_action("receiver.change", alerts.edit)),
+    path("receivers/<name>/test", for_action("receiver.test", alerts.test)),
+    path("receivers/<name>/remove", for_action("receiver.remove", alerts.remove)),
     path("audit", audit.audit_log),
     path("audit/verify", for_action("audit.verify", audit.verify)),
     path("audit/export", exports.audit),
@@ -89,6 +110,7 @@ urlpatterns = [
     path("logout", account.sign_out),
     path("healthz", health.alive),
     path("readyz", health.ready),
+    path("metrics", metrics),
     path("api/v1/", api_urls),
 ]
 

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from django.utils import timezone
 
-from tasks_bridge.models import Server, Tally
+from tasks_bridge.explanations import counted
+from tasks_bridge.models import OnClose, Server, Tally
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.keeping import keep_name
@@ -54,6 +55,7 @@ def diagnose(server: Server, gateway_url: str) -> list[Finding]:
     findings = [
         health(server),
         *_unobserved(server),
+        *_orphans(server),
         *_oauth(server, gateway_url),
         *_inline_calls(server, tools_with_tasks),
     ]
@@ -149,6 +151,22 @@ def _unobserved(server: Server) -> Iterator[Finding]:
             f"{server.unobserved:,} message{'s were' if server.unobserved > 1 else ' was'} forwarded but not fully read"
         )
         yield Finding("warn", "unobserved", title, f"The latest: {server.unobserved_cause} Agents weren't affected.")
+
+
+def _orphans(server: Server) -> Iterator[Finding]:
+    if server.orphans:
+        fixes = {
+            OnClose.FORWARD.value: "have Tasklens cancel such tasks first, or keep the session open until they end",
+            OnClose.KEEP.value: "hold sessions for longer, or have Tasklens cancel their tasks",
+            OnClose.CANCEL.value: "have Tasklens keep the session open instead, since cancelling didn't stop them",
+        }
+        yield Finding(
+            "warn",
+            "orphans",
+            f"{counted(server.orphans, 'task')} lost to a closed session",
+            "An agent closed its session while its task was live. Nobody can reach that work, which may run on.",
+            f"Under “When an agent closes its session”, {fixes[server.on_close]}.",
+        )
 
 
 def _inline_calls(server: Server, tools_with_tasks: set[str]) -> Iterator[Finding]:

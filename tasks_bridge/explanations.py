@@ -34,6 +34,23 @@ def span(seconds: float) -> str:
     return f"{whole} s"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:
+    """With the time since which it has been so. It has none of the task's own messages, which may hold its data."""
+    if task.outcome:
+        return f"Its outcome is {task.outcome.replace('_', ' ')}.", task.ended_at or task.changed_at
+    if sentences := attention_sentences(task.evidence or {}, task.status):
+        words = (each._replace(after=".") if each.reason is Attention.UNREACHABLE else each for each in sentences)
+        return " ".join(each.at(now) for each in words), min(each.since or now for each in sentences)
+    return (
+        f"It is {task.status or 'not read yet'}, {span((now - task.created_at).total_seconds())} after it began.",
+        task.created_at,
+    )
+
+
 def attention_sentences(evidence: dict[str, Any], status: str) -> list[Sentence]:
     """Snoozed reasons too."""
     return [_sentence(reason, evidence[reason], status) for reason in Attention if reason in evidence]

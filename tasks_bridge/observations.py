@@ -47,9 +47,16 @@ class Replied(Fact, frozen=True):
     resume: str = ""
 
 
+class Released(Fact, frozen=True):
+    """A server's reply to the DELETE of a session that we held."""
+
+    hold: int
+    failure: Failure | None = None
+
+
 class Observation(Value, frozen=True):
     server: int
-    fact: AnyFact | NotSent | Surveyed | Replied
+    fact: AnyFact | NotSent | Surveyed | Replied | Released
     # The fact was true at some moment between these two.
     asked_at: datetime
     at: datetime

@@ -17,6 +17,7 @@ from django.utils import timezone
 
 from tasks_bridge import audit
 from tasks_bridge.database import UNAVAILABLE, reconnect, writing
+from tasks_bridge.metrics.meters import traffic
 from tasks_bridge.models import Outage, Pulse
 from tasks_bridge.rows import fetch, insert_rows, new_row
 
@@ -112,6 +113,7 @@ class Heart:
             self._note_outages(rows)
             Pulse.objects.filter(**this, role__in=self._parts).delete()
             insert_rows(rows)
+            traffic.store()
             for row in rows if is_tidying else ():
                 _forget_others(row)
         self._reported = {Role(row.role): row.current_at for row in rows}

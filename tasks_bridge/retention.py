@@ -8,7 +8,7 @@ from django.utils import timezone
 from tasks_bridge import audit
 from tasks_bridge.audit import chain
 from tasks_bridge.database import writing
-from tasks_bridge.models import Action, BulkCancel, Retention
+from tasks_bridge.models import Action, BulkCancel, Delivery, DeliveryState, Retention
 from tasks_bridge.recorder import pruning
 
 BATCH = 500
@@ -48,6 +48,7 @@ def _old_runs(before: datetime) -> Q:
 def _prune_tasks(before: datetime, most: int) -> int:
     if count := pruning.remove_tasks(before, most):
         return count
+    Delivery.objects.filter(created_at__lt=before).exclude(state=DeliveryState.WAITING).delete()
     BulkCancel.objects.filter(confirmed_at__lt=before, unfolding=False, actions=None).delete()
     return Action.objects.filter(pk__in=Action.objects.filter(_old_runs(before)).values("pk")[:most]).delete()[0]
 

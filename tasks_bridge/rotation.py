@@ -3,7 +3,7 @@
 from django.db import models
 
 from tasks_bridge import secrets
-from tasks_bridge.models import Action, AuditHead, OAuthValue, Server, Watch
+from tasks_bridge.models import Action, AuditHead, HeldSession, OAuthValue, Receiver, Server, Watch
 from tasks_bridge.recorder import open_batch
 from tasks_bridge.rows import update_rows
 
@@ -12,6 +12,8 @@ SEALED: dict[type[models.Model], tuple[str, ...]] = {
     Watch: ("access", "trial_access"),
     Action: ("params",),
     OAuthValue: ("value",),
+    HeldSession: ("access",),
+    Receiver: ("url", "secret"),
     AuditHead: ("key",),
 }
 

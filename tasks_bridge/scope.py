@@ -37,7 +37,7 @@ class Scope:
         if model is AuditEntry:
             return rows.filter(server__in=self.names)
         if "made_in" in fields:
-            # Saved views and bulk cancels hold a query, which may name other servers.
+            # Saved views, rules and bulk cancels hold a query, which may name other servers.
             return rows.filter(made_in=self.text)
         servers = list(self.rows(Server).values_list("pk", flat=True))
         if "server" in fields:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from celery import shared_task
 from django.db import transaction
@@ -11,34 +12,49 @@ from tasks_bridge import recorder, retention
 from tasks_bridge.background import background_loop
 from tasks_bridge.database import reconnect, surviving_outages
 from tasks_bridge.polling.dispatcher import dispatcher
+from tasks_bridge.rules import enforcing
 
 logger = logging.getLogger(__name__)
 
-_keeping_house = threading.Lock()
+
+class _Chore:
+    """Work on a thread of its own, so that polls and cancels never wait behind it."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work, self._busy = work, threading.Lock()
+
+    def start_unless_busy(self) -> None:
+        if self._busy.acquire(blocking=False):
+            threading.Thread(target=self._run, name=self._work.__name__, daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            with surviving_outages():
+                self._work()
+        finally:
+            reconnect()
+            self._busy.release()
+
+
+def _tidy() -> None:
+    while recorder.record_parked() | retention.prune_a_batch():
+        # Lets other writers have their turn.
+        time.sleep(0.01)
+
+
+_housekeeping, _rules = _Chore(_tidy), _Chore(enforcing.run_due)
 
 
 @shared_task(ignore_result=True)
 def dispatch_due() -> None:
     with surviving_outages():
-        dispatcher().dispatch_due()
+        if (due := dispatcher().dispatch_due()) and due.rules:
+            _rules.start_unless_busy()
 
 
 @shared_task(ignore_result=True)
 def keep_house() -> None:
-    """On a thread of its own, so that polls and cancels never wait behind it."""
-    if _keeping_house.acquire(blocking=False):
-        threading.Thread(target=_keep_house, name="housekeeping", daemon=True).start()
-
-
-def _keep_house() -> None:
-    try:
-        with surviving_outages():
-            while recorder.record_parked() | retention.prune_a_batch():
-                # Lets other writers have their turn.
-                time.sleep(0.01)
-    finally:
-        reconnect()
-        _keeping_house.release()
+    _housekeeping.start_unless_busy()
 
 
 def dispatch_after_commit() -> None:

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 
@@ -5,13 +6,15 @@ import pytest
 from hypothesis import settings
 
 from tests.support.agent import OLD
+from tests.support.cluster import Cluster
 from tests.support.instance import POSTGRES_URL, Tasklens
 from tests.support.issuer import Issuer
 from tests.support.peers import Peer
+from tests.support.receivers import Inbox
 from tests.support.scripted import Scripted
 from tests.support.story import Story
 
-pytest.register_assert_rewrite("tests.faults", "tests.support.cluster")
+pytest.register_assert_rewrite("tests.faults")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -115,6 +118,17 @@ def connect(lens, scripted):
 @pytest.fixture
 def story(db):
     return Story()
+
+
+@pytest.fixture
+def inbox(scripted):
+    return Inbox(scripted())
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with contextlib.closing(Cluster(tmp_path, TASKLENS_LOG_FORMAT="json")) as started:
+        yield started
 
 
 @pytest.fixture

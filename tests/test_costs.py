@@ -57,7 +57,7 @@ QUERIES = [
 PATHS = [
     *(f"/tasks?q={query}" for query in QUERIES),
     *("/tasks?sort=changed&q=outcome:succeeded", "/tasks?sort=longest&q=tool:tool_1"),
-    *("/tasks?sort=longest", "/tasks?sort=changed", "/", "/servers", "/agents", "/system", "/audit"),
+    *("/tasks?sort=longest", "/tasks?sort=changed", "/", "/servers", "/agents", "/system", "/audit", "/rules"),
     "/audit?action=task.cancel&until=2020-01-01",
 ]
 

@@ -14,18 +14,21 @@ from dashboard.accounts.tokens import create_token
 from dashboard.models import SavedView, Token, User
 from tasks_bridge import recorder
 from tasks_bridge.actions.bulk import confirm_bulk_cancel, draft_bulk_cancel
-from tasks_bridge.models import Action, AuditEntry, Server, Tool
+from tasks_bridge.actions.rules import add_rule
+from tasks_bridge.models import Action, AuditEntry, Receiver, Rule, Server, Tool
 from tasks_bridge.protocol import facts
 from tests.support.story import Story
 
 # "auditor" is a viewer of every server, and "manager" an admin of every server.
 NEEDS = {
     "anyone": """
-        /healthz /readyz /login /login/{user_id}/{token} /login/{provider_id}/start /login/{provider_id}/callback""",
+        /healthz /readyz /login /login/{user_id}/{token} /login/{provider_id}/start /login/{provider_id}/callback
+        /metrics""",
     "viewer": """
         / /tasks /tasks/suggestions /tasks/export-options /tasks/export /tasks/{id} /tasks/{id}/events
         /tasks/{id}/events/{event} /tasks/{id}/{part}.json /cancels /cancels/{id} /runs/{id} /servers /servers/{name}
-        /agents /audit /audit/export /system /account /logout
+        /agents /rules /rules/{id} /audit /audit/export /system /account /logout
+        GET:rules GET:rules/{id} GET:rules/{id}/matches
         GET:tasks GET:tasks/export GET:tasks/{id} GET:cancels/{id} GET:cancels/{id}/results GET:runs/{id} GET:facets
         GET:statistics GET:views GET:servers GET:servers/{name} GET:servers/{name}/findings GET:servers/{name}/tools
         GET:agents GET:system GET:audit GET:audit/export GET:docs GET:openapi.json""",
@@ -36,19 +39,25 @@ NEEDS = {
         /servers/{name}/check /servers/{name}/run
         POST:tasks POST:tasks/{id}/cancel POST:tasks/{id}/snooze POST:tasks/{id}/give-up POST:tasks/{id}/answer
         POST:tasks/{id}/rerun POST:tasks/cancel POST:runs POST:runs/{id}/answer POST:views DELETE:views/{id}
-        POST:servers/{name}/check""",
+        POST:servers/{name}/check
+        /rules/add /rules/preview /rules/{id}/preview /rules/{id}/edit /rules/{id}/pause /rules/{id}/resume
+        /rules/{id}/remove POST:rules PATCH:rules/{id} POST:rules/{id}/pause POST:rules/{id}/resume
+        DELETE:rules/{id}""",
     "admin": """
         /servers/{name}/edit /servers/{name}/thresholds /servers/{name}/remove /servers/{name}/privacy
         /servers/{name}/oauth /servers/{name}/authorise /servers/{name}/authorised/{issuer}
         PATCH:servers/{name} DELETE:servers/{name} PUT:servers/{name}/thresholds PUT:servers/{name}/privacy
-        PUT:servers/{name}/oauth DELETE:servers/{name}/oauth""",
+        PUT:servers/{name}/oauth DELETE:servers/{name}/oauth
+        /servers/{name}/on-close PUT:servers/{name}/on-close /rules/{id}/live /rules/{id}/dry-run""",
     "manager": """
         /add-server /add-agent /agents/{name}/key /agents/{name}/revoke /servers/{name}/lend /admin /admin/retention
         /admin/users/add /admin/users/{id}/change /admin/users/{id}/link /admin/users/{id}/remove /admin/tokens/add
         /admin/tokens/{id}/revoke
         POST:servers PUT:servers/{name}/borrowers POST:agents POST:agents/{name}/key DELETE:agents/{name} GET:users
         POST:users PUT:users/{id} POST:users/{id}/link DELETE:users/{id} GET:tokens POST:tokens DELETE:tokens/{id}
-        GET:storage PUT:storage/retention""",
+        GET:storage PUT:storage/retention
+        /alerts /add-receiver /receivers/{name}/edit /receivers/{name}/test /receivers/{name}/remove GET:receivers
+        POST:receivers PATCH:receivers/{name} POST:receivers/{name}/test DELETE:receivers/{name} GET:deliveries""",
 }
 ROUTES = {route: need for need, routes in NEEDS.items() for route in routes.split()}
 HOLDERS = {
@@ -64,6 +73,9 @@ BODIES = {
     "POST:runs": {"server": "hidden-server", "tool": "hidden_tool"},
     "POST:views": {"name": "mine", "q": ""},
     "POST:servers": {"name": "hidden-server", "url": "not a url"},
+    "POST:rules": {"name": "new", "q": "is:live", "action": "cancel"},
+    "POST:receivers": {"name": "new", "url": ""},
+    "PUT:servers/{name}/on-close": {"on_close": "keep"},
     "POST:agents": {"name": "new"},
     "POST:users": {"name": "new", "role": "viewer"},
     "POST:tokens": {"name": "new", "role": "viewer"},
@@ -109,6 +121,7 @@ def world(db):
     bulk = draft_bulk_cancel(COMMAND_LINE, "server:hidden-server")
     confirm_bulk_cancel(COMMAND_LINE, bulk, "")
     COMMAND_LINE.log("task.cancel", server="hidden-server", reason="hidden reason")
+    Receiver.objects.create(name="hidden-server", topics=["rule"])
     summary = {"tool": "hidden_tool", "arguments": "{}"}
     assert Tool.objects.get().offered
     return {
@@ -117,6 +130,7 @@ def world(db):
         "cancels": bulk.pk,
         "runs": Action.objects.create(kind="launch", server=story.server, summary=summary, state="returned").pk,
         "views": SavedView.objects.create(name="hidden view", query="server:hidden-server", sort="newest").pk,
+        "rules": add_rule(COMMAND_LINE, "hidden view", "server:hidden-server", "notify").pk,
         "users": User.objects.create(username="hidden-user").pk,
         "tokens": Token.objects.create(name="hidden-token", role="viewer").pk,
     }
@@ -184,6 +198,7 @@ def test_each_role_is_refused_exactly_what_it_may_not_do(world, role, servers):
     user, headers = User.objects.create(username="caller", role=role, servers=servers), bearer(role, servers)
     if servers:
         SavedView.objects.update(made_in=servers)
+        Rule.objects.update(made_in=servers)
     for route, need in ROUTES.items():
         for response in responses(route, world, user, headers) if need != "anyone" else ():
             is_allowed = need in HOLDERS[role, servers]

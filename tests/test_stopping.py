@@ -15,17 +15,11 @@ import pytest
 import redis
 
 from tests.support.agent import NEW, OLD, http_client
-from tests.support.cluster import Cluster, await_warning
+from tests.support.cluster import await_warning
 from tests.support.processes import eventually
 from tests.support.scripted import open_stream
 
 pytestmark = pytest.mark.one_store
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with contextlib.closing(Cluster(tmp_path, TASKLENS_LOG_FORMAT="json")) as started:
-        yield started
 
 
 def refuses(port):

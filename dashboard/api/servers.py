@@ -11,7 +11,7 @@ from dashboard.public import gateway_url
 from tasks_bridge.actions import servers as actions
 from tasks_bridge.actions.launches import mode_of
 from tasks_bridge.diagnosis import diagnose
-from tasks_bridge.models import Server
+from tasks_bridge.models import OnClose, Server
 
 router = Router(tags=["servers"])
 
@@ -36,6 +36,11 @@ class NewServer(Thresholds):
     headers: dict[str, str] = {}
 
 
+class Closing(Input):
+    on_close: OnClose
+    hold_for: float | None = None
+
+
 class Address(Input):
     url: str | None = None
     headers: dict[str, str] | None = None
@@ -52,6 +57,9 @@ class ServerItem(Schema):
     checked_at: datetime | None
     problem: str
     unobserved: int
+    orphans: int
+    on_close: OnClose
+    hold_for: float
     thresholds: dict[str, float]
     tool_thresholds: dict[str, dict[str, float]]
 
@@ -147,6 +155,13 @@ def change_address(request: Request, name: str, body: Address) -> Server:
 def set_thresholds(request: Request, name: str, body: Thresholds, tool: str = "") -> Server:
     """Replaces the server's thresholds or, with `tool`, that tool's."""
     actions.set_thresholds(request.auth, server_or_404(request.auth, name), tool, body.given())
+    return server_or_404(request.auth, name)
+
+
+@router.put("/{name}/on-close", response=ServerItem)
+def set_on_close(request: Request, name: str, body: Closing) -> Server:
+    """What the gateway does when an agent closes a session with live tasks. `hold_for` is the limit, in seconds."""
+    actions.set_on_close(request.auth, server_or_404(request.auth, name), body.on_close, body.hold_for)
     return server_or_404(request.auth, name)
 
 

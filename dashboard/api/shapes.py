@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from typing_extensions import TypedDict
 
+from dashboard.public import trace_url
 from tasks_bridge import explanations
 from tasks_bridge.models import Attention, Task, TaskEvent
 from tasks_bridge.protocol import jsontext
@@ -55,6 +56,7 @@ class EventItem(TypedDict):
 
 
 class TaskDetail(TaskItem):
+    trace_url: str | None
     result: Any
     error: Any
     input_requests: Any
@@ -113,4 +115,8 @@ def task_item(task: Task, payloads: Sequence[str] = ()) -> dict[str, Any]:
 
 def task_detail(task: Task) -> dict[str, Any]:
     item = task_item(task, ("result", "error", "input_requests"))
-    return {**item, "events": [event for _, event in event_items(task.events.all())]}
+    return {
+        **item,
+        "trace_url": trace_url(task.trace_id),
+        "events": [event for _, event in event_items(task.events.all())],
+    }

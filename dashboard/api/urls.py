@@ -1,4 +1,4 @@
-from dashboard.api import access, agents, audit, bulk, overview, runs, servers, settings, system, tasks
+from dashboard.api import access, agents, alerts, audit, bulk, overview, rules, runs, servers, settings, system, tasks
 from dashboard.api.base import api
 
 api.add_router("/tasks", tasks.router)
@@ -8,6 +8,8 @@ api.add_router("", overview.router)
 api.add_router("/servers", servers.router)
 api.add_router("/agents", agents.router)
 api.add_router("/audit", audit.router)
+api.add_router("/rules", rules.router)
+api.add_router("", alerts.router)
 api.add_router("", access.router)
 api.add_router("", settings.router)
 api.add_router("", system.router)

@@ -38,6 +38,7 @@ def up(host: str, port: int) -> None:
     from django.conf import settings
 
     from dashboard.processes import jobs, listening, web
+    from tasks_bridge.alerts import lookout
     from tasks_bridge.pulse import Role, heart
 
     listener = listening.listen(host, port, at_once=True)
@@ -48,6 +49,7 @@ def up(host: str, port: int) -> None:
         running.enter_context(heart.beating(*Role))
         running.enter_context(jobs.worker())
         running.enter_context(jobs.beat())
+        running.enter_context(lookout.watching(reports_database=True))
         if settings.DEMO:
             from dashboard.demo.launcher import demo
 
@@ -84,9 +86,10 @@ def web_command(host: str, port: int, workers: int) -> None:
 
 def _serve(listener: socket.socket, on_ready: Callable[[], object]) -> None:
     from dashboard.processes import web
+    from tasks_bridge.alerts import lookout
     from tasks_bridge.pulse import Role, heart
 
-    with heart.beating(Role.GATEWAY):
+    with heart.beating(Role.GATEWAY), lookout.watching(reports_database=False):
         web.serve(listener, on_ready, has_siblings=True)
 
 
@@ -100,11 +103,12 @@ def _serve_supervised(listener: socket.socket, supervisor: Connection) -> None:
 def worker() -> None:
     """Poll servers and carry out actions."""
     from dashboard.processes import jobs
+    from tasks_bridge.alerts import lookout
     from tasks_bridge.pulse import Role, heart
 
     _check_redis()
     prepare_database()
-    with heart.beating(Role.POLLER), jobs.worker() as thread:
+    with heart.beating(Role.POLLER), jobs.worker() as thread, lookout.watching(reports_database=True):
         jobs.until_told_to_stop(thread)
 
 

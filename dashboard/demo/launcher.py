@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from yarl import URL
 
-from tasks_bridge.actions import agents, servers
+from tasks_bridge.actions import agents, rules, servers
 from tasks_bridge.actions.gate import Actor, Role
-from tasks_bridge.models import Agent, Server
+from tasks_bridge.models import Agent, AuditEntry, RuleAction, Server
 
 SERVERS = ("billing", "research")
 AGENTS = ("billing-bot", "research-assistant", "nightly-batch")
@@ -36,6 +36,8 @@ def demo(gateway_url: str) -> Iterator[None]:
                 servers.check_server(DEMO, known[name])
             else:
                 servers.add_server(DEMO, name, url, thresholds=THRESHOLDS)
+        if not AuditEntry.objects.filter(action="rule.add").exists():
+            rules.add_rule(DEMO, "Cancel abandoned crawls", "tool:crawl_site attention:abandoned", RuleAction.CANCEL)
         print(
             json.dumps({"gateway": gateway_url, "keys": {name: _key_for(name) for name in AGENTS}}),
             file=child.stdin,

@@ -18,6 +18,7 @@ from tasks_bridge.search.paging import page_by_id
 
 PAGE_SIZE = 50
 _LOGGED_WITHOUT_ASKING = (
+    "task.notify",
     "user.sign_in",
     "user.sign_out",
     "user.set_password",

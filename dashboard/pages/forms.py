@@ -52,7 +52,7 @@ def attempt(form: forms.BaseForm, perform: Callable[[dict[str, Any]], HttpRespon
         field = getattr(form, "field_for", {}).get(refusal.field, refusal.field)
         form.add_error(field if field in form.fields else None, str(refusal))
     except QueryError as error:
-        form.add_error(None, error.message)
+        form.add_error("query" if "query" in form.fields else None, error.message)
     return None
 
 

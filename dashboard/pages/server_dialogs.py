@@ -7,11 +7,12 @@ from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
 from dashboard.lookups import server_or_404
-from dashboard.pages.forms import confirmation, dialog, done, go_to, posted
+from dashboard.pages.forms import LengthField, confirmation, dialog, done, go_to, posted
 from tasks_bridge import attention
 from tasks_bridge.access import unseal_access
 from tasks_bridge.actions import servers as actions
-from tasks_bridge.models import Task
+from tasks_bridge.explanations import span
+from tasks_bridge.models import OnClose, Task
 from tasks_bridge.protocol.keeping import keep_name
 
 _THRESHOLDS = {
@@ -96,6 +97,25 @@ def thresholds(request: HttpRequest, name: str) -> HttpResponse:
     return dialog(
         request, "form", form, perform, title=f"When is {tool or f'a task on {name}'} stuck?", verb="Save", words=words
     )
+
+
+def on_close(request: HttpRequest, name: str) -> HttpResponse:
+    server = server_or_404(actor_of(request), name)
+    form = forms.Form(posted(request), initial={"on_close": server.on_close})
+    form.fields["on_close"] = forms.ChoiceField(label="If it has live tasks", choices=OnClose.choices)
+    form.fields["hold_for"] = LengthField(
+        span(server.hold_for), label="Hold it for at most", help_text="Then it is closed, whatever its tasks are doing."
+    )
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        actions.set_on_close(actor_of(request), server, OnClose(data["on_close"]), data["hold_for"])
+        return done("Saved.")
+
+    words = (
+        "On many servers, closing a session leaves its tasks running where nobody can read or cancel them. "
+        "The agent gets its answer promptly, whichever you choose."
+    )
+    return dialog(request, "form", form, perform, title="When an agent closes its session", verb="Save", words=words)
 
 
 @require_POST

@@ -16,6 +16,7 @@ from tasks_bridge.actions.gate import Actor
 from tasks_bridge.actions.launches import mode_of
 from tasks_bridge.gateway.app import PREFIX
 from tasks_bridge.models import Tally, Task
+from tasks_bridge.protocol import versions
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import stuck
 
@@ -51,6 +52,7 @@ def _server(name: str, actor: Actor, origin: str) -> Fragments:
     context = {
         "server": server,
         "actor": actor,
+        "has_sessions": not versions.is_sessionless(server.protocol),
         "findings": diagnosis.diagnose(server, f"{origin}{PREFIX}{name}"),
         "headers": list(unseal_access(server.address).headers),
         "oauth": (oauth := credentials.oauth_settings(server)) and oauth.grant,
@@ -62,7 +64,7 @@ def _server(name: str, actor: Actor, origin: str) -> Fragments:
     }
     return {
         part: render_to_string(f"servers/{part}.html", context)
-        for part in ("findings", "tools", "thresholds", "secrets")
+        for part in ("findings", "tools", "thresholds", "sessions", "secrets")
     }
 
 

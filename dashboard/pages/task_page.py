@@ -9,6 +9,7 @@ from dashboard.display import charts, timeline
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import task_or_404
+from dashboard.public import trace_url
 from tasks_bridge import explanations
 from tasks_bridge.actions import answers, launches
 from tasks_bridge.actions.gate import Actor
@@ -61,6 +62,7 @@ def _task(pk: int, actor: Actor) -> Fragments:
     context = {
         "task": task,
         "actor": actor,
+        "trace_url": trace_url(task.trace_id),
         "why_not_cancel": actor.why_not_operate or explanations.why_not_cancellable(task),
         "why_not_rerun": actor.why_not_operate or launches.why_not_rerunnable(task),
         "is_unreachable": Attention.UNREACHABLE in (task.evidence or {}),

@@ -23,7 +23,7 @@ register.filter("quoted", quote)
 register.filter("why_not_cancellable", explanations.why_not_cancellable)
 
 _WENT_WELL = ("done", "confirmed", "started", "returned")
-_NEUTRAL = ("requested", "acknowledged", "too_late", "already_requested", "input_required")
+_NEUTRAL = ("dry_run", "requested", "acknowledged", "too_late", "already_requested", "input_required")
 _STATE_ICONS = {
     "working": "working",
     "input_required": "question",

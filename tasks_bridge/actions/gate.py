@@ -92,6 +92,12 @@ def action_names() -> list[str]:
     return list(_needs)
 
 
+def declare(name: str, role: Role, *, everywhere: bool = False) -> str:
+    """For a right that is checked with `authorise`, and has no function of its own."""
+    _needs[name] = Need(role, everywhere)
+    return name
+
+
 def authorise(actor: Actor, name: str, target: object = "") -> None:
     """Raises Forbidden, on the record, unless the actor may take the named action on the target."""
     why, fields = actor.lacks(_needs[name]), about(target)
@@ -106,7 +112,7 @@ def action(
     name: str, role: Role, *, everywhere: bool = False
 ) -> Callable[[Callable[Concatenate[Actor, Arguments], Returned]], Callable[Concatenate[Actor, Arguments], Returned]]:
     """The function's first argument after the actor is its target."""
-    _needs[name] = Need(role, everywhere)
+    declare(name, role, everywhere=everywhere)
 
     def decorate(
         function: Callable[Concatenate[Actor, Arguments], Returned],

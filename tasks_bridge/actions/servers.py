@@ -17,7 +17,8 @@ from tasks_bridge.attention import Thresholds
 from tasks_bridge.client import http
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.database import writing
-from tasks_bridge.models import OAuthValue, Server, Watch
+from tasks_bridge.explanations import span
+from tasks_bridge.models import HeldSession, OAuthValue, OnClose, Server, Watch
 from tasks_bridge.polling.claims import SURVEY_LEASE
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.recorder import endings
@@ -25,6 +26,7 @@ from tasks_bridge.recorder import endings
 THRESHOLD_NAMES = [field.name for field in fields(Thresholds)]
 _FIRST_CHECK_PATIENCE = 3.0
 _LARGEST_THRESHOLD = 365 * 86400
+_LONGEST_HOLD = 7 * 86400
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SET_BY_US = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id"}
 
@@ -89,6 +91,17 @@ def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[
         actor.log("server.thresholds", server=server.name, target=tool, detail=detail)
 
 
+@action("server.on_close", Role.ADMIN)
+def set_on_close(actor: Actor, server: Server, on_close: OnClose, hold_for: float | None) -> None:
+    """For sessions that are closed from now on. None keeps the present limit."""
+    hold_for = server.hold_for if hold_for is None else hold_for
+    if not 1 <= hold_for <= _LONGEST_HOLD:
+        raise Refused(f"A session can be held for 1 s to {span(_LONGEST_HOLD)}.", "hold_for")
+    with writing():
+        Server.objects.filter(pk=server.pk).update(on_close=on_close, hold_for=hold_for, orphans=0)
+        actor.log("server.on_close", server=server.name, detail=f"{on_close.label}. At most {span(hold_for)}.")
+
+
 @action("server.check", Role.OPERATOR)
 def check_server(actor: Actor, server: Server) -> None:
     with writing():
@@ -111,6 +124,7 @@ def remove_server(actor: Actor, server: Server) -> None:
             locked.removed_at, locked.address, locked.own_access = now, "", ""
             locked.oauth, locked.bearer, locked.renew_at = "", "", None
             OAuthValue.objects.filter(server=server).delete()
+            HeldSession.objects.filter(server=server).delete()
             cause = f"{actor.name} removed the server from Tasklens. The work may still be running."
             for tracked in list(batch.watched(server.pk, Q())):
                 endings.vanish(batch, tracked, now, cause)

@@ -1,4 +1,4 @@
-"""One JSON-RPC request over Streamable HTTP. It only ever POSTs, so it is safe on an agent's session."""
+"""One JSON-RPC request over Streamable HTTP. It never GETs, so it is safe on an agent's session."""
 
 import asyncio
 import contextlib
@@ -69,6 +69,19 @@ async def call(
             reply.failure = http.network_failure(error)
     reply.at, reply.failure = datetime.now(UTC), reply.failure and hiding(reply.failure, access.headers)
     return reply
+
+
+async def end_session(session: aiohttp.ClientSession, access: Access) -> Failure | None:
+    """Only ever for an agent that asked for it."""
+    headers = {"user-agent": f"tasklens/{VERSION}", **access.headers, "mcp-protocol-version": access.version}
+    try:
+        async with (
+            asyncio.timeout(TIMEOUT),
+            session.delete(URL(access.url, encoded=True), headers=headers, allow_redirects=False) as response,
+        ):
+            return None if response.status < 300 else failure_in(response.status, None, in_session=True)
+    except (*http.NETWORK_ERRORS, ValueError) as error:
+        return http.network_failure(error)
 
 
 async def read_reply(response: aiohttp.ClientResponse, request_id: object) -> Reply:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from yarl import URL
 from tasks_bridge import audit, origins
 from tasks_bridge.client import http
 from tasks_bridge.client.discovery import WELL_KNOWN
-from tasks_bridge.gateway import headers
+from tasks_bridge.gateway import headers, holding
 from tasks_bridge.gateway.directory import Directory, Upstream
 from tasks_bridge.gateway.drain import Drainer
 from tasks_bridge.gateway.journal import Journal
@@ -22,7 +23,9 @@ from tasks_bridge.gateway.memory import Memory
 from tasks_bridge.gateway.observer import Exchange, Observer
 from tasks_bridge.gateway.protection import Protection
 from tasks_bridge.gateway.relay import Rechallenge, Relay
-from tasks_bridge.gateway.replies import Receive, Send, send_error, send_json
+from tasks_bridge.gateway.replies import Message, Receive, Send, send_empty, send_error, send_json
+from tasks_bridge.metrics import meters
+from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.secrets import hash_key
 
 PREFIX = "/mcp/"
@@ -54,7 +57,17 @@ class Gateway:
         self._unwatched: list[Relay] = []
         self._chores = [asyncio.create_task(self._directory.keep_fresh()), asyncio.create_task(self._make_rounds())]
 
-    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, unmetered: Send) -> None:
+        started = time.monotonic()
+        upstream: Upstream | None = None
+
+        def send(message: Message) -> Awaitable[None]:
+            if "status" in message:
+                server = upstream.id if upstream else 0
+                meters.traffic.count(meters.REQUESTS, server, f"{message['status'] // 100}xx")
+                meters.traffic.observe(meters.LATENCY, server, time.monotonic() - started)
+            return unmetered(message)
+
         fields = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in scope["headers"]]
         named, path = dict(fields), scope["path"]
         name, _, url_key = path.partition(PREFIX)[2].removesuffix("/").partition("/")
@@ -101,7 +114,12 @@ class Gateway:
             fields, receive = [*fields, *upstream.stored_headers.items()], loan.replaying(receive)
             if loan.is_listing:
                 return await loan.list_own_tasks(self._session, exchange.url, fields, send)
-        relay = Relay(upstream.name, Observer(self._memory, exchange), self._journal, rechallenge, receive, send)
+        observer = Observer(self._memory, exchange)
+        if exchange.method == "DELETE" and await self._holds_session(exchange):
+            observer.session_held()
+            await self._journal.sync()
+            return await send_empty(send)
+        relay = Relay(upstream.name, observer, self._journal, rechallenge, receive, send)
         self._relays[relay] = key_hash
         if not self._unwatched:
             asyncio.get_running_loop().call_later(_WATCH_AFTER, self._watch_lasting)
@@ -110,6 +128,12 @@ class Gateway:
             await relay.run(self._session, exchange.method, exchange.url, fields)
         finally:
             del self._relays[relay]
+
+    async def _holds_session(self, exchange: Exchange) -> bool:
+        upstream, session = exchange.upstream, dict(exchange.fields).get(SESSION_HEADER)
+        if not (upstream.holds_sessions and session):
+            return False
+        return await holding.may_have_tasks(self._directory, self._journal, upstream.id, session)
 
     def _watch_lasting(self) -> None:
         for relay in self._unwatched:

@@ -17,7 +17,7 @@ from tasks_bridge import fingerprints
 from tasks_bridge.access import stored_access
 from tasks_bridge.database import UNAVAILABLE, reconnect
 from tasks_bridge.gateway import last_known
-from tasks_bridge.models import Agent, Server
+from tasks_bridge.models import Agent, OnClose, Server
 from tasks_bridge.protocol.privacy import Privacy
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ REFRESH_EVERY = 2.0
 _LONGEST_WAIT = 2.0
 # A flood of bad keys causes no more reads than this allows.
 _SHORTEST_GAP = 0.05
-_COLUMNS = ("id", "name", "address", "bearer", "lent_to", "privacy_rules", "protected_resource")
+_COLUMNS = ("id", "name", "address", "bearer", "lent_to", "privacy_rules", "protected_resource", "on_close")
 _AGENT_COLUMNS = ("key_hash", "pk", "expires_at")
 
 # Set after an admin's change, so that this process's very next request goes by it. Others follow on their timers.
@@ -42,6 +42,7 @@ class Upstream(NamedTuple):
     lent_to: frozenset[int]
     stored_headers: dict[str, str]
     protected_resource: str
+    holds_sessions: bool = False
 
 
 class Known(NamedTuple):
@@ -146,4 +147,5 @@ class Directory:
     def _upstream(server: Server) -> Upstream:
         stored = stored_access(server.address, server.bearer)
         url, lent_to = URL(stored.url, encoded=True), frozenset(server.lent_to)
-        return Upstream(server.pk, server.name, url, server.privacy, lent_to, stored.headers, server.protected_resource)
+        rules = (server.privacy, lent_to, stored.headers, server.protected_resource, server.on_close != OnClose.FORWARD)
+        return Upstream(server.pk, server.name, url, *rules)

@@ -124,6 +124,10 @@ class Observer:
             self._report(map(facts.AgentWaiting, self._awaited))
 
     @_harmless
+    def session_held(self) -> None:
+        self._report([facts.SessionHeld()])
+
+    @_harmless
     def unreachable(self, failure: Failure) -> None:
         self._contacted(failure)
 

@@ -19,6 +19,11 @@ async def send_json(send: Send, status: int, value: object) -> None:
     await send({"type": "http.response.body", "body": body})
 
 
+async def send_empty(send: Send) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"0"), *POWERLESS]})
+    await send({"type": "http.response.body"})
+
+
 async def send_error(
     send: Send, status: int, words: str, request_id: object = None, code: int = INTERNAL_ERROR
 ) -> None:

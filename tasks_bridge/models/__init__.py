@@ -1,12 +1,14 @@
 from tasks_bridge.models.actions import Action, ActionKind, BulkCancel, Step
-from tasks_bridge.models.agents import Agent, AgentSession
+from tasks_bridge.models.agents import Agent, AgentSession, HeldSession
+from tasks_bridge.models.alerts import Delivery, DeliveryState, Incident, Receiver, Topic
 from tasks_bridge.models.audit import AuditEntry, AuditHead
+from tasks_bridge.models.rules import Rule, RuleAction, RuleMatch, RuleMode
 from tasks_bridge.models.servers import InlineCalls, Server, Tool
-from tasks_bridge.models.summaries import Rollup, Tally
+from tasks_bridge.models.summaries import Meter, Rollup, Tally
 from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Parked, Pulse, Retention
 from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
 from tasks_bridge.models.watches import Watch
-from tasks_bridge.models.words import Attention, Cancel, EventKind, Outcome, ResultKind, Source
+from tasks_bridge.models.words import Attention, Cancel, EventKind, OnClose, Outcome, ResultKind, Source
 
 __all__ = [
     "Action",
@@ -18,18 +20,29 @@ __all__ = [
     "AuditHead",
     "BulkCancel",
     "Cancel",
+    "Delivery",
+    "DeliveryState",
     "EventKind",
+    "HeldSession",
+    "Incident",
     "InlineCalls",
     "JournalCursor",
+    "Meter",
     "OAuthValue",
+    "OnClose",
     "Outage",
     "Outcome",
     "Parked",
     "Payload",
     "Pulse",
+    "Receiver",
     "ResultKind",
     "Retention",
     "Rollup",
+    "Rule",
+    "RuleAction",
+    "RuleMatch",
+    "RuleMode",
     "SearchEntry",
     "Server",
     "Source",
@@ -38,5 +51,6 @@ __all__ = [
     "Task",
     "TaskEvent",
     "Tool",
+    "Topic",
     "Watch",
 ]

@@ -38,3 +38,22 @@ class AgentSession(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["scope", "server", "agent"], name="one_client_a_session")]
+
+
+class HeldSession(models.Model):
+    """A session that its agent has closed, and whose DELETE the server hasn't had yet."""
+
+    server = models.ForeignKey(Server, models.CASCADE, db_index=False)
+    scope = models.TextField()
+    agent = models.ForeignKey(Agent, models.CASCADE, db_index=False)
+    # Sealed.
+    access = models.TextField()
+    cancels = models.BooleanField()
+    closed_at = models.DateTimeField()
+    until = models.DateTimeField()
+    # Claiming postpones it.
+    due_at = models.DateTimeField(db_index=True)
+    failures = models.PositiveSmallIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["scope", "server", "agent"], name="one_hold_a_session")]

@@ -5,6 +5,7 @@ from django.db import models
 from django.utils import timezone
 
 from tasks_bridge import secrets
+from tasks_bridge.models.words import OnClose
 from tasks_bridge.protocol import descriptions, jsontext
 from tasks_bridge.protocol.privacy import Privacy
 
@@ -25,6 +26,9 @@ class Server(models.Model):
     privacy_rules = models.TextField(default="")
     # The agents that the gateway gives our own credential to, by id.
     lent_to = models.JSONField(default=list)
+    on_close = models.TextField(choices=OnClose, default=OnClose.FORWARD)
+    # The most seconds for which a closed session is held.
+    hold_for = models.FloatField(default=3600)
     created_at = models.DateTimeField(default=timezone.now)
     # A removed server keeps its row, and so its history.
     removed_at = models.DateTimeField(null=True)
@@ -39,6 +43,8 @@ class Server(models.Model):
     paused_until = models.DateTimeField(null=True)
     unobserved = models.PositiveBigIntegerField(default=0)
     unobserved_cause = models.TextField(default="")
+    # Tasks that were lost to a closed session since `on_close` was last set.
+    orphans = models.PositiveBigIntegerField(default=0)
 
     # OAuth settings and the access token that they last gave. Both sealed.
     oauth = models.TextField(default="")

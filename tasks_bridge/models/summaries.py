@@ -32,3 +32,16 @@ class Rollup(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["span", "start", "server", "tool"], name="one_rollup_a_span")]
+
+
+class Meter(models.Model):
+    """A total that only grows, whichever process adds to it and whatever is pruned."""
+
+    name = models.TextField()
+    # A server's id, or zero for none.
+    server = models.BigIntegerField()
+    label = models.TextField()
+    value = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["name", "server", "label"], name="one_meter_a_label")]

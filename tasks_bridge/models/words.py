@@ -1,4 +1,4 @@
-"""The product's vocabulary. docs/concepts.md defines each word."""
+"""The product's vocabulary. docs/operating.md defines each word."""
 
 from django.db import models
 
@@ -50,6 +50,14 @@ class Cancel(models.TextChoices):
 CANCEL_UNDER_WAY = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED)
 
 
+class OnClose(models.TextChoices):
+    """What the gateway does when an agent closes a session that has live tasks."""
+
+    FORWARD = "forward", "Pass it on"
+    CANCEL = "cancel", "Cancel its tasks first"
+    KEEP = "keep", "Keep it open until its tasks end"
+
+
 class ResultKind(models.TextChoices):
     VALUE = "value"
     TOOL_ERROR = "tool_error"
@@ -74,3 +82,5 @@ class EventKind(models.TextChoices):
     ATTENTION = "attention", "Needs attention"
     CLEARED = "cleared", "Attention cleared"
     SNOOZE = "snooze", "Snooze"
+    RULE = "rule", "Rule"
+    SESSION_HELD = "session_held", "Session held"

@@ -11,7 +11,7 @@ from django.db.models import Exists, F, OuterRef, Q
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import writing
-from tasks_bridge.models import Action, Pulse, Server, Source, Watch
+from tasks_bridge.models import Action, HeldSession, Pulse, Receiver, Server, Source, Watch
 from tasks_bridge.pulse import Role
 from tasks_bridge.rows import among, fetch, load_rows
 from tasks_bridge.schedule import LEASE, TICK
@@ -32,19 +32,24 @@ class Due(NamedTuple):
     surveys: bool
     renewals: bool
     polls: bool
+    holds: bool
+    rules: bool
 
 
 _DUE = """SELECT EXISTS(SELECT 1 FROM tasks_bridge_bulkcancel WHERE unfolding = %s),
     EXISTS(SELECT 1 FROM tasks_bridge_action WHERE due_at <= %s),
-    EXISTS(SELECT 1 FROM tasks_bridge_server WHERE removed_at IS NULL AND survey_at <= %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_server WHERE removed_at IS NULL AND survey_at <= %s
+        AND (survey_leased_until IS NULL OR survey_leased_until <= %s)),
     EXISTS(SELECT 1 FROM tasks_bridge_server WHERE renew_at <= %s),
-    EXISTS(SELECT 1 FROM tasks_bridge_watch WHERE poll_at <= %s)"""
+    EXISTS(SELECT 1 FROM tasks_bridge_watch WHERE poll_at <= %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_heldsession WHERE due_at <= %s),
+    EXISTS(SELECT 1 FROM tasks_bridge_rule WHERE due_at <= %s)"""
 
 
 def what_is_due(now: datetime) -> Due:
-    """Most ticks find nothing, and building five queries with the ORM for each was most of an idle process's work."""
+    """Most ticks find nothing, and building these queries with the ORM for each was most of an idle process's work."""
     at, soon = map(connection.ops.adapt_datetimefield_value, (now, now + HORIZON))
-    return Due(*fetch(_DUE, [True, at, at, at, soon])[0])
+    return Due(*fetch(_DUE, [True, at, at, at, at, soon, at, at])[0])
 
 
 def _with_room(rows: list[tuple[int, int]], waiting: Mapping[int, int], room: int) -> list[int]:
@@ -98,8 +103,6 @@ def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Actio
 
 def claim_surveys(now: datetime) -> list[Survey]:
     due = Server.objects.current().filter(survey_at__lte=now).exclude(survey_leased_until__gt=now)
-    if not due.exists():
-        return []
     followed = Watch.objects.filter(server=OuterRef("pk"), access="", task__source=Source.API)
     surveys = []
     with writing():
@@ -138,5 +141,7 @@ def release_all(now: datetime) -> None:
         Pulse.objects.filter(role=Role.POLLER).update(is_stopped=True)
         Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)
         Action.objects.filter(due_at__gt=now).update(due_at=now)
+        HeldSession.objects.update(due_at=now)
+        Receiver.objects.update(leased_until=None, retry_at=now)
         Server.objects.filter(renew_at__range=(now, now + SURVEY_LEASE)).update(renew_at=now)
         Server.objects.filter(survey_leased_until__isnull=False).update(survey_leased_until=None)

@@ -21,9 +21,9 @@ from tasks_bridge.client import http, visits
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
 from tasks_bridge.database import reconnect, store_each, surviving_outages
-from tasks_bridge.models import Action
+from tasks_bridge.models import Action, HeldSession
 from tasks_bridge.observations import NotSent, Observation
-from tasks_bridge.polling import claims
+from tasks_bridge.polling import claims, closing
 from tasks_bridge.polling.errands import carry_out
 from tasks_bridge.polling.lanes import Lanes
 from tasks_bridge.protocol.facts import ReadFailed
@@ -81,18 +81,20 @@ class Dispatcher:
     def _session(self) -> aiohttp.ClientSession:
         return http.new_session(decompress=True)
 
-    def dispatch_due(self) -> None:
+    def dispatch_due(self) -> claims.Due | None:
         """Claims a batch of each kind of work, starts it, and returns without waiting."""
         with self._claiming:
             if self._polls.is_closed:
-                return
+                return None
             fingerprints.load_key()
             now, claimed_at = timezone.now(), time.monotonic()
             due = claims.what_is_due(now)
             if due.bulk_cancels:
                 bulk.unfold_next()
+            for hold in closing.claim_releases(now) if due.holds else ():
+                self._start(self._release(hold))
+            if due.actions or due.bulk_cancels or due.holds:
                 now, claimed_at = timezone.now(), time.monotonic()
-            if due.actions or due.bulk_cancels:
                 errands = claims.claim_actions(now, self._actions.claimed())
                 self._actions.claimed(action.server_id for action, _ in errands)
                 self._start(self._queue_actions(errands, claimed_at))
@@ -104,6 +106,7 @@ class Dispatcher:
                 self._polls.claimed(visit.server for visit in polls)
                 self._start(self._queue_polls(polls, claimed_at))
             heart.done_up_to(Role.POLLER, self._unrecorded_since or now)
+            return due
 
     def stop(self) -> None:
         """Requests in flight get a little time, and the rest go back to the database for another worker."""
@@ -176,6 +179,9 @@ class Dispatcher:
     def _give_action_back(self, errand: Errand) -> None:
         action, now = errand[0], timezone.now()
         self._outbox.put([Observation(action.server_id, NotSent(), now, now, action=action.pk)])
+
+    async def _release(self, hold: HeldSession) -> None:
+        self._outbox.put([await closing.release(self._session, hold)])
 
     async def _survey(self, survey: Survey) -> None:
         await survey.run(self._session)

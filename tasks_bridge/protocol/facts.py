@@ -184,6 +184,10 @@ class SessionClosed(Fact, frozen=True):
     pass
 
 
+class SessionHeld(Fact, frozen=True):
+    """The agent closed its session, and the gateway hasn't passed that on."""
+
+
 class ServerDescribed(Fact, frozen=True):
     protocol: str
     software: str
@@ -234,6 +238,7 @@ AnyFact = (
     | AgentWaiting
     | SessionOpened
     | SessionClosed
+    | SessionHeld
     | ServerDescribed
     | Protected
     | ToolsListed

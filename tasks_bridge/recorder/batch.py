@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from tasks_bridge import attention, audit, broadcast, pulse
 from tasks_bridge.database import writing
+from tasks_bridge.metrics import meters
 from tasks_bridge.models import (
     Action,
     ActionKind,
@@ -82,6 +83,7 @@ class Batch:
         self.agents_seen: dict[int, datetime] = {}
         # How far each web node's journal has been recorded, once that has been asked.
         self.journals: list[datetime] | None = None
+        self.meters = meters.Meters()
         self._new_tasks: list[Tracked] = []
         self._tools: dict[tuple[int, str], Tool] = {}
         self._norms: dict[tuple[int, str], attention.Usual] = {}
@@ -205,6 +207,7 @@ class Batch:
             [t.task.pk for t in [*self.tasks.values(), *self._new_tasks] if t.task.outcome and (t.events or t.payload)]
         )
         update_rows(Agent, {pk: {"seen_at": at} for pk, at in sorted(self.agents_seen.items())}, in_order=True)
+        self.meters.store()
         for entry, task in self._audit:
             entry.task = task.pk if task else None
         audit.append([entry for entry, _ in self._audit])

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 
 from tasks_bridge import attention, schedule
+from tasks_bridge.metrics import meters
 from tasks_bridge.models import Action, ActionKind, Attention, Cancel, EventKind
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
@@ -164,6 +165,7 @@ def _move(
     is_first = not action.state
     action.state = tracked.task.cancel = state
     action.detail, action.changed_at = detail, at
+    batch.meters.count(meters.CANCELS, action.server_id, state)
     tracked.add_event(EventKind.CANCEL, at, words or f"{state.label}. {detail}", raw)
     if state != Cancel.REQUESTED:
         action.due_at = None

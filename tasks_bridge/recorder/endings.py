@@ -4,6 +4,7 @@ import math
 from datetime import datetime, timedelta
 
 from tasks_bridge import attention
+from tasks_bridge.metrics import meters
 from tasks_bridge.models import EventKind, Outcome, ResultKind, Watch
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Result, ResultRead, Snapshot, Trouble
@@ -138,6 +139,10 @@ def conclude(batch: Batch, tracked: Tracked, at: datetime, *, keep_watching: boo
     task.outcome = Outcome.TOOL_ERROR if is_tool_error else _OUTCOMES.get(task.status, Outcome.SUCCEEDED)
     if task.result_kind:
         task.note = ""
+    if was_open:
+        batch.meters.count(meters.OUTCOMES, task.server_id, task.outcome)
+        if task.outcome == Outcome.SUCCEEDED and task.duration is not None:
+            batch.meters.observe(meters.DURATION, task.server_id, task.duration)
     if (
         was_open
         and task.outcome == Outcome.SUCCEEDED
@@ -158,6 +163,7 @@ def vanish(batch: Batch, tracked: Tracked, at: datetime, cause: str) -> None:
     elif task.result_kind in (ResultKind.VALUE, ResultKind.TOOL_ERROR):
         conclude(batch, tracked, at)
     else:
+        batch.meters.count(meters.OUTCOMES, task.server_id, Outcome.LOST)
         task.outcome, task.note, task.ended_at = Outcome.LOST, cause, at
         task.duration = max((at - task.created_at).total_seconds(), 0)
         tracked.add_event(EventKind.LOST, at, cause)

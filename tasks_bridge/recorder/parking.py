@@ -23,7 +23,7 @@ LONGEST_WAIT = timedelta(minutes=15)
 _NEEDS_ITS_TASK = (facts.ResultRead, facts.CancelReplied, facts.InputAsked, facts.InputAnswered)
 
 
-def _journals_read_up_to() -> list[datetime]:
+def journals_read_up_to() -> list[datetime]:
     unfinished = Pulse.objects.exclude(journal="").exclude(is_stopped=True, backlog=0).exclude(current_at=None)
     return [at for _, at in unfinished.values_list("journal").annotate(Max("current_at"))]
 
@@ -40,7 +40,7 @@ def park_if_early(batch: Batch, observation: Observation) -> bool:
     is_early, caller = _lacks_its_task(batch, observation), observation.caller
     if not caller or not (is_early or isinstance(observation.fact, facts.SessionClosed)):
         return False
-    batch.journals = read_up_to = _journals_read_up_to() if batch.journals is None else batch.journals
+    batch.journals = read_up_to = journals_read_up_to() if batch.journals is None else batch.journals
     if len(read_up_to) < 2 or min(read_up_to) >= observation.at:
         return False
     kept = msgspec.structs.replace(observation, caller=msgspec.structs.replace(caller, access=""))
@@ -69,5 +69,5 @@ def done_waiting() -> list[int]:
     if not Parked.objects.exists():
         return []
     now = timezone.now()
-    due = Q(at__lte=min(_journals_read_up_to(), default=now)) | Q(at__lte=now - LONGEST_WAIT, has_namesake=True)
+    due = Q(at__lte=min(journals_read_up_to(), default=now)) | Q(at__lte=now - LONGEST_WAIT, has_namesake=True)
     return list(Parked.objects.filter(due).order_by("pk").values_list("pk", flat=True)[:1000])

@@ -1,6 +1,6 @@
 """Whether we can still reach a task, and with whose session and credential."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import Q
 
@@ -8,7 +8,7 @@ from tasks_bridge.access import stored_access, unseal_access
 from tasks_bridge.models import EventKind, Outcome, ResultKind, Task, Watch
 from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Route, Trouble
-from tasks_bridge.recorder import endings, identity
+from tasks_bridge.recorder import endings
 from tasks_bridge.recorder.batch import Batch, Tracked
 from tasks_bridge.rows import new_row
 
@@ -81,6 +81,7 @@ def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failur
             _CONFIRM_DOUBTFUL if failure.is_doubtful else CONFIRM_GONE
         ):
             endings.vanish(batch, tracked, at, _cause(task, watch, failure))
+            batch.servers[task.server_id].orphans += watch.session_closed and task.outcome == Outcome.LOST
             return
     watch.failures += 1
     watch.failing_since = watch.failing_since or at
@@ -126,15 +127,17 @@ def _cause(task: Task, watch: Watch, failure: Failure) -> str:
     return f"The server no longer knows this task: it expired, or the server restarted. It said: {failure.message}"
 
 
-def session_closed(batch: Batch, observation: Observation) -> list[Tracked]:
-    scope = identity.scope_of(observation)
-    affected = [t for t in batch.watched(observation.server, Q(scope=scope)) if t.task.scope == scope]
-    affected = [t for t in affected if t.watch and not t.watch.session_closed]
+def in_scope(batch: Batch, server: int, scope: str) -> list[Tracked]:
+    return [t for t in batch.watched(server, Q(scope=scope)) if t.task.scope == scope]
+
+
+def session_closed(batch: Batch, server: int, scope: str, at: datetime, words: str) -> list[Tracked]:
+    affected = [t for t in in_scope(batch, server, scope) if t.watch and not t.watch.session_closed]
     for tracked in affected:
         assert tracked.watch
-        tracked.watch.session_closed, tracked.watch.doubt_at = True, observation.at
+        tracked.watch.session_closed, tracked.watch.doubt_at = True, at
         if not tracked.task.ended_at and not tracked.task.result_kind:
-            tracked.add_event(EventKind.SESSION_CLOSED, observation.at, "The agent closed its session.")
+            tracked.add_event(EventKind.SESSION_CLOSED, at, words)
     return affected
 
 

@@ -9,12 +9,13 @@ from django.db.models import Q
 
 from tasks_bridge.database import store_each
 from tasks_bridge.models import Agent, EventKind, Parked
-from tasks_bridge.observations import NotSent, Observation, Replied, Surveyed, decode
+from tasks_bridge.observations import NotSent, Observation, Released, Replied, Surveyed, decode
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import (
     arrivals,
     cancels,
     endings,
+    holds,
     identity,
     inputs,
     parking,
@@ -92,7 +93,12 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
             tracked = _find_or_add(batch, observation, fact)
             return [tracked] if tracked else []
         case facts.SessionClosed():
-            return reach.session_closed(batch, observation)
+            scope = identity.scope_of(observation)
+            return reach.session_closed(batch, server.pk, scope, observation.at, "The agent closed its session.")
+        case facts.SessionHeld():
+            return holds.held(batch, observation)
+        case Released():
+            return holds.released(batch, observation, fact)
         case facts.Contacted():
             servers.contacted(server, observation, fact.failure)
             if caller and caller.identity and not fact.failure:

@@ -42,6 +42,8 @@ def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, ax
     )
     bulk = lens.post("/tasks/cancel", q="args.ledger:eu-payables", reason="hung")["id"]
     run = lens.post("/runs", server="research", tool="count_words", arguments={"text": "a b"})["id"]
+    lens.post("/receivers", name="hook", url=f"{lens.url}/nowhere")
+    lens.post("/receivers/hook/test")
     opened = {
         "/": None,
         "/tasks": "Follow by id",
@@ -58,6 +60,8 @@ def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, ax
         "/servers": "Add a server",
         "/servers/billing": "Change the thresholds",
         "/agents": "Revoke",
+        "/rules/1": "Edit",
+        "/alerts": "Add a receiver",
         "/audit": "Verify",
         "/system": None,
         "/admin": "Add a user",

@@ -1,0 +1,126 @@
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.actors import actor_of
+from dashboard.lookups import rule_or_404
+from dashboard.pages.forms import confirmation, dialog, done, go_to, posted
+from dashboard.pages.rules import matching_now
+from tasks_bridge.actions import rules as actions
+from tasks_bridge.models import Rule, RuleAction, RuleMode
+from tasks_bridge.scope import Scope
+
+_QUERY_BOX = {
+    "class": "code",
+    "placeholder": "tool:export attention:abandoned",
+    "spellcheck": "false",
+    "autocomplete": "off",
+    "hx-trigger": "input changed delay:250ms",
+    "hx-target": "#preview",
+    "hx-sync": "this:replace",
+}
+
+
+class RuleForm(forms.Form):
+    field_for = {"q": "query"}
+    name = forms.CharField(max_length=actions.LONGEST_NAME, help_text="Its actions are audited under this name.")
+    action = forms.ChoiceField(choices=RuleAction.choices)
+    cap_per_hour = forms.IntegerField(
+        label="Most tasks an hour",
+        required=False,
+        widget=forms.NumberInput(
+            {"placeholder": "{cancel:,} to cancel, {notify:,} to notify".format(**actions.DEFAULT_CAPS)}
+        ),
+        help_text="Past this, the rule pauses itself and raises an alert.",
+    )
+    query = forms.CharField(label="Tasks that match", widget=forms.TextInput(_QUERY_BOX))
+
+
+def _editor(
+    request: HttpRequest, rule: Rule | None, initial: dict[str, Any], perform: Any, **words: str
+) -> HttpResponse:
+    form = RuleForm(posted(request), initial=initial)
+    form.fields["query"].widget.attrs["hx-get"] = f"/rules/{rule.pk}/preview" if rule else "/rules/preview"
+    query = str(form["query"].value() or "")
+    return dialog(request, "rule", form, perform, **words, **_preview(request, rule, query))
+
+
+def _preview(request: HttpRequest, rule: Rule | None, query: str) -> dict[str, Any]:
+    return matching_now(Scope(rule.made_in) if rule else actor_of(request).scope, query) if query.strip() else {}
+
+
+def preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    rule = None if pk is None else rule_or_404(actor_of(request), pk)
+    return render(request, "rules/preview.html", _preview(request, rule, request.GET.get("query", "")))
+
+
+def add(request: HttpRequest) -> HttpResponse:
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        rule = actions.add_rule(
+            actor_of(request), data["name"], data["query"], data["action"], cap=data["cap_per_hour"]
+        )
+        return go_to(f"/rules/{rule.pk}")
+
+    words = "It starts as a dry run, which only records what it would have done."
+    initial = {"query": request.GET.get("q", "")}
+    return _editor(request, None, initial, perform, title="Add a rule", verb="Start dry run", words=words)
+
+
+def edit(request: HttpRequest, pk: int) -> HttpResponse:
+    rule = rule_or_404(actor_of(request), pk)
+
+    def perform(data: dict[str, Any]) -> HttpResponse:
+        actions.change_rule(actor_of(request), rule, data)
+        return done("Rule saved.")
+
+    own_cap = None if rule.cap_per_hour == actions.DEFAULT_CAPS[rule.action] else rule.cap_per_hour
+    words = "" if rule.is_dry else "This rule is live: once saved, it acts on whatever matches."
+    initial = {**vars(rule), "cap_per_hour": own_cap}
+    return _editor(request, rule, initial, perform, title=f"Edit “{rule}”", verb="Save", words=words)
+
+
+def set_live(request: HttpRequest, pk: int) -> HttpResponse:
+    rule = rule_or_404(actor_of(request), pk)
+    # The admin agrees to the rule as it was shown, and an operator may have changed it since.
+    form = forms.Form(posted(request))
+    shown = request.POST.get("shown")
+
+    def perform(_: object) -> HttpResponse:
+        actions.change_rule(actor_of(request), rule, {"mode": RuleMode.LIVE})
+        return done("The rule is live.")
+
+    if form.is_bound and shown != rule.armed_at.isoformat():
+        form.add_error(None, "Somebody has just changed this rule. Check it again.")
+    return dialog(request, "rule_live", form, perform, rule=rule, **_preview(request, rule, rule.query))
+
+
+@require_POST
+def set_dry(request: HttpRequest, pk: int) -> HttpResponse:
+    actions.change_rule(actor_of(request), rule_or_404(actor_of(request), pk), {"mode": RuleMode.DRY_RUN})
+    return done("The rule is a dry run again.")
+
+
+@require_POST
+def pause(request: HttpRequest, pk: int) -> HttpResponse:
+    actions.pause_rule(actor_of(request), rule_or_404(actor_of(request), pk))
+    return done("Paused.")
+
+
+@require_POST
+def resume(request: HttpRequest, pk: int) -> HttpResponse:
+    actions.resume_rule(actor_of(request), rule_or_404(actor_of(request), pk))
+    return done("Resumed.")
+
+
+def remove(request: HttpRequest, pk: int) -> HttpResponse:
+    rule = rule_or_404(actor_of(request), pk)
+
+    def perform() -> HttpResponse:
+        actions.remove_rule(actor_of(request), rule)
+        return go_to("/rules")
+
+    words = "What it did stays in the audit log and on its tasks' timelines."
+    return confirmation(request, f"Delete “{rule}”?", "Delete rule", words, perform)

@@ -1,0 +1,72 @@
+from typing import Any
+
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from dashboard.accounts.actors import actor_of
+from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.lookups import rule_or_404
+from tasks_bridge.actions.gate import Actor
+from tasks_bridge.alerts.outbox import hears
+from tasks_bridge.blindness import blindness
+from tasks_bridge.models import Receiver, Rule, RuleMatch, Topic
+from tasks_bridge.rules.enforcing import HOUR, acted_in_last_hour
+from tasks_bridge.rules.matching import matching_live
+from tasks_bridge.scope import Scope
+from tasks_bridge.search.paging import page_by_id
+from tasks_bridge.search.syntax import QueryError
+
+MATCHES_A_PAGE = 50
+_SAMPLE = 5
+
+
+def matching_now(scope: Scope, query: str) -> dict[str, Any]:
+    """The context of rules/preview.html."""
+    try:
+        tasks = matching_live(scope, query)
+    except QueryError as error:
+        return {"mistake": error.message}
+    spared = dict(tasks.values_list("snoozed_until").annotate(Count("pk")))
+    count = spared.pop(None, 0)
+    sample = tasks.filter(snoozed_until=None).select_related("server").order_by("pk")[:_SAMPLE]
+    return {"query": query, "count": count, "snoozed": sum(spared.values()), "sample": sample, "more": count - _SAMPLE}
+
+
+def _rules(actor: Actor) -> Fragments:
+    now, rules = timezone.now(), list(actor.scope.rows(Rule))
+    recent = RuleMatch.objects.filter(rule__in=rules, at__gte=now - HOUR)
+    counts = dict(recent.values_list("rule").annotate(Count("pk")))
+    context = {"rules": [(rule, counts.get(rule.pk, 0)) for rule in rules], "is_blind": blindness(actor.scope, now)}
+    return {"rules": render_to_string("rules/table.html", context)}
+
+
+@live(lambda viewer: [Region(_rules, (viewer.actor,), gap=1)])
+def rule_list(request: HttpRequest) -> HttpResponse:
+    return render_page(request, "rules/list.html", {})
+
+
+def _rule(actor: Actor, pk: int, cursor: str) -> Fragments:
+    rule, now = rule_or_404(actor, pk), timezone.now()
+    context = {
+        "rule": rule,
+        "actor": actor,
+        "why_not_change": actor.why_not_operate if rule.is_dry else actor.why_not_administer,
+        "is_blind": blindness(Scope(rule.made_in), now),
+        "is_unheard": not any(hears(receiver, Topic.RULE, rule) for receiver in Receiver.objects.all()),
+        "in_last_hour": acted_in_last_hour(rule, now),
+        "page": page_by_id(rule.matches.select_related("task__server"), cursor, MATCHES_A_PAGE),
+        "cursor": cursor,
+        **matching_now(Scope(rule.made_in), rule.query),
+    }
+    return {"rule": render_to_string("rules/state.html", context)}
+
+
+def _regions(viewer: Viewer, pk: int) -> list[Region]:
+    return [Region(_rule, (viewer.actor, pk, viewer.query.get("cursor", "")), gap=0.5)]
+
+
+@live(_regions)
+def rule_page(request: HttpRequest, pk: int) -> HttpResponse:
+    return render_page(request, "rules/page.html", {"rule": rule_or_404(actor_of(request), pk)})

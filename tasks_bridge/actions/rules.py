@@ -1,0 +1,131 @@
+"""Operators may try rules out. Only an admin makes one act, and any operator can stop it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from django.db import IntegrityError
+from django.utils import timezone
+
+from tasks_bridge import broadcast
+from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, authorise, declare
+from tasks_bridge.database import writing
+from tasks_bridge.models import Rule, RuleAction, RuleMode
+from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.rules.announcing import announce_matches
+from tasks_bridge.rules.enforcing import newest_event
+from tasks_bridge.scope import Scope
+from tasks_bridge.search.finding import matching
+
+MOST_RULES = 200
+LONGEST_NAME = 80
+LARGEST_CAP = 100_000
+DEFAULT_CAPS = {RuleAction.CANCEL.value: 100, RuleAction.NOTIFY.value: 10_000}
+LIVE = declare("rule.live", Role.ADMIN)
+
+
+class Wording(NamedTuple):
+    name: str
+    query: str
+    action: str
+    mode: str = RuleMode.DRY_RUN
+    cap_per_hour: int | None = None
+
+
+def _checked(actor: Actor, scope: Scope, wording: Wording) -> dict[str, Any]:
+    """Raises QueryError."""
+    name, query, cap = " ".join(wording.name.split()), wording.query.strip(), wording.cap_per_hour
+    if wording.mode == RuleMode.LIVE:
+        authorise(actor, LIVE, name)
+    if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
+        raise Refused(f"Give the rule a name of 1 to {LONGEST_NAME} printable characters.", "name")
+    if not query:
+        raise Refused("Say which tasks. For every live one, write is:live.", "q")
+    if cap is not None and not 0 < cap <= LARGEST_CAP:
+        raise Refused(f"The cap must be from 1 to {LARGEST_CAP:,} tasks an hour.", "cap_per_hour")
+    matching(scope, wording.query)
+    return wording._replace(name=name, query=query, cap_per_hour=cap or DEFAULT_CAPS[wording.action])._asdict()
+
+
+def _locked(rule: Rule) -> Rule:
+    """As it is now, and only if that is how the actor was authorised to find it."""
+    found = Rule.objects.filter(pk=rule.pk, armed_at=rule.armed_at).select_for_update(no_key=True).first()
+    if found is None:
+        raise Conflict("Somebody has just changed this rule. Look at it again.")
+    announce_matches(found, at_once=True)
+    return found
+
+
+def _authorise_if_live(actor: Actor, rule: Rule) -> None:
+    if not rule.is_dry:
+        authorise(actor, LIVE, rule)
+
+
+def _store(actor: Actor, name: str, rule: Rule) -> Rule:
+    rule.armed_at, rule.changed_by = timezone.now(), actor.name
+    rule.after_event = rule.next_event = newest_event()
+    try:
+        rule.save()
+    except IntegrityError:
+        raise Conflict(f"There is already a rule named {rule}.", "name") from None
+    detail = f"{rule.get_mode_display()}: {rule.action} {rule.query}, up to {rule.cap_per_hour:,} tasks an hour."
+    actor.log(name, target=rule.name, detail=keep_text(detail))
+    broadcast.after_commit()
+    return rule
+
+
+@action("rule.add", Role.OPERATOR)
+def add_rule(
+    actor: Actor, name: str, query: str, does: str, mode: str = RuleMode.DRY_RUN, cap: int | None = None
+) -> Rule:
+    """Raises QueryError."""
+    fields = _checked(actor, actor.scope, Wording(name, query, does, mode, cap))
+    with writing():
+        if Rule.objects.count() >= MOST_RULES:
+            raise Refused(f"There can be {MOST_RULES} rules at most.")
+        return _store(actor, "rule.add", Rule(made_in=actor.scope.text, **fields))
+
+
+@action("rule.change", Role.OPERATOR)
+def change_rule(actor: Actor, rule: Rule, changes: Mapping[str, Any]) -> Rule:
+    """`changes` are fields of Wording. Raises QueryError."""
+    _authorise_if_live(actor, rule)
+    if changes.get("action", rule.action) != rule.action:
+        # A cap that suits alerts is far too high for cancels.
+        changes = {"cap_per_hour": None, **changes}
+    wording = Wording(*(getattr(rule, name) for name in Wording._fields))._replace(**changes)
+    fields = _checked(actor, Scope(rule.made_in), wording)
+    with writing():
+        vars(rule := _locked(rule)).update(fields)
+        return _store(actor, "rule.change", rule)
+
+
+@action("rule.resume", Role.OPERATOR)
+def resume_rule(actor: Actor, rule: Rule) -> Rule:
+    """Its hour starts afresh. Raises QueryError."""
+    _authorise_if_live(actor, rule)
+    matching(Scope(rule.made_in), rule.query)
+    with writing():
+        if (rule := _locked(rule)).due_at:
+            return rule
+        rule.due_at = rule.counted_from = timezone.now()
+        rule.why_paused = ""
+        return _store(actor, "rule.resume", rule)
+
+
+@action("rule.pause", Role.OPERATOR)
+def pause_rule(actor: Actor, rule: Rule) -> None:
+    with writing():
+        if Rule.objects.filter(pk=rule.pk).exclude(due_at=None).update(due_at=None, why_paused=f"By {actor.name}."):
+            announce_matches(rule, at_once=True)
+            actor.log("rule.pause", target=rule.name)
+            broadcast.after_commit()
+
+
+@action("rule.remove", Role.OPERATOR)
+def remove_rule(actor: Actor, rule: Rule) -> None:
+    """What it did stays in the audit log and on its tasks' timelines."""
+    _authorise_if_live(actor, rule)
+    with writing():
+        _locked(rule).delete()
+        actor.log("rule.remove", target=rule.name, detail=keep_text(f"{rule.action} {rule.query}"))
+        broadcast.after_commit()

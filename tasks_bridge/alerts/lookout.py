@@ -1,0 +1,143 @@
+"""Watches the servers and Tasklens itself, and sends what is due. It runs in every web and worker process."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from tasks_bridge.alerts import outbox
+from tasks_bridge.alerts.messages import ITEMS_KEPT, Item, Message
+from tasks_bridge.blindness import Blindness, blindness
+from tasks_bridge.database import UNAVAILABLE, reconnect, writing
+from tasks_bridge.explanations import counted, span
+from tasks_bridge.models import Incident, Receiver, Server, Topic
+from tasks_bridge.rows import fetch, load_rows
+from tasks_bridge.scope import EVERYWHERE
+
+logger = logging.getLogger(__name__)
+
+EVERY = 2.0
+# Trouble must last this long, so that a restart wakes nobody.
+GRACE = timedelta(seconds=20)
+_TASKLENS = 0
+
+
+class Lookout:
+    def __init__(self, *, reports_database: bool) -> None:
+        self._reports_database = reports_database
+        self._receivers: list[Receiver] = []
+        self._is_blind, self._changed_at = False, timezone.now()
+        self._looked_at = timezone.now()
+        # The receivers that know that the database is away.
+        self._told: set[int] = set()
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            outbox.filled.clear()
+            try:
+                self.look(timezone.now())
+            except UNAVAILABLE:
+                reconnect()
+                self._report_database(timezone.now())
+            except Exception:
+                logger.exception("Couldn't look for alerts to send")
+                reconnect()
+            outbox.filled.wait(EVERY)
+
+    def look(self, now: datetime) -> None:
+        has_receivers = fetch("SELECT 1 FROM tasks_bridge_receiver LIMIT 1")
+        self._receivers = load_rows(Receiver.objects.all()) if has_receivers else []
+        if self._receivers:
+            incidents = dict(Incident.objects.values_list("subject", "since"))
+            if self._told:
+                self._open_incident(self._looked_at)
+                self._told, self._is_blind = set(), True
+            self._watch_tasklens(incidents.pop(_TASKLENS, None), now)
+            _watch_servers(incidents, now)
+            outbox.deliver_due(self._receivers, now)
+        self._looked_at = now
+
+    @staticmethod
+    def _open_incident(since: datetime) -> bool:
+        with writing():
+            return Incident.objects.get_or_create(subject=_TASKLENS, defaults={"since": since})[1]
+
+    def _watch_tasklens(self, announced_since: datetime | None, now: datetime) -> None:
+        found = blindness(EVERYWHERE, now)
+        if bool(found) != self._is_blind:
+            self._is_blind, self._changed_at = bool(found), now
+        if found and not announced_since and now - self._changed_at >= GRACE:
+            with writing():
+                if self._open_incident(min(each.since or self._changed_at for each in found)):
+                    outbox.announce(_behind(found, now))
+        elif announced_since and not found and now - self._changed_at >= GRACE / 4:
+            why = f"It was behind for {span((now - announced_since).total_seconds())}."
+            items = [Item("Tasklens", why, now, "/system")]
+            with writing():
+                if Incident.objects.filter(subject=_TASKLENS).delete()[0]:
+                    outbox.announce(Message("tasklens.caught_up", "Tasklens has caught up", now, "/system", items, 1))
+
+    def _report_database(self, now: datetime) -> None:
+        """Nothing can be stored, so it goes straight to the receivers that were last known."""
+        if self._reports_database and now - self._looked_at >= GRACE:
+            words = "It can't use its database. Agents are still served, but no task is polled and no rule runs."
+            message, key = _behind([Blindness(words, self._looked_at)], now), str(uuid.uuid4())
+            for receiver in self._receivers:
+                if receiver.pk not in self._told and outbox.hears(receiver, Topic.TASKLENS):
+                    self._told.add(receiver.pk)
+                    threading.Thread(target=self._tell, args=[receiver, key, message], daemon=True).start()
+
+    def _tell(self, receiver: Receiver, key: str, message: Message) -> None:
+        if outbox.attempt(receiver, key, message):
+            time.sleep(GRACE.total_seconds())
+            self._told.discard(receiver.pk)
+
+
+def _behind(found: list[Blindness], now: datetime) -> Message:
+    items = [Item("Tasklens", each.words, each.since, "/system") for each in found]
+    return Message("tasklens.behind", "Tasklens is behind", now, "/system", items, len(items))
+
+
+def _watch_servers(incidents: dict[int, datetime], now: datetime) -> None:
+    failing = Server.objects.current().filter(problem_since__isnull=False)
+    down_since = dict(failing.values_list("pk", "problem_since"))
+    newly_down = [pk for pk, since in down_since.items() if pk not in incidents and since and now - since >= GRACE]
+    over = incidents.keys() - down_since.keys()
+    if not (newly_down or over):
+        return
+    with writing():
+        down = [
+            _about(server, f"{server.problem}.", server.problem_since)
+            for server in failing.filter(pk__in=newly_down)
+            if Incident.objects.get_or_create(subject=server.pk, defaults={"since": server.problem_since or now})[1]
+        ]
+        ended = [pk for pk in sorted(over) if Incident.objects.filter(subject=pk).delete()[0]]
+        back = [
+            _about(server, f"It answers again, after {span((now - incidents[server.pk]).total_seconds())}.", now)
+            for server in Server.objects.current().filter(pk__in=ended)
+        ]
+        for state, items in (("down", down), ("back", back)):
+            if items:
+                who = f"{items[0].what} is" if len(items) == 1 else f"{counted(len(items), 'server')} are"
+                title = f"{who} {state}"
+                outbox.announce(Message(f"server.{state}", title, now, "/servers", items[:ITEMS_KEPT], len(items)))
+
+
+def _about(server: Server, why: str, since: datetime | None) -> Item:
+    return Item(f"Server {server.name}", why, since, f"/servers/{server.name}", server.name)
+
+
+@contextmanager
+def watching(*, reports_database: bool) -> Iterator[None]:
+    stopping = threading.Event()
+    lookout = Lookout(reports_database=reports_database)
+    threading.Thread(target=lookout.run, args=[stopping], name="lookout", daemon=True).start()
+    try:
+        yield
+    finally:
+        stopping.set()

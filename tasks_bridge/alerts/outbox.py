@@ -1,0 +1,114 @@
+"""Stores messages, and delivers each receiver's in order, on a thread of its own."""
+
+import logging
+import threading
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from tasks_bridge import broadcast, secrets
+from tasks_bridge.alerts import messages, senders
+from tasks_bridge.alerts.messages import Message
+from tasks_bridge.database import reconnect, surviving_outages, writing
+from tasks_bridge.models import Delivery, DeliveryState, Receiver, Rule
+from tasks_bridge.schedule import LEASE
+
+logger = logging.getLogger(__name__)
+
+TEST = "test"
+GIVE_UP_AFTER = timedelta(days=1)
+_FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
+# Past this many attempts, it may be the message that the receiver refuses, so the next one gets a turn too.
+_HOLDS_UP = 3
+
+# Set when this process has stored a message.
+filled = threading.Event()
+
+
+def hears(receiver: Receiver, topic: str, rule: Rule | None = None) -> bool:
+    return topic in receiver.topics and not (rule and receiver.rules and rule.pk not in receiver.rules)
+
+
+def announce(message: Message, rule: Rule | None = None) -> None:
+    """Call it in the transaction that records the news, so that neither is kept without the other."""
+    put(message, (each for each in Receiver.objects.all() if hears(each, message.type.partition(".")[0], rule)))
+
+
+def put(message: Message, receivers: Iterable[Receiver]) -> list[Delivery]:
+    fields = {"type": message.type, "title": message.title, "message": messages.encode(message).decode()}
+    transaction.on_commit(filled.set)
+    broadcast.after_commit()
+    return Delivery.objects.bulk_create(
+        Delivery(receiver=each, receiver_name=each.name, **fields) for each in receivers
+    )
+
+
+def deliver_due(receivers: Iterable[Receiver], now: datetime) -> None:
+    waiting = set(Delivery.objects.filter(state=DeliveryState.WAITING).values_list("receiver", flat=True).distinct())
+    for receiver in receivers:
+        is_free = receiver.leased_until is None or receiver.leased_until <= now
+        if receiver.pk in waiting and receiver.retry_at <= now and is_free and _lease(receiver, now + LEASE):
+            threading.Thread(target=_deliver_safely, args=[receiver], name="alert delivery", daemon=True).start()
+
+
+def _lease(receiver: Receiver, until: datetime | None, **changes: object) -> bool:
+    """Takes, extends or ends it, unless another process has done so since we looked."""
+    with writing():
+        unchanged = Receiver.objects.filter(pk=receiver.pk, leased_until=receiver.leased_until, url=receiver.url)
+        receiver.leased_until = until
+        return bool(unchanged.update(leased_until=until, **changes))
+
+
+def attempt(receiver: Receiver, key: str, message: Message) -> str:
+    """Why it failed, or nothing."""
+    try:
+        url, secret = secrets.unseal(receiver.url), receiver.secret and secrets.unseal(receiver.secret)
+        return senders.send(url, secret, key, message, settings.PUBLIC_URL or receiver.origin)
+    except Exception as error:
+        # Its text may hold the URL.
+        return f"Sending failed unexpectedly, with {type(error).__name__}."
+
+
+def _deliver_safely(receiver: Receiver) -> None:
+    try:
+        with surviving_outages():
+            _deliver(receiver)
+    finally:
+        reconnect()
+
+
+def _deliver(receiver: Receiver) -> None:
+    waiting, failures, last = receiver.deliveries.filter(state=DeliveryState.WAITING), 0, 0
+    # A test goes first: somebody is watching it.
+    while delivery := waiting.filter(type=TEST).first() or waiting.filter(pk__gt=last).first():
+        last = last if delivery.type == TEST else delivery.pk
+        # However many receivers hang, they hold none of the database's connections.
+        reconnect()
+        problem = attempt(receiver, str(delivery.key), messages.decode(delivery.message))
+        _settle(delivery, problem)
+        failures += delivery.state == DeliveryState.WAITING
+        if not _lease(receiver, timezone.now() + LEASE):
+            return
+        if delivery.state == DeliveryState.WAITING and (delivery.attempts < _HOLDS_UP or failures > 1):
+            break
+    in_a_row = receiver.failures + 1 if failures else 0
+    pause = min(_FIRST_PAUSE * 2 ** min(in_a_row - 1, 10), _LONGEST_PAUSE) if failures else 0
+    _lease(receiver, None, failures=in_a_row, retry_at=timezone.now() + timedelta(seconds=pause))
+
+
+def _settle(delivery: Delivery, problem: str) -> None:
+    now = timezone.now()
+    delivery.attempts, delivery.problem, delivery.tried_at = delivery.attempts + 1, problem, now
+    if not problem:
+        delivery.state = DeliveryState.SENT
+    elif delivery.type == TEST or now - delivery.created_at > GIVE_UP_AFTER:
+        delivery.state = DeliveryState.FAILED
+    with writing():
+        changes = {name: getattr(delivery, name) for name in ("attempts", "problem", "tried_at", "state")}
+        Delivery.objects.filter(pk=delivery.pk).exclude(receiver=None).update(**changes)
+        broadcast.after_commit()
+    if problem:
+        logger.warning("An alert didn't reach %s. %s", delivery.receiver_name, problem)

@@ -1,0 +1,1 @@
+"""Figures for Prometheus. Totals are kept in the database, so any process gives those of all."""

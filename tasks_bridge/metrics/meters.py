@@ -1,0 +1,59 @@
+"""Counting, and adding the counts to the database."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from django.db import connection, transaction
+
+OUTCOMES, CANCELS, REQUESTS = "outcomes", "cancels", "requests"
+SUM = "sum"
+# A meter's name, server and label.
+Key = tuple[str, int, str]
+_ADD = """INSERT INTO tasks_bridge_meter (name, server, label, value) VALUES (%s, %s, %s, %s)
+    ON CONFLICT (name, server, label) DO UPDATE SET value = tasks_bridge_meter.value + excluded.value"""
+
+
+class Histogram(NamedTuple):
+    name: str
+    bounds: tuple[float, ...]
+    labels: tuple[str, ...]
+
+
+def _histogram(name: str, *bounds: float) -> Histogram:
+    return Histogram(name, bounds, (*(str(float(bound)) for bound in bounds), "+Inf"))
+
+
+DURATION = _histogram("duration", 1, 5, 15, 60, 300, 900, 3600, 14400, 86400)
+LATENCY = _histogram("latency", 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+
+
+class Meters:
+    """One thread counts, and any one other may store."""
+
+    def __init__(self) -> None:
+        self._totals: dict[Key, float] = defaultdict(float)
+        self._stored: Mapping[Key, float] = {}
+
+    def count(self, name: str, server: int, label: str) -> None:
+        self._totals[name, server, label] += 1
+
+    def observe(self, histogram: Histogram, server: int, seconds: float) -> None:
+        name, bounds, labels = histogram
+        self._totals[name, server, labels[bisect_left(bounds, seconds)]] += 1
+        self._totals[name, server, SUM] += seconds
+
+    def store(self) -> None:
+        """Adds what is new. Call it inside `writing`."""
+        totals = self._totals.copy()
+        # In order, because other processes lock the same rows.
+        added = [(*key, more) for key in sorted(totals) if (more := totals[key] - self._stored.get(key, 0))]
+        if added:
+            with connection.cursor() as cursor:
+                cursor.executemany(_ADD, added)
+            transaction.on_commit(lambda: setattr(self, "_stored", totals))
+
+
+# This process's gateway counts here, and its heart stores.
+traffic = Meters()

@@ -1,0 +1,70 @@
+import uuid
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+
+class Topic(models.TextChoices):
+    RULE = "rule", "A rule matched, or paused itself"
+    SERVER = "server", "A server went down, or came back"
+    TASKLENS = "tasklens", "Tasklens is behind, or has caught up"
+
+
+class Receiver(models.Model):
+    name = models.CharField(max_length=64, unique=True)
+    service = models.TextField()
+    # Both sealed. Only a webhook has a signing secret.
+    url = models.TextField()
+    secret = models.TextField(default="")
+    topics = models.JSONField()
+    # The ids of the rules that it hears about. Empty means all.
+    rules = models.JSONField(default=list)
+    # Where its links lead, unless TASKLENS_PUBLIC_URL says.
+    origin = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    failures = models.PositiveIntegerField(default=0)
+    retry_at = models.DateTimeField(default=timezone.now)
+    leased_until = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class DeliveryState(models.TextChoices):
+    WAITING = "waiting"
+    SENT = "sent"
+    FAILED = "failed"
+
+
+class Delivery(models.Model):
+    """One message for one receiver."""
+
+    receiver = models.ForeignKey(Receiver, models.SET_NULL, null=True, related_name="deliveries")
+    receiver_name = models.TextField()
+    # The same on every attempt, so that a receiver can drop a repeat.
+    key = models.UUIDField(default=uuid.uuid4)
+    type = models.TextField()
+    title = models.TextField()
+    # JSON of an alerts.messages.Message.
+    message = models.TextField()
+    state = models.TextField(choices=DeliveryState, default=DeliveryState.WAITING)
+    attempts = models.PositiveIntegerField(default=0)
+    problem = models.TextField(default="")
+    created_at = models.DateTimeField(default=timezone.now)
+    tried_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["receiver"], name="delivery_waiting", condition=Q(state="waiting"))]
+
+
+class Incident(models.Model):
+    """Trouble that has been announced and isn't over. Whichever process adds or removes the row sends the alert."""
+
+    # A server's id, or zero for Tasklens itself.
+    subject = models.BigIntegerField(primary_key=True)
+    since = models.DateTimeField()

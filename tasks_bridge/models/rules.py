@@ -1,0 +1,78 @@
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from tasks_bridge.models.tasks import Task
+
+
+class RuleAction(models.TextChoices):
+    NOTIFY = "notify", "Notify"
+    CANCEL = "cancel", "Cancel"
+
+
+class RuleMode(models.TextChoices):
+    DRY_RUN = "dry_run", "Dry run"
+    LIVE = "live", "Live"
+
+
+class Rule(models.Model):
+    name = models.TextField(unique=True)
+    query = models.TextField()
+    action = models.TextField(choices=RuleAction)
+    mode = models.TextField(choices=RuleMode)
+    cap_per_hour = models.PositiveIntegerField()
+    # The scope of whoever made it. It sees no further.
+    made_in = models.TextField(default="")
+    changed_by = models.TextField()
+
+    # When it was last saved or resumed. Tasks that had ended by then are left alone.
+    armed_at = models.DateTimeField(default=timezone.now)
+    # When it was last resumed, which starts its hour afresh.
+    counted_from = models.DateTimeField(default=timezone.now)
+    # Null while it is paused.
+    due_at = models.DateTimeField(null=True, default=timezone.now)
+    why_paused = models.TextField(default="")
+
+    # Ended tasks are found by their events after this one. Events commit out of order, so the next value waits a while.
+    after_event = models.BigIntegerField(default=0)
+    next_event = models.BigIntegerField(default=0)
+    next_event_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_dry(self) -> bool:
+        return self.mode == RuleMode.DRY_RUN
+
+    @property
+    def cancels(self) -> bool:
+        return self.action == RuleAction.CANCEL
+
+    @property
+    def actor(self) -> str:
+        return f"rule:{self.name}"
+
+
+class RuleMatch(models.Model):
+    """A rule has acted on a task, or would have."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="matches")
+    task = models.ForeignKey(Task, models.CASCADE, related_name="matches", db_index=False)
+    action = models.TextField(choices=RuleAction)
+    is_dry = models.BooleanField()
+    at = models.DateTimeField()
+    # The task's state at that time, in words, and since when it had been so.
+    why = models.TextField()
+    since = models.DateTimeField()
+    awaits_alert = models.BooleanField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "rule", "action", "is_dry"], name="once_a_task")]
+        indexes = [
+            models.Index(fields=["rule", "at"], name="match_by_time"),
+            models.Index(fields=["rule"], name="match_unannounced", condition=Q(awaits_alert=True)),
+        ]

@@ -1,0 +1,123 @@
+"""Runs the rules that are due. A rule's row is locked while it acts, so any number of workers may."""
+
+from datetime import datetime, timedelta
+from functools import cache
+
+from django.db.models import Max, Q, QuerySet
+from django.utils import timezone
+
+from tasks_bridge import explanations, recorder
+from tasks_bridge.blindness import blindness
+from tasks_bridge.database import writing
+from tasks_bridge.models import Action, EventKind, Rule, RuleMatch, Task, TaskEvent, Watch
+from tasks_bridge.recorder import cancels
+from tasks_bridge.rows import among, insert_rows, new_row
+from tasks_bridge.rules import announcing
+from tasks_bridge.rules.matching import candidates
+from tasks_bridge.scope import Scope
+from tasks_bridge.search.syntax import QueryError
+
+EVERY = timedelta(seconds=2)
+# A task is cancelled only on a reading that was asked for this recently.
+FRESH = timedelta(seconds=3)
+HOUR = timedelta(hours=1)
+_AFTER_READING = timedelta(seconds=0.5)
+_AT_ONCE = 1000
+# Longer than any transaction that writes events.
+_COMMITTED_WITHIN = timedelta(seconds=20)
+
+
+def newest_event() -> int:
+    return TaskEvent.objects.aggregate(newest=Max("pk"))["newest"] or 0
+
+
+def acted_in_last_hour(rule: Rule, now: datetime) -> int:
+    since = max(now - HOUR, rule.counted_from)
+    return rule.matches.filter(at__gte=since, action=rule.action, is_dry=rule.is_dry).count()
+
+
+def run_due() -> None:
+    now = timezone.now()
+    with writing():
+        rules = list(Rule.objects.filter(due_at__lte=now).select_for_update(skip_locked=True, no_key=True))
+        Rule.objects.filter(pk__in=among(rule.pk for rule in rules)).update(due_at=now + EVERY)
+    is_blind = cache(lambda scope: bool(blindness(Scope(scope), now)))
+    for rule in rules:
+        # An agent's polls may be waiting in a journal, and then its task only seems abandoned.
+        if not is_blind(rule.made_in):
+            try:
+                _run(rule, now)
+            except QueryError as error:
+                _pause(rule, f"Its query no longer works. {error.message}")
+        announcing.announce_matches(rule)
+
+
+def _as_loaded(rule: Rule) -> QuerySet[Rule]:
+    """Empty if somebody has since changed or paused it."""
+    return Rule.objects.filter(pk=rule.pk, armed_at=rule.armed_at, due_at__isnull=False)
+
+
+def _run(rule: Rule, now: datetime) -> None:
+    newest = newest_event() if now - rule.next_event_at > _COMMITTED_WITHIN and not rule.cancels else None
+    while found := dict(_ready(rule).values_list("pk", "server")[:_AT_ONCE]):
+        if not _act(rule, found):
+            return
+    if rule.cancels:
+        _read_afresh(rule)
+    elif newest not in (None, rule.after_event):
+        with writing():
+            _as_loaded(rule).update(after_event=rule.next_event, next_event=newest, next_event_at=now)
+
+
+def _ready(rule: Rule) -> QuerySet[Task]:
+    fresh = Q(watch__asked_at__gte=timezone.now() - FRESH, watch__failures=0, watch__doubt_at=None)
+    return candidates(rule).filter(fresh if rule.cancels else Q()).order_by("pk")
+
+
+def _read_afresh(rule: Rule) -> None:
+    """Has the poller read those that match by an older reading. One that it can't reach is never cancelled."""
+    if stale := list(candidates(rule).filter(watch__failures=0).values_list("pk", flat=True)[:_AT_ONCE]):
+        now = timezone.now()
+        with writing():
+            _as_loaded(rule).update(due_at=now + _AFTER_READING)
+            idle = Watch.objects.filter(pk__in=among(stale), leased_until=None, poll_at__gt=now)
+            free = idle.select_for_update(skip_locked=True).values_list("pk", flat=True)
+            Watch.objects.filter(pk__in=among(free)).update(poll_at=now)
+
+
+def _act(rule: Rule, found: dict[int, int]) -> bool:
+    """False if it should stop for now."""
+    with writing():
+        if not _as_loaded(rule).select_for_update(no_key=True):
+            return False
+        now = timezone.now()
+        room = max(rule.cap_per_hour - acted_in_last_hour(rule, now), 0)
+        with recorder.open_batch(found.values()) as batch:
+            # Under the servers' locks, nothing about these tasks can change between this check and the act.
+            still = list(_ready(rule).filter(pk__in=among(found)).values_list("pk", flat=True))
+            insert_rows([_act_on(batch, rule, tracked, now) for tracked in batch.load(set(still[:room]))])
+        if len(still) > room:
+            _pause(rule, f"More tasks matched than its cap of {rule.cap_per_hour:,} an hour.")
+    return 0 < len(still) <= room
+
+
+def _act_on(batch: recorder.Batch, rule: Rule, tracked: recorder.Tracked, now: datetime) -> RuleMatch:
+    task = tracked.task
+    why, since = explanations.state_in_words(task, now)
+    reason = f"It matched {rule.query}"
+    if rule.cancels and not rule.is_dry:
+        cancels.request(batch, tracked, new_row(Action, actor=rule.actor, reason=reason))
+    else:
+        deed = "cancelled this task" if rule.cancels else "raised an alert"
+        words = f"would have {deed}, but is a dry run" if rule.is_dry else deed
+        tracked.add_event(EventKind.RULE, now, f"{rule.actor} {words}. {reason}")
+        entry = {"actor": rule.actor, "action": f"task.{rule.action}", "target": task.tool or task.task_id}
+        batch.audit(task.server_id, task, at=now, reason=reason, result="dry_run" if rule.is_dry else "done", **entry)
+    kind = {"action": rule.action, "is_dry": rule.is_dry, "awaits_alert": not rule.is_dry}
+    return new_row(RuleMatch, rule_id=rule.pk, task_id=task.pk, at=now, why=why, since=since, **kind)
+
+
+def _pause(rule: Rule, why: str) -> None:
+    with writing():
+        if _as_loaded(rule).update(due_at=None, why_paused=why):
+            announcing.announce_pause(rule, why)
