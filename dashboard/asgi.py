@@ -6,10 +6,10 @@ from typing import Any
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 
-from dashboard.body_limit import with_body_limit
+from dashboard.request_limits import with_limits
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
-_django: Any = with_body_limit(get_asgi_application())
+_django: Any = with_limits(get_asgi_application())
 
 from dashboard.live.consumer import socket_application  # noqa: E402
 from tasks_bridge.gateway.app import PREFIXES, Gateway  # noqa: E402

@@ -165,7 +165,7 @@ def _orphans(server: Server) -> Iterator[Finding]:
             "orphans",
             f"{counted(server.orphans, 'task')} lost to a closed session",
             "An agent closed its session while its task was live. Nobody can reach that work, which may run on.",
-            f"Under “When an agent closes its session”, {fixes[server.on_close]}.",
+            f"Under “When a session is closed”, {fixes[server.on_close]}.",
         )
 
 

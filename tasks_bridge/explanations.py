@@ -46,7 +46,7 @@ def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:
         words = (each._replace(after=".") if each.reason is Attention.UNREACHABLE else each for each in sentences)
         return " ".join(each.at(now) for each in words), min(each.since or now for each in sentences)
     return (
-        f"It is {task.status or 'not read yet'}, {span((now - task.created_at).total_seconds())} after it began.",
+        f"It was {task.status or 'not read yet'}, {span((now - task.created_at).total_seconds())} after it began.",
         task.created_at,
     )
 

@@ -18,6 +18,8 @@ SEARCHED_ARGUMENTS = 16 * KIB
 
 # Of a request to a page or the API. The gateway has no limit.
 REQUEST_BODY = 4 * MIB
+# Seconds.
+STALLED_DOWNLOAD = 60
 JOURNAL_BUFFER = 64 * MIB
 LIST_PAGES = 1000
 QUERY_LENGTH = 1000

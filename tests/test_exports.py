@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -6,12 +7,13 @@ import tracemalloc
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import PermissionDenied
+from django.core.signals import request_finished
 
 from dashboard.accounts.actors import COMMAND_LINE
 from dashboard.accounts.tokens import create_token, revoke_token
 from dashboard.exports.formats import cell
 from dashboard.exports.sources import export_tasks
-from tasks_bridge import recorder
+from tasks_bridge import limits, recorder
 from tests.support.agent import NEW
 from tests.support.story import RESULT
 
@@ -103,3 +105,33 @@ def test_an_export_stops_when_its_token_is_revoked(story, client):
 
     with pytest.raises(PermissionDenied):
         async_to_sync(read)()
+
+
+@pytest.mark.one_store
+@pytest.mark.django_db(transaction=True)
+def test_a_download_that_nobody_reads_is_ended_and_lets_go_of_what_it_holds(story, monkeypatch):
+    from dashboard.asgi import application
+
+    monkeypatch.setattr(limits, "STALLED_DOWNLOAD", 0.1)
+    story.run("t", 1)
+    headers = [
+        (b"host", b"localhost"),
+        (b"authorization", b"Bearer " + create_token(COMMAND_LINE, "t", "viewer")[1].encode()),
+    ]
+    scope = {"type": "http", "method": "GET", "path": "/api/v1/tasks/export", "headers": headers}
+    unread, sent, finished = [{"type": "http.request"}], [], []
+
+    async def receive():
+        return unread.pop() if unread else await asyncio.Future()
+
+    async def send(message):
+        sent.append(message)
+        if message.get("more_body"):
+            await asyncio.Future()
+
+    def note(**_):
+        finished.append(True)
+
+    request_finished.connect(note)
+    asyncio.run(asyncio.wait_for(application(scope, receive, send), 20))
+    assert (sent[0]["status"], sent[-1]["more_body"], finished) == (200, True, [True])
