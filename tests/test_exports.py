@@ -115,7 +115,7 @@ def test_a_download_that_nobody_reads_is_ended_and_lets_go_of_what_it_holds(stor
     monkeypatch.setattr(limits, "STALLED_DOWNLOAD", 0.1)
     story.run("t", 1)
     headers = [
-        (b"host", b"localhost"),
+        (b"host", b"testserver"),
         (b"authorization", b"Bearer " + create_token(COMMAND_LINE, "t", "viewer")[1].encode()),
     ]
     scope = {"type": "http", "method": "GET", "path": "/api/v1/tasks/export", "headers": headers}
