@@ -1,4 +1,4 @@
-"""Routes a connection to the gateway, the live socket or Django. The gateway skips Django, for speed."""
+"""Routes a connection to the gateway, a socket, our own MCP server or Django. The gateway skips Django, for speed."""
 
 import os
 from typing import Any
@@ -11,19 +11,24 @@ from dashboard.request_limits import with_limits
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 _django: Any = with_limits(get_asgi_application())
 
+from dashboard.assistant import endpoint  # noqa: E402
 from dashboard.live.consumer import socket_application  # noqa: E402
 from tasks_bridge.gateway.app import PREFIXES, Gateway  # noqa: E402
 from tasks_bridge.gateway.replies import Receive, Send  # noqa: E402
+from tasks_bridge.wrap import wire  # noqa: E402
 
 
 class Application:
     gateway: Gateway
+    _assistant = endpoint.Endpoint()
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await (self.gateway if scope["path"].startswith(PREFIXES) else _django)(scope, receive, send)
+            others = self._assistant if scope["path"].rstrip("/") == endpoint.PATH else _django
+            await (self.gateway if scope["path"].startswith(PREFIXES) else others)(scope, receive, send)
         elif scope["type"] == "websocket":
-            await socket_application(scope, receive, send)
+            is_wrap = scope["path"].startswith(wire.PREFIX)
+            await (self.gateway.serve_wrap if is_wrap else socket_application)(scope, receive, send)
         else:
             await self._lifespan(receive, send)
 

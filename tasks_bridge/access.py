@@ -12,6 +12,9 @@ from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.protocol.jsontext import Json
 
+# The URL of a stdio server. With a link's name after it, that of one of its processes.
+STDIO = "stdio:"
+
 
 @dataclass(frozen=True, repr=False)
 class Access:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from tasks_bridge.explanations import span
 from tasks_bridge.models import Pulse, Watch
 from tasks_bridge.pulse import SILENCE, Role, heart, is_running
 from tasks_bridge.rows import fetch, load_rows
 from tasks_bridge.schedule import LEASE
 from tasks_bridge.scope import Scope
+from tasks_bridge.wording import span
 
 LATE = timedelta(seconds=15)
 # A node may have been taken away for good. After this, only the system page shows it.

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from django.utils import timezone
 
-from tasks_bridge.explanations import counted
 from tasks_bridge.models import OnClose, Server, Tally
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.wording import counted
 
 _RECENT = timedelta(days=7)
 _USE_THE_GATEWAY = "Point your agents at the gateway URL, where Tasklens sees each task as it is created."
@@ -27,6 +27,11 @@ class Finding(NamedTuple):
 
 
 def health(server: Server) -> Finding:
+    if server.is_stdio:
+        detail = "Each client starts its own copy through `tasklens wrap`, and its tasks end with that process."
+        if server.traffic_at:
+            return Finding("good", "stdio", "Runs through wrap", detail)
+        return Finding("info", "stdio_unused", "Not started yet", detail, "Restart the client with its new settings.")
     if server.problem:
         fix = "Check that the server is running, and that Tasklens can reach its URL."
         return Finding("bad", "unreachable", "Unreachable", f"{server.problem}.", fix)
@@ -60,7 +65,8 @@ def diagnose(server: Server, gateway_url: str) -> list[Finding]:
         *_inline_calls(server, tools_with_tasks),
     ]
     if server.capabilities:
-        findings += [_generation(server), *_capability(server, bool(tools_with_tasks)), _listing(server)]
+        findings += [_generation(server), *_capability(server, bool(tools_with_tasks))]
+        findings += [] if server.is_stdio else [_listing(server)]
     return sorted(findings, key=lambda finding: ("bad", "warn", "info", "good").index(finding.level))
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tasks_bridge.models import Attention, Task
 from tasks_bridge.protocol.facts import Trouble
+from tasks_bridge.wording import span
 
 
 class Sentence(NamedTuple):
@@ -18,24 +19,6 @@ class Sentence(NamedTuple):
     def at(self, now: datetime) -> str:
         elapsed = f" {span((now - self.since).total_seconds())}" if self.since else ""
         return f"{self.before}{elapsed}{self.after}"
-
-
-def span(seconds: float) -> str:
-    """static/js/time.js writes ticking times the same way."""
-    if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f} ms"
-    if seconds < 10:
-        return f"{seconds:.1f}".removesuffix(".0") + " s"
-    whole = int(seconds)
-    for size, unit, smaller, smaller_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
-        if whole >= size:
-            rest = whole % size // smaller
-            return f"{whole // size} {unit}" + (f" {rest} {smaller_unit}" if rest and whole < 10 * size else "")
-    return f"{whole} s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:

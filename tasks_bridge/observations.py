@@ -16,6 +16,7 @@ class Caller(Value, frozen=True):
     identity: str = ""
     access: str = ""
     address: str = ""
+    is_wrapped: bool = False
 
     @property
     def scope(self) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 import secrets
 from functools import cache
 
@@ -41,6 +42,11 @@ def unseal(sealed: str) -> str:
 
 def new_key(kind: str) -> str:
     return f"tl_{kind}_{secrets.token_urlsafe(32)}"
+
+
+def derived_key(kind: str, subject: str) -> str:
+    digest = hmac.digest(_derive(settings.SECRET_KEY, b"derived key"), subject.encode(), "sha256")
+    return f"tl_{kind}_{base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def hash_key(key: str) -> str:

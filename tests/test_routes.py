@@ -56,6 +56,7 @@ NEEDS = {
         POST:servers PUT:servers/{name}/borrowers POST:agents POST:agents/{name}/key DELETE:agents/{name} GET:users
         POST:users PUT:users/{id} POST:users/{id}/link DELETE:users/{id} GET:tokens POST:tokens DELETE:tokens/{id}
         GET:storage PUT:storage/retention
+        /import POST:import
         /alerts /add-receiver /receivers/{name}/edit /receivers/{name}/test /receivers/{name}/remove GET:receivers
         POST:receivers PATCH:receivers/{name} POST:receivers/{name}/test DELETE:receivers/{name} GET:deliveries""",
 }
@@ -76,6 +77,7 @@ BODIES = {
     "POST:rules": {"name": "new", "q": "is:live", "action": "cancel"},
     "POST:receivers": {"name": "new", "url": ""},
     "PUT:servers/{name}/on-close": {"on_close": "keep"},
+    "POST:import": {"config": "{}"},
     "POST:agents": {"name": "new"},
     "POST:users": {"name": "new", "role": "viewer"},
     "POST:tokens": {"name": "new", "role": "viewer"},

@@ -8,6 +8,8 @@ from tasks_bridge.secrets import hash_key
 
 # Whoever can run commands beside the data folder can read and change all of it anyway.
 COMMAND_LINE = Actor("command line", Role.ADMIN)
+# Where it is in the WSGI environ when a command calls the API in its own process. No HTTP request can set this.
+LOCAL_ACTOR = "tasklens.actor"
 
 
 def address_of(request: HttpRequest) -> str:
@@ -43,6 +45,8 @@ def session_access(session_key: str | None, user_id: int | None) -> str:
 
 def current_access(request: HttpRequest) -> str:
     """Read afresh, for a reply that goes on for long."""
+    if LOCAL_ACTOR in request.META:
+        return ""
     if hasattr(request, "auth"):
         return str(actor_for_token(request.headers["Authorization"].partition(" ")[2], ""))
     return session_access(request.session.session_key, request.user.pk)

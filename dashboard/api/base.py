@@ -10,13 +10,16 @@ from ninja.errors import AuthenticationError, HttpError, Throttled, ValidationEr
 from ninja.security import HttpBearer
 from pydantic import ConfigDict
 
-from dashboard.accounts.actors import actor_for_token, address_of
+from dashboard.accounts.actors import LOCAL_ACTOR, actor_for_token, address_of
 from dashboard.api import rate
 from tasks_bridge import VERSION, audit
 from tasks_bridge.actions.gate import Actor, Refused
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.search.paging import BadCursor
 from tasks_bridge.search.syntax import QueryError
+
+NO_TOKEN = "Send a valid token as `Authorization: Bearer TOKEN`."
+TOO_FAST = f"A token can make {settings.API_CALLS_A_MINUTE:,} calls a minute."
 
 
 class Request(HttpRequest):
@@ -29,6 +32,9 @@ class Input(Schema):
 
 
 class TokenAuth(HttpBearer):
+    def __call__(self, request: HttpRequest) -> Any:
+        return request.META.get(LOCAL_ACTOR) or super().__call__(request)
+
     def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
         actor = actor_for_token(token, address_of(request))
         if actor is None:
@@ -71,14 +77,14 @@ def _error(request: HttpRequest, status: int, detail: str, **more: object) -> Ht
 
 @api.exception_handler(AuthenticationError)
 def _no_token(request: HttpRequest, error: Exception | None = None) -> HttpResponse:
-    response = _error(request, 401, "Send a valid token as `Authorization: Bearer TOKEN`.")
+    response = _error(request, 401, NO_TOKEN)
     response["WWW-Authenticate"] = "Bearer"
     return response
 
 
 @api.exception_handler(Throttled)
 def _too_fast(request: HttpRequest, error: Throttled) -> HttpResponse:
-    response = _error(request, 429, f"A token can make {settings.API_CALLS_A_MINUTE:,} calls a minute.")
+    response = _error(request, 429, TOO_FAST)
     response["Retry-After"] = str(error.wait)
     return response
 

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from django.http import HttpResponse
 from ninja import Router, Schema, Status
@@ -10,7 +10,7 @@ from dashboard.lookups import server_or_404
 from dashboard.public import gateway_url
 from tasks_bridge.actions import servers as actions
 from tasks_bridge.actions.launches import mode_of
-from tasks_bridge.diagnosis import diagnose
+from tasks_bridge.diagnosis import diagnose, health
 from tasks_bridge.models import OnClose, Server
 
 router = Router(tags=["servers"])
@@ -49,7 +49,10 @@ class Address(Input):
 class ServerItem(Schema):
     name: str
     url: str
-    gateway_url: str
+    transport: Literal["http", "stdio"]
+    gateway_url: str | None
+    health: str
+    is_being_checked: bool
     protocol: str
     software: str
     capabilities: Any
@@ -64,8 +67,20 @@ class ServerItem(Schema):
     tool_thresholds: dict[str, dict[str, float]]
 
     @staticmethod
-    def resolve_gateway_url(server: Server, context: dict[str, Any]) -> str:
-        return gateway_url(context["request"], server.name)
+    def resolve_gateway_url(server: Server, context: dict[str, Any]) -> str | None:
+        return None if server.is_stdio else gateway_url(context["request"], server.name)
+
+    @staticmethod
+    def resolve_transport(server: Server) -> str:
+        return "stdio" if server.is_stdio else "http"
+
+    @staticmethod
+    def resolve_health(server: Server) -> str:
+        return health(server).title
+
+    @staticmethod
+    def resolve_is_being_checked(server: Server) -> bool:
+        return server.check_asked_at is not None
 
     @staticmethod
     def resolve_capabilities(server: Server) -> Any:

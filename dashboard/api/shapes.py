@@ -12,6 +12,7 @@ from dashboard.public import trace_url
 from tasks_bridge import explanations
 from tasks_bridge.models import Attention, Task, TaskEvent
 from tasks_bridge.protocol import jsontext
+from tasks_bridge.search.paging import Finder
 
 
 class TaskItem(TypedDict):
@@ -72,6 +73,7 @@ def parsed(text: str | None) -> Any:
     return jsontext.parse(text) if text else None
 
 
+DETAILS = ("result", "error", "input_requests")
 _STREAMED_AT_ONCE = 20
 _PATHS = {"server": "server__name", "agent": "agent__name", "arguments": "payload__arguments"}
 _DERIVED = ("attention_details",)
@@ -113,8 +115,14 @@ def task_item(task: Task, payloads: Sequence[str] = ()) -> dict[str, Any]:
     return item
 
 
+def task_page(finding: Finder) -> dict[str, Any]:
+    page = finding.page()
+    found = {item["id"]: item for item in task_items(Task.objects.filter(pk__in=page.ids))}
+    return {"items": [found[pk] for pk in page.ids if pk in found], "next_cursor": page.next_cursor}
+
+
 def task_detail(task: Task) -> dict[str, Any]:
-    item = task_item(task, ("result", "error", "input_requests"))
+    item = task_item(task, DETAILS)
     return {
         **item,
         "trace_url": trace_url(task.trace_id),

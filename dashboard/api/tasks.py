@@ -4,12 +4,11 @@ from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
 
 from dashboard.api.base import Input, Request, only_parameters, respond
-from dashboard.api.shapes import TaskDetail, TaskItem, TaskPage, task_detail, task_item, task_items
+from dashboard.api.shapes import TaskDetail, TaskItem, TaskPage, task_detail, task_item, task_page
 from dashboard.exports import sources
 from dashboard.exports.streaming import download
 from dashboard.lookups import server_or_404, task_or_404
 from tasks_bridge.actions import tasks as actions
-from tasks_bridge.models import Task
 from tasks_bridge.search import facets
 from tasks_bridge.search.finding import finder
 from tasks_bridge.search.paging import Sort
@@ -43,11 +42,8 @@ def list_tasks(
     request: Request, q: str = "", sort: Sort = Sort.NEWEST, cursor: str = "", limit: Limit = 50
 ) -> HttpResponse:
     """`q` is the language of the search box, such as `server:billing attention:any`."""
-    page = finder(
-        request.auth.scope, _query(request, q, "sort", "cursor", "limit"), sort, cursor, min(limit, LARGEST_PAGE)
-    ).page()
-    found = {item["id"]: item for item in task_items(Task.objects.filter(pk__in=page.ids))}
-    return respond({"items": [found[pk] for pk in page.ids if pk in found], "next_cursor": page.next_cursor})
+    query = _query(request, q, "sort", "cursor", "limit")
+    return respond(task_page(finder(request.auth.scope, query, sort, cursor, min(limit, LARGEST_PAGE))))
 
 
 @router.get("/export")

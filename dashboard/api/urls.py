@@ -1,4 +1,18 @@
-from dashboard.api import access, agents, alerts, audit, bulk, overview, rules, runs, servers, settings, system, tasks
+from dashboard.api import (
+    access,
+    agents,
+    alerts,
+    audit,
+    bulk,
+    importing,
+    overview,
+    rules,
+    runs,
+    servers,
+    settings,
+    system,
+    tasks,
+)
 from dashboard.api.base import api
 
 api.add_router("/tasks", tasks.router)
@@ -6,6 +20,7 @@ api.add_router("", bulk.router)
 api.add_router("", runs.router)
 api.add_router("", overview.router)
 api.add_router("/servers", servers.router)
+api.add_router("", importing.router)
 api.add_router("/agents", agents.router)
 api.add_router("/audit", audit.router)
 api.add_router("/rules", rules.router)

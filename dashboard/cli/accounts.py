@@ -1,6 +1,7 @@
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django
+from tasks_bridge import DEFAULT_URL
 
 
 @click.group()
@@ -32,7 +33,7 @@ def create(name: str, role: str, servers: tuple[str, ...], expires: str | None) 
 
 @click.command("sign-in-link")
 @click.argument("username", default="admin")
-@click.option("--url", default="http://127.0.0.1:8000", help="Where Tasklens is, unless TASKLENS_PUBLIC_URL says.")
+@click.option("--url", default=DEFAULT_URL, help="Where Tasklens is, unless TASKLENS_PUBLIC_URL says.")
 @demo_option()
 @with_django
 def sign_in_link(username: str, url: str) -> None:

@@ -1,6 +1,6 @@
 """Commands that set the database up."""
 
-import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -27,11 +27,12 @@ def move_to_postgres(folder: Path | None) -> None:
     from django.conf import settings
 
     from dashboard import moving
+    from dashboard.cli import output
 
     source = moving.open_embedded((folder or settings.DATA_DIR).resolve())
     prepare_database(migrate=True)
-    with click.progressbar(length=source.rows, label="Copying", file=sys.stderr) as bar:
-        words = moving.move(source, bar.update)
+    with output.progress() as bar:
+        words = moving.move(source, partial(bar.advance, bar.add_task("Copying", total=source.rows)))
     click.echo(words)
 
 

@@ -19,10 +19,15 @@ def audit() -> None:
 def verify(head: str) -> None:
     """Check every entry. Exits with 1 and names the first that is altered or missing."""
     from dashboard.accounts.actors import COMMAND_LINE
+    from dashboard.cli import output
     from tasks_bridge.actions.audit import verify_audit_log
 
     prepare_database()
-    verdict = verify_audit_log(COMMAND_LINE, head)
+    with output.progress() as bar:
+        line = bar.add_task("Verifying")
+        verdict = verify_audit_log(
+            COMMAND_LINE, head, lambda done, total: bar.update(line, completed=done, total=total)
+        )
     if verdict.problem:
         raise click.ClickException(verdict.problem)
     click.echo(f"{verdict}\nHead: {verdict.head}")
@@ -37,10 +42,13 @@ def backup(folder: Path) -> None:
     from django.conf import settings
 
     from dashboard.accounts.actors import COMMAND_LINE
+    from dashboard.cli import output
     from dashboard.storage import back_up
 
     prepare_database()
-    back_up(COMMAND_LINE, folder.resolve())
+    with output.progress() as bar:
+        bar.add_task("Copying", total=None)
+        back_up(COMMAND_LINE, folder.resolve())
     key = "It holds the secret key: keep it safe." if settings.SECRET_KEY_PATH else "It needs TASKLENS_SECRET_KEY too."
     click.echo(f"Copied to {folder}. {key} To restore it, start with TASKLENS_DATA_DIR set to a copy of that folder.")
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from dashboard.templatetags.display import tasks_url
 from tasks_bridge import attention
-from tasks_bridge.explanations import span
 from tasks_bridge.figures import Figures
 from tasks_bridge.models import Outcome
 from tasks_bridge.periods import Period, moment
+from tasks_bridge.wording import span
 
 _ROUND_SECONDS = (0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600, 7200, 14400, 43200, 86400)
 

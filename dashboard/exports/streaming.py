@@ -2,6 +2,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import PermissionDenied
+from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
@@ -31,6 +32,7 @@ def download(request: HttpRequest, pieces: Iterator[str], name: str, format: str
             yield chunk
 
     disposition = f'attachment; filename="{name}-{timezone.now():%Y%m%d-%H%M%S}.{format}"'
+    content = chunks() if isinstance(request, ASGIRequest) else iter(next_chunk, b"")
     return StreamingHttpResponse(
-        chunks(), content_type=_CONTENT_TYPES[format], headers={"Content-Disposition": disposition}
+        content, content_type=_CONTENT_TYPES[format], headers={"Content-Disposition": disposition}
     )

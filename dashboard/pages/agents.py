@@ -11,7 +11,7 @@ from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, live, render_page
 from dashboard.lookups import agent_or_404
 from dashboard.pages.forms import LifetimeForm, confirmation, dialog, done, posted
-from dashboard.public import client_configuration
+from dashboard.public import client_configuration, public_url
 from tasks_bridge.actions import agents as actions
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import Agent, Server, Tally
@@ -42,11 +42,14 @@ def agent_list(request: HttpRequest) -> HttpResponse:
 
 
 def _show_key(request: HttpRequest, name: str, key: str) -> HttpResponse:
-    servers = list(Server.objects.current().values_list("name", flat=True))
     return render(
         request,
         "dialogs/agent_key.html",
-        {"title": f"The key for {name}", "secret": key, **client_configuration(request, servers, key)},
+        {
+            "title": f"The key for {name}",
+            "secret": key,
+            **client_configuration(public_url(request, ""), Server.objects.current(), key),
+        },
     )
 
 

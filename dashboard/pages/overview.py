@@ -11,7 +11,7 @@ from dashboard.display import charts
 from dashboard.display.rows import task_rows
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.pages.servers import server_summaries
-from dashboard.public import client_configuration
+from dashboard.public import client_configuration, public_url
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import Agent, Attention, Outcome, Tally, Task
 from tasks_bridge.periods import PERIODS
@@ -94,7 +94,11 @@ def overview(request: HttpRequest) -> HttpResponse:
     context: dict[str, object] = {"periods": PERIODS, "chosen": _period(request.GET.get("period"))}
     scope = actor_of(request).scope
     if not scope.rows(Task).exists():
-        servers = list(scope.servers().values_list("name", flat=True))
+        servers = list(scope.servers())
         has_agent = Agent.objects.filter(revoked_at=None).exists()
-        context["setup"] = {"servers": servers, "has_agent": has_agent, **client_configuration(request, servers)}
+        context["setup"] = {
+            "servers": servers,
+            "has_agent": has_agent,
+            **client_configuration(public_url(request, ""), servers),
+        }
     return render_page(request, "overview/page.html", context)

@@ -11,9 +11,9 @@ from dashboard.pages.forms import LengthField, confirmation, dialog, done, go_to
 from tasks_bridge import attention
 from tasks_bridge.access import unseal_access
 from tasks_bridge.actions import servers as actions
-from tasks_bridge.explanations import span
 from tasks_bridge.models import OnClose, Task
 from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.wording import span
 
 _THRESHOLDS = {
     "silent_after": "Silent: seconds with no change",

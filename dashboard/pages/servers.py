@@ -8,7 +8,7 @@ from django.template.loader import render_to_string
 from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import server_or_404
-from dashboard.public import client_configuration, gateway_url
+from dashboard.public import client_configuration, gateway_url, public_url
 from tasks_bridge import attention, diagnosis
 from tasks_bridge.access import unseal_access
 from tasks_bridge.actions import credentials
@@ -74,5 +74,8 @@ def _regions(viewer: Viewer, name: str) -> list[Region]:
 
 @live(_regions)
 def server_page(request: HttpRequest, name: str) -> HttpResponse:
-    context = {"server": server_or_404(actor_of(request), name), "gateway_url": gateway_url(request, name)}
-    return render_page(request, "servers/page.html", {**context, **client_configuration(request, [name])})
+    server = server_or_404(actor_of(request), name)
+    context = {"server": server, "gateway_url": gateway_url(request, name)}
+    return render_page(
+        request, "servers/page.html", {**context, **client_configuration(public_url(request, ""), [server])}
+    )

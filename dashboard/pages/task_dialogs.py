@@ -12,6 +12,7 @@ from dashboard.lookups import task_or_404
 from dashboard.pages.forms import ReasonForm, dialog, done, go_to, posted
 from dashboard.pages.schema_forms import SchemaForm
 from tasks_bridge import limits
+from tasks_bridge.access import STDIO
 from tasks_bridge.actions import answers, tasks
 from tasks_bridge.actions.gate import Conflict
 from tasks_bridge.protocol.jsontext import Json
@@ -76,7 +77,7 @@ def follow(request: HttpRequest) -> HttpResponse:
 
     form = FollowForm(posted(request))
     form.fields["server"] = forms.ModelChoiceField(
-        actor_of(request).scope.servers(), to_field_name="name", empty_label=None
+        actor_of(request).scope.servers().exclude(url=STDIO), to_field_name="name", empty_label=None
     )
     return dialog(request, "follow", form, perform)
 

@@ -16,6 +16,7 @@ from django.conf import settings
 from dashboard.accounts import links
 from dashboard.asgi import application
 from dashboard.processes.listening import BACKLOG, begin_no_more_handshakes, local_url
+from tasks_bridge import limits
 from tasks_bridge.database import reconnect, surviving_outages
 
 logger = logging.getLogger(__name__)
@@ -93,7 +94,8 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         timeout_keep_alive=620,
         timeout_lame_duck=_RETIRING * has_siblings,
         timeout_graceful_shutdown=settings.DRAIN_SECONDS + 1,
-        ws_max_size=64 * 1024,
+        # For the reply that a `tasklens wrap` passes up.
+        ws_max_size=limits.POLLED_MESSAGE + limits.MIB,
         ws_per_message_deflate=False,
     )
     server = Server(config, on_ready)

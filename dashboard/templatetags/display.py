@@ -12,7 +12,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboard.display.json_tree import json_tree
-from tasks_bridge import explanations
+from tasks_bridge import explanations, wording
 from tasks_bridge.models import Task
 from tasks_bridge.protocol import versions
 from tasks_bridge.search.syntax import quote
@@ -107,7 +107,7 @@ def duration_of(task: Task, at_most: str = "≤ ") -> SafeString:
 
 @register.filter
 def span(seconds: float | None) -> str:
-    return "–" if seconds is None else explanations.span(seconds)
+    return "–" if seconds is None else wording.span(seconds)
 
 
 @register.filter

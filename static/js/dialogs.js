@@ -69,3 +69,11 @@ document.addEventListener("submit", (event) => {
   if (event.target.dataset.once) event.preventDefault();
   event.target.dataset.once = "sent";
 });
+
+document.addEventListener("change", ({ target }) => {
+  if (!target.dataset.readInto || !target.files[0]) return;
+  const reader = new FileReader();
+  reader.onload = () => (document.getElementById(target.dataset.readInto).value = reader.result);
+  // Unlike File.text, this goes by a byte order mark.
+  reader.readAsText(target.files[0]);
+});

@@ -42,5 +42,23 @@ def replace_key(actor: Actor, agent: Agent, expires_in: float | None = None) -> 
     return key
 
 
+@action("agent.import_key", Role.ADMIN, everywhere=True)
+def key_for_import(actor: Actor, name: str) -> str:
+    """Importing again must neither change a key nor leave it out, so this one is derived and not random.
+
+    It is empty for an agent that was added, or given a new key, in another way.
+    """
+    with writing():
+        new = {"name": name, **_key_fields(secrets.new_key("key"), None)}
+        agent, is_new = Agent.objects.get_or_create(name__iexact=name, revoked_at=None, defaults=new)
+        key = secrets.derived_key("key", f"{agent.pk} {agent.created_at.timestamp()}")
+        if is_new:
+            Agent.objects.filter(pk=agent.pk).update(**_key_fields(key, None))
+        elif agent.key_hash != secrets.hash_key(key):
+            return ""
+        actor.log("agent.add" if is_new else "agent.import_key", target=agent.name)
+    return key
+
+
 def _key_fields(key: str, expires_in: float | None) -> dict[str, Any]:
     return {"key_hash": secrets.hash_key(key), "key_ending": key[-4:], "expires_at": checked_expiry(expires_in)}

@@ -42,7 +42,7 @@ def _oauth() -> Iterator[ModuleType]:
         raise Refused(f"OAuth failed: {error}") from None
 
 
-@action("server.oauth", Role.ADMIN)
+@action("server.oauth", Role.ADMIN, needs_url=True)
 def set_oauth(actor: Actor, server: Server, wanted: OAuthSettings | None) -> None:
     """None turns it off. Client credentials are tried at once, and the server's page shows how that went."""
     if wanted and wanted.grant == CLIENT_CREDENTIALS and not (wanted.client_id and wanted.client_secret):
@@ -90,7 +90,7 @@ def finish_authorisation(actor: Actor, server: Server, callback_url: str, browse
         actor.log("server.authorise", server=server.name)
 
 
-@action("server.lend", Role.ADMIN, everywhere=True)
+@action("server.lend", Role.ADMIN, everywhere=True, needs_url=True)
 def lend_credential(actor: Actor, server: Server, names: Sequence[str]) -> None:
     """Replaces the list of agents whose calls get the stored credential."""
     agents = dict(Agent.objects.filter(revoked_at=None, name__in=map(keep_name, names)).values_list("name", "pk"))

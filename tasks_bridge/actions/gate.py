@@ -15,6 +15,7 @@ from tasks_bridge.scope import EVERYWHERE, Scope
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+ONLY_THROUGH_WRAP = "On a stdio server, Tasklens can only read, cancel and answer the tasks that it sees."
 
 
 class Role(models.TextChoices):
@@ -109,9 +110,9 @@ def authorise(actor: Actor, name: str, target: object = "") -> None:
 
 
 def action(
-    name: str, role: Role, *, everywhere: bool = False
+    name: str, role: Role, *, everywhere: bool = False, needs_url: bool = False
 ) -> Callable[[Callable[Concatenate[Actor, Arguments], Returned]], Callable[Concatenate[Actor, Arguments], Returned]]:
-    """The function's first argument after the actor is its target."""
+    """The function's first argument after the actor is its target. With `needs_url`, that is an HTTP server."""
     declare(name, role, everywhere=everywhere)
 
     def decorate(
@@ -122,6 +123,8 @@ def action(
             target = args[0] if args else ""
             authorise(actor, name, target)
             try:
+                if needs_url and isinstance(target, Server) and target.is_stdio:
+                    raise Refused(ONLY_THROUGH_WRAP)
                 return function(actor, *args, **kwargs)
             except Refused as refusal:
                 actor.log(name, result="rejected", detail=keep_text(str(refusal)), **about(target))

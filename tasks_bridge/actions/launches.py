@@ -8,7 +8,7 @@ from django.utils import timezone
 from tasks_bridge import limits, schemas, tasks
 from tasks_bridge.actions.answers import checked_response
 from tasks_bridge.actions.checks import checked_length, checked_reason
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.gate import ONLY_THROUGH_WRAP, Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.servers import ask_for_check
 from tasks_bridge.client.launches import Launch
 from tasks_bridge.database import writing
@@ -57,10 +57,12 @@ def why_not_rerunnable(task: Task) -> str:
         return (
             "Only tool calls can be run again." if task.method else "Tasklens didn't see the call that made this task."
         )
+    if task.server.is_stdio:
+        return ONLY_THROUGH_WRAP
     return "Its server has been removed." if task.server.removed_at else ""
 
 
-@action("task.launch", Role.OPERATOR)
+@action("task.launch", Role.OPERATOR, needs_url=True)
 def launch_tool(actor: Actor, server: Server, name: str, arguments: Json, options: RunOptions) -> Action:
     """It uses the server's own credential, never an agent's."""
     tool = server.tools.filter(name=keep_name(name)).first()

@@ -17,11 +17,11 @@ from tasks_bridge.attention import Thresholds
 from tasks_bridge.client import http
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.database import writing
-from tasks_bridge.explanations import span
 from tasks_bridge.models import HeldSession, OAuthValue, OnClose, Server, Watch
 from tasks_bridge.polling.claims import SURVEY_LEASE
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.recorder import endings
+from tasks_bridge.wording import span
 
 THRESHOLD_NAMES = [field.name for field in fields(Thresholds)]
 _FIRST_CHECK_PATIENCE = 3.0
@@ -40,7 +40,7 @@ def add_server(
     taken = Conflict(f"There is already a server named {name}.", "name")
     if Server.objects.current().filter(name__iexact=name).exists():
         raise taken
-    survey = _first_check(Access(_checked_url(url), _checked_headers(headers)))
+    survey = _first_check(Access(checked_url(url), _checked_headers(headers)))
     with writing():
         server, is_new = Server.objects.get_or_create(
             name=name, removed_at=None, defaults={**_address_fields(survey), "thresholds": limits}
@@ -53,11 +53,11 @@ def add_server(
     return server
 
 
-@action("server.change", Role.ADMIN)
+@action("server.change", Role.ADMIN, needs_url=True)
 def change_address(actor: Actor, server: Server, url: str | None, headers: Mapping[str, str] | None) -> None:
     """None keeps the present value. Tasks under way go on being read at the address that made them."""
     old = unseal_access(server.address)
-    new_url = old.url if url is None or url.strip() == server.url else _checked_url(url)
+    new_url = old.url if url is None or url.strip() == server.url else checked_url(url)
     if server.oauth and new_url != old.url:
         raise Refused("Its OAuth tokens were issued for the present URL. Turn OAuth off first.", "url")
     if headers is None and old.headers and URL(new_url).origin() != URL(old.url).origin():
@@ -91,7 +91,7 @@ def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[
         actor.log("server.thresholds", server=server.name, target=tool, detail=detail)
 
 
-@action("server.on_close", Role.ADMIN)
+@action("server.on_close", Role.ADMIN, needs_url=True)
 def set_on_close(actor: Actor, server: Server, on_close: OnClose, hold_for: float | None) -> None:
     """For sessions that are closed from now on. None keeps the present limit."""
     hold_for = server.hold_for if hold_for is None else hold_for
@@ -102,7 +102,7 @@ def set_on_close(actor: Actor, server: Server, on_close: OnClose, hold_for: floa
         actor.log("server.on_close", server=server.name, detail=f"{on_close.label}. At most {span(hold_for)}.")
 
 
-@action("server.check", Role.OPERATOR)
+@action("server.check", Role.OPERATOR, needs_url=True)
 def check_server(actor: Actor, server: Server) -> None:
     with writing():
         ask_for_check(server)
@@ -157,7 +157,7 @@ def _record(server: Server, survey: Survey) -> None:
     recorder.record([msgspec.structs.replace(observation, server=server.pk) for observation in survey.observations])
 
 
-def _checked_url(text: str) -> str:
+def checked_url(text: str) -> str:
     text = text.strip()
     try:
         url = URL(text)

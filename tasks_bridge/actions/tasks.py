@@ -9,11 +9,11 @@ from tasks_bridge import limits, recorder, tasks
 from tasks_bridge.actions.checks import checked_reason
 from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, about, action
 from tasks_bridge.actions.servers import ask_for_check
-from tasks_bridge.explanations import span
 from tasks_bridge.models import Action, Attention, Cancel, EventKind, Outcome, Server, Task, Watch
 from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.recorder import arrivals, cancels, endings, identity
 from tasks_bridge.recorder.review import reassess
+from tasks_bridge.wording import span
 
 LONGEST_SNOOZE = timedelta(days=30)
 ENDED = "This task has already ended."
@@ -33,7 +33,7 @@ def cancel_task(actor: Actor, task: Task, reason: str) -> None:
         tasks.dispatch_after_commit()
 
 
-@action("task.follow", Role.OPERATOR)
+@action("task.follow", Role.OPERATOR, needs_url=True)
 def follow_task(actor: Actor, server: Server, task_id: str) -> Task:
     """A task that we already know is returned as it is. If it is lost, we look for it once more."""
     if not 0 < len(task_id) <= limits.STORED_MESSAGE:

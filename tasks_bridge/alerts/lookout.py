@@ -14,10 +14,10 @@ from tasks_bridge.alerts import outbox
 from tasks_bridge.alerts.messages import ITEMS_KEPT, Item, Message
 from tasks_bridge.blindness import Blindness, blindness
 from tasks_bridge.database import UNAVAILABLE, reconnect, writing
-from tasks_bridge.explanations import counted, span
 from tasks_bridge.models import Incident, Receiver, Server, Topic
 from tasks_bridge.rows import fetch, load_rows
 from tasks_bridge.scope import EVERYWHERE
+from tasks_bridge.wording import counted, span
 
 logger = logging.getLogger(__name__)
 

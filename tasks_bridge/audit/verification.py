@@ -1,12 +1,14 @@
 """Walks the chain, and names the first entry that is altered or missing."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tasks_bridge.audit import chain
 from tasks_bridge.models import AuditEntry, AuditHead
 
 _AT_ONCE = 5000
+Progress = Callable[[int, int], object]
 
 
 class Verdict(NamedTuple):
@@ -22,19 +24,19 @@ class Verdict(NamedTuple):
         return self.problem or f"The chain is intact: {self.checked:,} entries checked.{pruned}"
 
 
-def verify(kept_head: str = "") -> Verdict:
+def verify(kept_head: str = "", progress: Progress = lambda done, total: None) -> Verdict:
     """`kept_head` is a head printed earlier. It shows whether the log was rolled back or replaced since."""
     while True:
         head = AuditHead.objects.first()
         if head is None:
             return Verdict(0, "", 0, "The record of the chain's ends is missing.")
-        verdict = _walk(head, kept_head.strip().lower())
+        verdict = _walk(head, kept_head.strip().lower(), progress)
         # Pruning during the walk looks like missing entries.
         if not verdict.problem or AuditHead.objects.filter(pruned_id=head.pruned_id).exists():
             return verdict
 
 
-def _walk(head: AuditHead, kept_head: str) -> Verdict:
+def _walk(head: AuditHead, kept_head: str, progress: Progress) -> Verdict:
     key, last, previous = chain.key_of(head), head.pruned_id, head.pruned_digest
     kept_id, _, kept_digest = kept_head.partition(":")
     found_kept = kept_head in ("", f"{last}:{previous}")
@@ -44,6 +46,7 @@ def _walk(head: AuditHead, kept_head: str) -> Verdict:
 
     entries = AuditEntry.objects.filter(pk__lte=head.last_id).order_by("pk").values_list("digest", *chain.SIGNED)
     while part := list(entries.filter(pk__gt=last)[:_AT_ONCE]):
+        progress(last - head.pruned_id, head.last_id - head.pruned_id)
         for stored, *values in part:
             if values[0] != last + 1:
                 return verdict(f"Entry {last + 1} is missing.", last + 1)

@@ -1,4 +1,4 @@
-"""One JSON-RPC request over Streamable HTTP. It never GETs, so it is safe on an agent's session."""
+"""One JSON-RPC request over Streamable HTTP or through `tasklens wrap`. It is safe on an agent's session."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,11 @@ import msgspec
 from yarl import URL
 
 from tasks_bridge import VERSION, limits
-from tasks_bridge.access import Access
-from tasks_bridge.client import http
+from tasks_bridge.access import STDIO, Access
+from tasks_bridge.client import http, switchboard
 from tasks_bridge.protocol import requests
 from tasks_bridge.protocol.credentials import SESSION_HEADER, hiding
-from tasks_bridge.protocol.facts import Failure
+from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.framing import Frame, framer_for
 from tasks_bridge.protocol.jsontext import Json, member, parse_messages
@@ -58,6 +58,8 @@ async def call(
     headers = {"user-agent": f"tasklens/{VERSION}", **access.headers, **(extra_headers or {}), **headers}
     now = datetime.now(UTC)
     reply = Reply(now, now)
+    if access.url.startswith(STDIO):
+        return await _through_wrap(access.url.removeprefix(STDIO), str(request_id), body, patience, reply)
     try:
         async with (
             asyncio.timeout(patience),
@@ -68,6 +70,21 @@ async def call(
         if not reply.message:
             reply.failure = http.network_failure(error)
     reply.at, reply.failure = datetime.now(UTC), reply.failure and hiding(reply.failure, access.headers)
+    return reply
+
+
+async def _through_wrap(link: str, request_id: str, body: bytes, patience: float, reply: Reply) -> Reply:
+    try:
+        async with asyncio.timeout(patience):
+            line, reply.whole = await switchboard.ask(link, request_id, body)
+    except switchboard.NotConnected:
+        reply.failure = Failure(Trouble.DOWN, "Its `tasklens wrap` isn't connected: that machine may be asleep or off")
+    except OSError as error:
+        reply.failure = http.network_failure(error)
+    else:
+        reply.message = next(iter(parse_messages(line, whole=reply.whole) or ()), {})
+        reply.failure = failure_in(200, reply.message, line)
+    reply.at = datetime.now(UTC)
     return reply
 
 

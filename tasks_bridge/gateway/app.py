@@ -24,6 +24,7 @@ from tasks_bridge.gateway.observer import Exchange, Observer
 from tasks_bridge.gateway.protection import Protection
 from tasks_bridge.gateway.relay import Rechallenge, Relay
 from tasks_bridge.gateway.replies import Message, Receive, Send, send_empty, send_error, send_json
+from tasks_bridge.gateway.wrap_socket import WrapSocket
 from tasks_bridge.metrics import meters
 from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.secrets import hash_key
@@ -93,6 +94,8 @@ class Gateway:
             return await send_error(send, 503, "the database is unavailable, and that server wasn't known before.")
         if upstream is None:
             return await send_error(send, 404, "no server has that name. The Servers page lists them.")
+        if upstream.is_stdio:
+            return await send_error(send, 404, "that is a stdio server. Start it with `tasklens wrap` instead.")
         fields = headers.to_server(fields, named.get("connection", ""), key)
         borrows = agent in upstream.lent_to and not {"authorization", *upstream.stored_headers} & named.keys()
         exchange = Exchange(upstream, agent, address, scope["method"], _url(upstream, scope), fields, borrows)
@@ -101,6 +104,9 @@ class Gateway:
             return self._protection.challenge(upstream, _origin(scope, host), PREFIX + name, theirs)
 
         await self._carry(exchange, key_hash, rechallenge, receive, send)
+
+    async def serve_wrap(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        await WrapSocket(self._directory, receive, send).serve(scope)
 
     async def _carry(
         self, exchange: Exchange, key_hash: str, rechallenge: Rechallenge, receive: Receive, send: Send

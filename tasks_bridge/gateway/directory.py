@@ -14,7 +14,7 @@ from django.db import connection
 from yarl import URL
 
 from tasks_bridge import fingerprints
-from tasks_bridge.access import stored_access
+from tasks_bridge.access import STDIO, stored_access
 from tasks_bridge.database import UNAVAILABLE, reconnect
 from tasks_bridge.gateway import last_known
 from tasks_bridge.models import Agent, OnClose, Server
@@ -43,6 +43,7 @@ class Upstream(NamedTuple):
     stored_headers: dict[str, str]
     protected_resource: str
     holds_sessions: bool = False
+    is_stdio: bool = False
 
 
 class Known(NamedTuple):
@@ -148,4 +149,4 @@ class Directory:
         stored = stored_access(server.address, server.bearer)
         url, lent_to = URL(stored.url, encoded=True), frozenset(server.lent_to)
         rules = (server.privacy, lent_to, stored.headers, server.protected_resource, server.on_close != OnClose.FORWARD)
-        return Upstream(server.pk, server.name, url, *rules)
+        return Upstream(server.pk, server.name, url, *rules, stored.url == STDIO)

@@ -70,7 +70,7 @@ def _read(connection: sqlite3.Connection) -> tuple[list[Entry], bool]:
     return entries, False
 
 
-def _locked_position(run: str) -> int:
+def locked_position(run: str) -> int:
     table = JournalCursor._meta.db_table
     with connections["default"].cursor() as cursor:
         cursor.execute(
@@ -80,7 +80,7 @@ def _locked_position(run: str) -> int:
 
 
 def _store(entries: list[Entry]) -> list[datetime]:
-    positions = {run: _locked_position(run) for run in sorted({entry.run for entry in entries})}
+    positions = {run: locked_position(run) for run in sorted({entry.run for entry in entries})}
     fresh = [entry for entry in entries if entry.id > positions[entry.run]]
     found = _record([entry.body for entry in fresh])
     update_rows(JournalCursor, {entry.run: {"position": entry.id} for entry in fresh})

@@ -9,7 +9,7 @@ from typing import Concatenate, NamedTuple, ParamSpec
 import msgspec
 from yarl import URL
 
-from tasks_bridge import limits, schedule
+from tasks_bridge import limits
 from tasks_bridge.access import Access
 from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.decoding import Decoder, Unreadable, decoder_for
@@ -28,10 +28,7 @@ logger = logging.getLogger(__name__)
 Arguments = ParamSpec("Arguments")
 
 _CONTACT_EVERY = 5.0
-_INLINE_EVERY = 60.0
-_REPEAT_AFTER = 2.0
 _EARLY_PARSES = 4
-_TOO_LARGE = f"A message was larger than {limits.OBSERVED_MESSAGE // limits.MIB} MiB, so only its start was read."
 
 
 class Exchange(NamedTuple):
@@ -141,10 +138,8 @@ class Observer:
         self._contacted(failure_in(status, None) if status >= 400 and status != 405 else None)
         if status < 300 and self._exchange.method == "DELETE" and self._session:
             self._report([facts.SessionClosed()])
-        if status < 300 and (inline := self._ran_inline):
-            subject = (self._server, self._agent, inline.tool, inline.client or self._session)
-            if self._memory.is_news(subject, None, _INLINE_EVERY):
-                self._report([inline])
+        if status < 300 and self._ran_inline:
+            self._report([self._ran_inline])
         self._reply_decoder = decoder_for(encoding)
         self._reply = framer_for(content_type, limits.OBSERVED_MESSAGE)
 
@@ -197,7 +192,7 @@ class Observer:
     def _parse(self, frame: Frame) -> list[dict[str, object]]:
         messages = parse_messages(frame.data, whole=frame.whole)
         if not frame.whole:
-            self._report([facts.Unobserved(_TOO_LARGE)])
+            self._report([facts.Unobserved(facts.TOO_LARGE)])
         elif messages is None and self._status < 400:
             self._report([facts.Unobserved("A message wasn't valid JSON, or was nested too deeply.")])
         return messages or []
@@ -208,31 +203,13 @@ class Observer:
 
     def _contacted(self, failure: Failure | None) -> None:
         subject = (self._server, self._agent, hash(credentials.identity_in(self._lasting)))
-        if self._memory.is_news(subject, failure and failure.kind, _CONTACT_EVERY):
+        if self._memory.news.is_news(subject, failure and failure.kind, _CONTACT_EVERY):
             self._report([facts.Contacted(failure)])
-
-    def _is_repeat(self, fact: facts.Seen) -> bool:
-        """Some agents ask far more often than the server suggests, and mostly hear the same."""
-        said = fact.snapshot
-        if fact.route is not facts.Route.READ:
-            self._memory.forget((self._server, fact.wire_id))
-            return False
-        state = (
-            self._caller,
-            said.status,
-            said.message,
-            said.created_at,
-            said.ttl,
-            said.poll_hint,
-            said.input_requests,
-        )
-        lasts = 0 if said.is_terminal else min(schedule.hinted(said.poll_hint, said.ttl) / 2, _REPEAT_AFTER)
-        return not self._memory.is_news((self._server, fact.wire_id), hash(state), lasts)
 
     def _report(self, found: Iterable[AnyFact]) -> None:
         observations = []
         for fact in found:
-            if isinstance(fact, facts.Seen) and self._is_repeat(fact):
+            if self._memory.news.is_repeat(self._server, self._caller, fact):
                 continue
             if isinstance(fact, facts.Created):
                 self._note_owner(self._caller.session, fact.wire_id)

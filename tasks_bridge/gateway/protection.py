@@ -27,7 +27,7 @@ class Protection:
 
     async def challenge(self, upstream: Upstream, origin: str, path: str, theirs: str) -> str:
         """The WWW-Authenticate header of a server's 401, pointing at our copy of the metadata if we have one."""
-        if self._memory.is_news(("metadata", upstream.id), None, _FETCH_EVERY):
+        if self._memory.news.is_news(("metadata", upstream.id), None, _FETCH_EVERY):
             await self._fetch(upstream, theirs)
         if not self.metadata(upstream, ""):
             return theirs

@@ -58,8 +58,14 @@ class Figures(Collector):
         about = "Replies through the gateway. The server is empty for a request that named none."
         yield _labelled(CounterMetricFamily, "gateway_requests", about, requests, server=callees, code=_CODES)
         yield self._histogram(meters.LATENCY, "gateway_latency_seconds", "Time to a reply's headers, server included.")
-        up = {(server.name,): float(bool(server.reached_at) and not server.problem) for server in self._servers}
-        yield _labelled(GaugeMetricFamily, "server_up", "1 if it answered last.", up, server=self._names.values())
+        up = {
+            (server.name,): float(bool(server.reached_at) and not server.problem)
+            for server in self._servers
+            if not server.is_stdio
+        }
+        yield _labelled(
+            GaugeMetricFamily, "server_up", "1 if an HTTP server answered last.", up, server=[name for (name,) in up]
+        )
         yield from self._own_state()
 
     def _counter(self, meter: str, name: str, about: str, **label: Iterable[str]) -> Metric:

@@ -5,6 +5,7 @@ from django.db import models
 from django.utils import timezone
 
 from tasks_bridge import secrets
+from tasks_bridge.access import STDIO
 from tasks_bridge.models.words import OnClose
 from tasks_bridge.protocol import descriptions, jsontext
 from tasks_bridge.protocol.privacy import Privacy
@@ -75,6 +76,10 @@ class Server(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_stdio(self) -> bool:
+        return self.url == STDIO
 
     @cached_property
     def privacy(self) -> Privacy:

@@ -8,6 +8,7 @@ class Source(models.TextChoices):
     LIST = "list", "Listed by the server"
     API = "api", "Followed by id"
     LAUNCH = "launch", "Run from Tasklens"
+    STDIO = "stdio", "Through tasklens wrap"
 
 
 class Outcome(models.TextChoices):

@@ -99,6 +99,9 @@ class Conversation:
                 awaited += map(wire_id_of, ids) if isinstance(ids, list) else []
         return [wire_id for wire_id in awaited if wire_id]
 
+    def stop_waiting(self) -> None:
+        self._unanswered.clear()
+
     def from_agent(self, message: Json, *, whole: bool = True) -> Iterator[AnyFact]:
         method = message.get("method")
         if not isinstance(method, str):

@@ -8,7 +8,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from tasks_bridge import limits
+
 TERMINAL_STATUSES = frozenset({"completed", "failed", "cancelled"})
+TOO_LARGE = f"A message was larger than {limits.OBSERVED_MESSAGE // limits.MIB} MiB, so only its start was read."
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
@@ -188,6 +191,12 @@ class SessionHeld(Fact, frozen=True):
     """The agent closed its session, and the gateway hasn't passed that on."""
 
 
+class ProcessEnded(Fact, frozen=True):
+    """A stdio server's process is gone, and its tasks with it."""
+
+    cause: str
+
+
 class ServerDescribed(Fact, frozen=True):
     protocol: str
     software: str
@@ -239,6 +248,7 @@ AnyFact = (
     | SessionOpened
     | SessionClosed
     | SessionHeld
+    | ProcessEnded
     | ServerDescribed
     | Protected
     | ToolsListed

@@ -21,7 +21,7 @@ from tasks_bridge.protocol.keeping import keep, keep_name, keep_raw, keep_text
 _FASTMCP2_HANDLE = "modelcontextprotocol.io/task"
 _RELATED_TASK = ("io.modelcontextprotocol/related-task", "modelcontextprotocol.io/related-task")
 _ORDINARY_RESULT_KEYS = ("content", "structuredContent", "messages", "contents")
-_YEAR = 365 * 24 * 3600
+YEAR = 365 * 24 * 3600
 
 
 def wire_id_of(value: Any) -> str:
@@ -105,7 +105,7 @@ def number(value: Any) -> float | None:
 
 def _seconds(milliseconds: Any) -> float | None:
     parsed = number(milliseconds)
-    return None if parsed is None or parsed < 0 else min(parsed / 1000, 100 * _YEAR)
+    return None if parsed is None or parsed < 0 else min(parsed / 1000, 100 * YEAR)
 
 
 def _time(value: Any) -> datetime | None:

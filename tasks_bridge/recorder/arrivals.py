@@ -3,13 +3,17 @@
 from datetime import datetime
 
 from tasks_bridge.models import EventKind, Source, Watch
-from tasks_bridge.observations import Observation
+from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol.facts import Created, Route, Seen
 from tasks_bridge.recorder import endings, identity, readings, sessions
 from tasks_bridge.recorder.batch import Batch, Tracked
 from tasks_bridge.recorder.reach import adopt_access, start_watching
 
 PREVIEW_LENGTH = 200
+
+
+def _source_of(caller: Caller) -> Source:
+    return Source.STDIO if caller.is_wrapped else Source.GATEWAY if caller.agent else Source.LAUNCH
 
 
 def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
@@ -24,7 +28,7 @@ def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | 
     task, call, caller = tracked.task, fact.call, observation.caller
     assert caller
     task.birth, task.scope, task.protocol, task.agent_id = fact.birth, caller.scope, caller.protocol, caller.agent
-    task.source = Source.GATEWAY if caller.agent else Source.LAUNCH
+    task.source = _source_of(caller)
     task.created_at = min(observation.at, task.first_seen_at)
     task.method, task.tool, task.trace_id = call.method, call.name, call.trace_id
     task.client = call.client or sessions.client_of(batch, observation).name
@@ -62,7 +66,7 @@ def found(batch: Batch, observation: Observation, fact: Seen) -> Tracked | None:
         fact.wire_id,
         observation.at,
         scope=identity.scope_of(observation),
-        source=Source.GATEWAY if caller else Source.LIST,
+        source=_source_of(caller) if caller else Source.LIST,
         agent_id=caller and caller.agent,
         client=sessions.client_of(batch, observation).name,
         protocol=caller.protocol if caller else batch.servers[observation.server].protocol,

@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from tasks_bridge.explanations import span
 from tasks_bridge.models import Action, EventKind, HeldSession, OnClose
 from tasks_bridge.observations import Observation, Released
 from tasks_bridge.recorder import cancels, reach
 from tasks_bridge.recorder.batch import Batch, Tracked
+from tasks_bridge.wording import span
 
 ATTEMPTS = 5
 _RETRY_AFTER = timedelta(seconds=10)

@@ -95,6 +95,9 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
         case facts.SessionClosed():
             scope = identity.scope_of(observation)
             return reach.session_closed(batch, server.pk, scope, observation.at, "The agent closed its session.")
+        case facts.ProcessEnded():
+            for gone in reach.in_scope(batch, server.pk, identity.scope_of(observation)):
+                endings.vanish(batch, gone, observation.at, fact.cause)
         case facts.SessionHeld():
             return holds.held(batch, observation)
         case Released():

@@ -14,6 +14,9 @@ _OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY)
 
 
 def contacted(server: Server, observation: Observation, failure: Failure | None) -> None:
+    if failure and server.is_stdio:
+        # It has many processes, and one that is out of reach says nothing about the others.
+        return
     if failure is None or failure.kind not in _OUT_OF_SERVICE:
         if server.problem_since is None or observation.at >= server.problem_since:
             server.reached_at = max(server.reached_at or observation.at, observation.at)

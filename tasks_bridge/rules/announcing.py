@@ -9,8 +9,8 @@ from tasks_bridge import audit, broadcast
 from tasks_bridge.alerts import outbox
 from tasks_bridge.alerts.messages import ITEMS_KEPT, Item, Message
 from tasks_bridge.database import writing
-from tasks_bridge.explanations import counted
 from tasks_bridge.models import Rule, RuleAction, RuleMatch
+from tasks_bridge.wording import counted
 
 QUIET = timedelta(seconds=10)
 LONGEST_GATHERING = timedelta(seconds=60)

@@ -58,6 +58,7 @@ def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, ax
         f"/cancels/{bulk}": None,
         f"/runs/{run}": None,
         "/servers": "Add a server",
+        "/import": None,
         "/servers/billing": "Change the thresholds",
         "/agents": "Revoke",
         "/rules/1": "Edit",

@@ -74,3 +74,19 @@ def test_the_api_reference_loads_with_no_other_host(lens, page):
     page.goto("/api/v1/docs")
     expect(page.get_by_text("/api/v1/tasks/{id}/cancel", exact=True)).to_be_visible()
     assert all(url.startswith((lens.url, "data:")) for url in requested)
+
+
+def test_a_clients_file_is_uploaded_previewed_and_handed_back(lens, page, tmp_path):
+    (file := tmp_path / "mcp.json").write_text(
+        '{"servers": {"notes": {"command": "npx"}, // mine\n"old": {}}}', "utf-16"
+    )
+    page.goto("/import")
+    page.get_by_label("Choose the file").set_input_files(file)
+    expect(page.get_by_label("Or paste it")).not_to_be_empty()
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_label("Entries")).to_contain_text("neither a command nor a URL")
+    assert "notes" not in str(lens.get("/servers"))
+    page.get_by_role("button", name="Add them").click()
+    expect(page.locator(".copyable")).to_contain_text('"wrap", "--server", "notes", "--", "npx"]')
+    page.get_by_role("link", name="notes").click()
+    expect(page.locator("#findings")).to_contain_text("Not started yet")

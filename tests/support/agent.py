@@ -50,8 +50,7 @@ class Agent:
     def send(self, message):
         return self.http.post(self.url, json={"jsonrpc": "2.0", **message})
 
-    def stream(self, method, params, headers=None):
-        headers = dict(headers or {})
+    def message(self, method, params):
         if self.version == NEW:
             meta = {
                 "io.modelcontextprotocol/protocolVersion": NEW,
@@ -62,10 +61,15 @@ class Agent:
                 },
             }
             params = {**params, "_meta": {**meta, **params.get("_meta", {})}}
+        return {"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params}
+
+    def stream(self, method, params, headers=None):
+        headers = dict(headers or {})
+        if self.version == NEW:
             headers |= {"MCP-Protocol-Version": NEW, "Mcp-Method": method}
             if re.fullmatch(r"[!-~]+", name := str(params.get("name") or params.get("taskId") or "")):
                 headers["Mcp-Name"] = name
-        body = json.dumps({"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params})
+        body = json.dumps(self.message(method, params))
         return self.http.stream("POST", self.url, content=body, headers={"Content-Type": "application/json", **headers})
 
     def request(self, method, params=None, headers=None):

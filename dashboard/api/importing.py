@@ -1,0 +1,27 @@
+from ninja import Router, Schema
+
+from dashboard.api.base import Input, Request
+from dashboard.importing.importer import DEFAULT_AGENT, Imported, Step, import_servers
+from dashboard.public import public_url
+
+router = Router(tags=["servers"])
+
+
+class Import(Input):
+    config: str
+    agent: str = DEFAULT_AGENT
+    command: str = "tasklens"
+    preview: bool = False
+
+
+class ImportResult(Schema):
+    items: list[Step]
+    config: str | None
+    needs_key: bool
+
+
+@router.post("/import", response=ImportResult)
+def import_config(request: Request, body: Import) -> Imported:
+    """`config` is the text of a client's mcp.json. `command` is how that client can start `tasklens`."""
+    origin = public_url(request, "")
+    return import_servers(request.auth, body.agent, body.config, origin, body.command, preview=body.preview)

@@ -1,0 +1,1 @@
+"""Tasklens as an MCP server, for an on-call assistant."""

@@ -1,0 +1,102 @@
+"""Calls the API: a running Tasklens's, or this installation's own, inside this process."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any
+
+import click
+
+from dashboard.cli.setup import demo_option, prepare_database, with_django
+from tasks_bridge import DEFAULT_URL
+
+WHERE = f"""With TASKLENS_TOKEN set, they work on the Tasklens at TASKLENS_URL ({DEFAULT_URL} by default).
+Otherwise they work on this machine's data."""
+
+
+class Api:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    @contextlib.contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[Any]:
+        import httpx2
+
+        from dashboard.cli.output import printable
+
+        place = self._client.base_url.copy_with(path="/", userinfo=b"")
+        try:
+            with self._client.stream(method, f"/api/v1{path}", **options) as response:
+                is_json = response.headers.get("content-type", "").startswith("application/json")
+                if not (response.is_success and (is_json or "content-disposition" in response.headers)):
+                    response.read()
+                    said = response.json().get("detail") if is_json else None
+                    if response.status_code == 401 and said:
+                        said = "TASKLENS_TOKEN is wrong, expired or revoked. `tasklens token create` makes one."
+                    strange = (
+                        f"{place} answers HTTP {response.status_code}, and not as Tasklens does. Check TASKLENS_URL."
+                    )
+                    raise click.ClickException(printable(str(said or strange)))
+                yield response
+        except httpx2.HTTPError as error:
+            raise click.ClickException(f"The connection to Tasklens at {place} failed: {error}") from None
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        with self.stream(method, path, **options) as response:
+            response.read()
+            return response.json()
+
+    def get(self, path: str, **parameters: Any) -> Any:
+        return self.call("GET", path, params=parameters)
+
+    def post(self, path: str, **body: Any) -> Any:
+        return self.call("POST", path, json=body)
+
+    def warnings(self) -> list[str]:
+        """Why what it says may be old."""
+        return [warning["words"] for warning in self.get("/system")["warnings"]]
+
+
+def with_api(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command an Api as its first argument."""
+
+    @demo_option()
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        import httpx2
+
+        url, token = (os.environ.get(f"TASKLENS_{name}", "").strip() for name in ("URL", "TOKEN"))
+        if not (url or token):
+            return with_django(lambda: command(Api(_local_client()), **arguments))()
+        if not (token.isascii() and token.isprintable() and token):
+            raise click.ClickException("TASKLENS_URL needs a TASKLENS_TOKEN. `tasklens token create` makes one.")
+        try:
+            headers = {"Authorization": f"Bearer {token}"}
+            client = httpx2.Client(base_url=url or DEFAULT_URL, headers=headers, timeout=httpx2.Timeout(600, connect=5))
+        except httpx2.InvalidURL:
+            client = None
+        if client is None or client.base_url.scheme not in ("http", "https"):
+            raise click.ClickException(f"TASKLENS_URL must look like {DEFAULT_URL}.")
+        with client:
+            command(Api(client), **arguments)
+
+    return run
+
+
+def _local_client() -> Any:
+    import httpx2
+    from django.conf import settings
+    from django.core.handlers.wsgi import WSGIHandler
+
+    # Actions wake the workers through it.
+    import dashboard.celery  # noqa: F401
+    from dashboard.accounts.actors import COMMAND_LINE, LOCAL_ACTOR
+
+    prepare_database()
+    handler = WSGIHandler()
+
+    def application(environ: dict[str, Any], start_response: Any) -> Any:
+        return handler({**environ, LOCAL_ACTOR: COMMAND_LINE}, start_response)
+
+    return httpx2.Client(base_url=settings.PUBLIC_URL or DEFAULT_URL, transport=httpx2.WSGITransport(application))

@@ -1,0 +1,135 @@
+import contextlib
+import json
+import sys
+import time
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+import click
+
+from dashboard.cli.connection import WHERE, Api, with_api
+from dashboard.cli.tasks import json_option
+from dashboard.installation import own_command
+
+HAS_PROBLEM = 3
+_CHECK_PATIENCE = 60
+
+
+@click.group(epilog=WHERE)
+def servers() -> None:
+    """Add, import, list and check MCP servers."""
+
+
+@servers.command()
+@click.argument("name")
+@click.argument("url")
+@click.option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For Tasklens's own requests.")
+@with_api
+def add(api: Api, name: str, url: str, headers: tuple[str, ...]) -> None:
+    """Add a Streamable HTTP server, and print its gateway URL. One that is down is added all the same."""
+    from dashboard.cli import output
+
+    parts = [header.partition(":") for header in headers]
+    if not all(colon for _, colon, _ in parts):
+        raise click.BadParameter("Write it as 'Name: value'.", param_hint="--header")
+    server = api.post("/servers", name=name, url=url, headers={key.strip(): value for key, _, value in parts})
+    if server["problem"]:
+        output.note(f"It was added, but its check failed: {server['problem']}.")
+    click.echo(server["gateway_url"])
+
+
+@servers.command("list")
+@json_option
+@with_api
+def list_servers(api: Api, as_json: bool) -> None:
+    """List the servers, with their health."""
+    from dashboard.cli import output
+
+    found = api.get("/servers")["items"]
+    rows = [(s["name"], s["protocol"], s["health"], s["url"]) for s in found]
+    empty = output.cell("No servers yet. Try `tasklens servers add` or `tasklens servers import`.")
+    if as_json:
+        output.print_json(found)
+    else:
+        output.show(output.table(("NAME", "PROTOCOL", "HEALTH", "URL"), rows, wraps=True) if rows else empty)
+    for words in api.warnings():
+        output.note(f"{words} This may be out of date.")
+
+
+@servers.command()
+@click.argument("name")
+@json_option
+@with_api
+def check(api: Api, name: str, as_json: bool) -> None:
+    """Contact a server now, and say what Tasklens can see there. Exits with 3 if the check fails."""
+    from dashboard.cli import output
+
+    path = f"/servers/{quote(name, '')}"
+    server = api.get(path)
+    if server["transport"] == "http":
+        server, deadline = api.post(f"{path}/check"), time.monotonic() + _CHECK_PATIENCE
+        with output.progress() as bar:
+            bar.add_task("Checking", total=None)
+            while server["is_being_checked"]:
+                if any("isn't polling" in words for words in api.warnings()) or time.monotonic() > deadline:
+                    raise click.ClickException("No worker has made the check. Start Tasklens, with `tasklens up`.")
+                time.sleep(0.1)
+                server = api.get(path)
+    findings = api.get(f"{path}/findings")["items"]
+    rows = [
+        (output.toned(f["level"]), f"{f['title']}. {f['detail']}{' Fix: ' * bool(f['fix'])}{f['fix']}")
+        for f in findings
+    ]
+    output.print_json(findings) if as_json else output.show(output.table(("", ""), rows, wraps=True))
+    sys.exit(HAS_PROBLEM * bool(server["problem"]))
+
+
+def _show_steps(steps: list[dict[str, Any]], new: str) -> None:
+    from dashboard.cli import output
+
+    for step in steps:
+        result = {"new": f"{new} as", "known": "already here as", "skipped": ""}[step["result"]]
+        words = (
+            f"{result} {step['server']} ({step['target']})" if step["server"] else f"left as it is. {step['reason']}"
+        )
+        click.secho(output.printable(f"{step['entry']}: {words}"), err=True, fg=None if result else "yellow")
+
+
+@servers.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--output", "path", type=click.Path(path_type=Path), help="A new file, in place of standard output.")
+@click.option(
+    "--agent", default="imported", show_default=True, help="The name that this client's tasks are shown under."
+)
+@click.option("--preview", is_flag=True, help="Only say what would be done.")
+@click.option("--yes", is_flag=True, help="Don't ask first. Off a terminal, it never asks.")
+@with_api
+def import_file(api: Api, file: IO[bytes], path: Path | None, agent: str, preview: bool, yes: bool) -> None:
+    """Add the servers in a client's mcp.json, and print the same settings pointed at Tasklens.
+
+    It reads those of Claude Desktop, Claude Code, Cursor and VS Code. FILE is never changed, and nothing in it is run.
+    """
+    from dashboard.cli import output
+
+    data = file.read()
+    try:
+        given = {"config": data.decode(json.detect_encoding(data)), "agent": agent, "command": own_command()}
+    except UnicodeError:
+        raise click.ClickException(f"{file.name} isn't UTF-8 text. Save it as that, and try again.") from None
+    if preview or (sys.stdin.isatty() and not yes):
+        _show_steps(api.post("/import", **given, preview=True)["items"], "will be added")
+        if preview or not click.confirm("Go ahead?", default=True, err=True):
+            return
+    with output.new_file(path) if path else contextlib.nullcontext(sys.stdout.buffer) as settings:
+        with output.progress() as bar:
+            bar.add_task("Checking and adding", total=None)
+            imported = api.post("/import", **given)
+        settings.write(imported["config"].encode())
+    _show_steps(imported["items"], "added")
+    if imported["needs_key"]:
+        output.note(f"The agent {agent} has a key that can't be shown again. Put it in place of YOUR_AGENT_KEY.")
+    click.echo("Put the new settings in place of the old, and restart the client. They hold a key.", err=True)
+
+
+COMMANDS = (servers,)

@@ -1,0 +1,67 @@
+"""Tasks, as the API gives them, for a terminal."""
+
+import json
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from dashboard.cli.output import cell, since, table, toned
+from tasks_bridge.wording import span
+
+Task = dict[str, Any]
+_PAYLOAD_SHOWN = 2000
+_EVENTS_SHOWN = 30
+
+
+def _length(task: Task) -> str:
+    return (
+        since(task["created_at"])
+        if not task["ended_at"]
+        else ""
+        if task["duration"] is None
+        else span(task["duration"])
+    )
+
+
+def _remark(task: Task) -> object:
+    cancel = f"cancel {task['cancel']}. " if task["cancel"] not in (None, "confirmed") else ""
+    if task["attention"]:
+        return cell(f"{', '.join(task['attention'])}: {' '.join(task['attention_details'].values())}", "yellow")
+    return cell(cancel + (task["note"] or task["status_message"] or "")[:200], "dim")
+
+
+def as_table(tasks: list[Task]) -> RenderableType:
+    rows = [
+        (t["id"], t["server"], t["tool"], t["agent"], toned(t["outcome"] or t["status"]), _length(t), _remark(t))
+        for t in tasks
+    ]
+    return (
+        table(("ID", "SERVER", "TOOL", "AGENT", "STATE", "TIME", "NOTE"), rows) if tasks else cell("No task matches.")
+    )
+
+
+def _payload(value: object) -> str | None:
+    text = json.dumps(value, ensure_ascii=False)
+    return None if value is None else text[:_PAYLOAD_SHOWN] + "… (--json has all of it)" * (len(text) > _PAYLOAD_SHOWN)
+
+
+def as_page(task: Task) -> RenderableType:
+    facts = [
+        ("Task", cell(f"{task['tool'] or 'Unknown tool'} #{task['id']} on {task['server']}", "bold")),
+        ("State", toned(task["outcome"] or task["status"] or "not read yet")),
+        *((reason.capitalize(), cell(words, "yellow")) for reason, words in task["attention_details"].items()),
+        *((name.capitalize(), task[name]) for name in ("note", "cancel", "agent", "client")),
+        ("Message", task["status_message"]),
+        ("Snoozed until", task["snoozed_until"]),
+        ("Created", task["created_at"]),
+        ("Took" if task["ended_at"] else "Running for", _length(task)),
+        ("Confirmed", task["checked_at"] and f"{since(task['checked_at'])} ago"),
+        ("Server's id", task["task_id"]),
+        ("Trace", task["trace_url"] or task["trace_id"]),
+        *((name.capitalize(), _payload(task[name])) for name in ("arguments", "result", "error")),
+        ("Asks", _payload(task["input_requests"])),
+    ]
+    events = [(e["at"][:19].replace("T", " "), e["kind"], e["status"], e["message"]) for e in task["events"]]
+    earlier = [("", "", "", f"{len(events) - _EVENTS_SHOWN:,} earlier events")] * (len(events) > _EVENTS_SHOWN)
+    timeline = table(("UTC", "EVENT", "STATUS", "DETAIL"), earlier + events[-_EVENTS_SHOWN:], wraps=True)
+    return Group(table(("", ""), [fact for fact in facts if fact[1]], wraps=True), "", timeline)

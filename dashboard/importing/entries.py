@@ -1,0 +1,108 @@
+"""The servers in the settings of Claude Desktop, Claude Code, Cursor and VS Code."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from dashboard.importing.document import Document, Node
+from tasks_bridge.actions.gate import Refused
+from tasks_bridge.protocol.keeping import keep_name
+
+MOST_ENTRIES = 200
+_PLACES = (("mcpServers",), ("servers",), ("mcp", "servers"), ("customizations", "vscode", "mcp", "servers"))
+_HTTP = ("http", "streamablehttp")
+_OLD_TRANSPORT = "It uses the old HTTP+SSE transport. If the server offers Streamable HTTP, usually at /mcp, use that."
+_ALREADY = "It goes through Tasklens already."
+
+
+class Entry(NamedTuple):
+    label: str
+    node: Node
+    # One of these is set: its URL, its command with the arguments that are written in it, or why it is left alone.
+    url: str = ""
+    command: tuple[str, ...] = ()
+    problem: str = ""
+
+    @property
+    def is_done(self) -> bool:
+        return self.problem == _ALREADY
+
+    @property
+    def server_name(self) -> str:
+        plain = unicodedata.normalize("NFKD", self.label).encode("ascii", "ignore").decode()
+        return re.sub(r"[^\w.-]+", "-", plain).strip("._-")[:56] or "server"
+
+
+def entries_in(document: Document) -> list[Entry]:
+    entries = [_read(label, node) for place in _places(document) for label, node in document.members(place).items()]
+    if not entries:
+        raise Refused(
+            'That has no MCP servers. They should be under "mcpServers" or, for VS Code, "servers".', "config"
+        )
+    if len(entries) > MOST_ENTRIES:
+        raise Refused(f"That has more than {MOST_ENTRIES} servers. Import it in parts.", "config")
+    return entries
+
+
+def _places(document: Document) -> Iterator[Node | None]:
+    yield from (document.at(document.root, *place) for place in _PLACES)
+    # Claude Code keeps each project's own in ~/.claude.json.
+    for project in document.members(document.at(document.root, "projects")).values():
+        yield document.at(project, "mcpServers")
+
+
+def _read(label: str, node: Node) -> Entry:
+    try:
+        if not isinstance(settings := node.value, dict):
+            raise ValueError("Its settings aren't an object.")
+        if settings.get("disabled") is True or settings.get("enabled") is False:
+            raise ValueError("It is turned off.")
+        if "command" in settings and "url" in settings:
+            raise ValueError("It has both a command and a URL. Remove the one that isn't used.")
+        kind = re.sub(r"[-_]", "", str(settings.get("type") or settings.get("transport") or "")).lower()
+        if kind not in ("", "stdio", "sse", *_HTTP):
+            raise ValueError(f"Tasklens doesn't carry the transport “{keep_name(kind)}”.")
+        if "command" in settings and kind in ("", "stdio"):
+            return Entry(label, node, command=_command(settings))
+        return Entry(label, node, url=_url(settings, kind))
+    except ValueError as error:
+        return Entry(label, node, problem=str(error))
+
+
+def _check(settings: dict[str, Any], name: str, kind: type, words: str) -> None:
+    if not isinstance(settings.get(name), kind | None):
+        raise ValueError(f"Its “{name}” isn't {words}.")
+
+
+def _command(settings: dict[str, Any]) -> tuple[str, ...]:
+    _check(settings, "args", list, "a list")
+    _check(settings, "env", dict, "an object")
+    command, arguments = settings["command"], settings.get("args") or []
+    if not isinstance(command, str) or not command.strip():
+        raise ValueError("Its command is empty.")
+    if re.search(r"\bwrap --server\b", " ".join(map(str, [command, *arguments]))):
+        raise ValueError(_ALREADY)
+    first, *rest = command.split()
+    # Cursor takes a whole command line here. A path with spaces in it starts with a folder.
+    if rest and not re.search(r"[/\\]", first):
+        if re.search(r"""["']""", command):
+            raise ValueError("Its command is a whole command line, with quotes. Move the arguments into “args”.")
+        return (first, *rest)
+    return (command,)
+
+
+def _url(settings: dict[str, Any], kind: str) -> str:
+    _check(settings, "headers", dict, "an object")
+    url = settings.get("url")
+    if not isinstance(url, str) or not url.strip():
+        raise ValueError("It has neither a command nor a URL.")
+    if "tasklens-key" in map(str.lower, settings.get("headers") or ()) or "/tl_key_" in url:
+        raise ValueError(_ALREADY)
+    if kind == "sse" or (not kind and re.search(r"/sse/?(\?|$)", url)):
+        raise ValueError(_OLD_TRANSPORT)
+    if placeholder := re.search(r"\$\{[\w:.]{0,60}", url):
+        raise ValueError(
+            f"Its URL has {placeholder[0].removesuffix(':')}}}, which only the client can fill in. Write it out."
+        )
+    return url.strip()

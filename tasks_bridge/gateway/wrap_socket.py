@@ -1,0 +1,123 @@
+"""Tasklens's end of a `tasklens wrap`: admits it, records its reports, and passes our requests down."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tasks_bridge import audit, origins
+from tasks_bridge.actions.gate import Refused
+from tasks_bridge.actions.stdio import server_for_wrap
+from tasks_bridge.client import switchboard
+from tasks_bridge.database import UNAVAILABLE, reconnect
+from tasks_bridge.fingerprints import fingerprint
+from tasks_bridge.gateway import headers
+from tasks_bridge.gateway.directory import REFRESH_EVERY, Directory
+from tasks_bridge.gateway.replies import Receive, Send
+from tasks_bridge.gateway.wrap_reports import Link, record_report
+from tasks_bridge.secrets import hash_key
+from tasks_bridge.wrap import wire
+
+_TRY_AGAIN = 1013
+_BAD_KEY = "TASKLENS_KEY is wrong, expired or revoked."
+_recording = ThreadPoolExecutor(1, "wrap reports")
+
+
+class WrapSocket:
+    def __init__(self, directory: Directory, receive: Receive, send: Send) -> None:
+        self._directory, self._receive, self._send = directory, receive, send
+        self._awaited: dict[str, asyncio.Future[switchboard.Answer]] = {}
+        self._reports: asyncio.Queue[wire.Report] = asyncio.Queue(1)
+
+    async def serve(self, scope: Mapping[str, Any]) -> None:
+        named = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        await self._receive()
+        await self._send({"type": "websocket.accept"})
+        closing: dict[str, object] = {"code": _TRY_AGAIN}
+        try:
+            await self._admit_and_serve(scope, named)
+        except Refused as refusal:
+            # A WebSocket's reason has 123 bytes at most.
+            closing = {"code": wire.REFUSED, "reason": str(refusal).encode()[:123].decode(errors="ignore")}
+        except (Directory.Unavailable, OSError, msgspec.DecodeError, *UNAVAILABLE):
+            pass
+        with contextlib.suppress(OSError, RuntimeError):
+            await self._send({"type": "websocket.close", **closing})
+
+    async def _admit_and_serve(self, scope: Mapping[str, Any], named: dict[str, str]) -> None:
+        name, key_hash = scope["path"].removeprefix(wire.PREFIX), hash_key(named.get(headers.KEY_HEADER, ""))
+        address = scope["client"][0] if scope.get("client") else ""
+        if not origins.is_our_host(named.get("host", "")) or "origin" in named:
+            raise Refused("Tasklens doesn't answer to the host name in TASKLENS_URL.")
+        agent, _ = await self._directory.look_up(key_hash, name)
+        if agent is None:
+            await self._directory.query(partial(audit.log_stranger, "gateway.call", address, "No valid agent key."))
+            raise Refused(_BAD_KEY)
+        server = await self._directory.query(partial(server_for_wrap, agent, name, address))
+        # Made from the agent too, so that no other can speak for this process or get its requests.
+        link = Link(fingerprint(f"{agent} {server} {named.get('tasklens-process')}"), server, agent, address)
+        parts = [self._hear(), self._record(link), self._while_admitted(key_hash, name, server)]
+        running = [asyncio.create_task(part) for part in parts]
+        try:
+            await next(asyncio.as_completed(running))
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+            for future in self._awaited.values():
+                if not future.done():
+                    future.set_exception(ConnectionResetError())
+
+    async def _ask(self, request_id: str, body: bytes) -> switchboard.Answer:
+        self._awaited[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            await self._say(wire.Request(body))
+            return await self._awaited[request_id]
+        finally:
+            del self._awaited[request_id]
+
+    async def _say(self, message: wire.Request | wire.Recorded) -> None:
+        await self._send({"type": "websocket.send", "bytes": wire.pack(message)})
+
+    async def _hear(self) -> None:
+        while (event := await self._receive())["type"] == "websocket.receive":
+            message = wire.from_wrap(event.get("bytes") or b"")
+            if isinstance(message, wire.Report):
+                await self._reports.put(message)
+            elif (future := self._awaited.get(message.request_id)) and not future.done():
+                future.set_result((message.body, message.whole))
+
+    async def _record(self, link: Link) -> None:
+        # A task that is polled before its agent's own polls are recorded would seem abandoned.
+        while not await self._record_next(link):
+            pass
+        async with switchboard.connected(link.name, self._ask):
+            while True:
+                await self._record_next(link)
+
+    async def _record_next(self, link: Link) -> bool:
+        report = await self._reports.get()
+        await asyncio.get_running_loop().run_in_executor(_recording, _record_safely, link, report)
+        await self._say(wire.Recorded())
+        return report.is_all
+
+    async def _while_admitted(self, key_hash: str, name: str, server: int) -> None:
+        while True:
+            await asyncio.sleep(REFRESH_EVERY)
+            agent, upstream = await self._directory.look_up(key_hash, name)
+            if agent is None:
+                raise Refused(_BAD_KEY)
+            if upstream is None or upstream.id != server:
+                return
+
+
+def _record_safely(link: Link, report: wire.Report) -> None:
+    try:
+        record_report(link, report)
+    except UNAVAILABLE:
+        reconnect()
+        raise

@@ -1,0 +1,90 @@
+"""Cuts a stdio stream into the exchanges that HTTP would have had, and reads each as the gateway does."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tasks_bridge.news import News, Recent
+from tasks_bridge.protocol import facts, versions
+from tasks_bridge.protocol.conversation import Conversation
+from tasks_bridge.protocol.jsontext import Json, member, parse_messages
+from tasks_bridge.protocol.keeping import keep_raw
+from tasks_bridge.protocol.snapshots import wire_id_of
+from tasks_bridge.wrap.wire import Entry
+
+_DROPPED = "`tasklens wrap` couldn't keep up with reading the messages that it passed on."
+
+
+class Exchange(NamedTuple):
+    conversation: Conversation
+    asked_at: datetime
+
+
+class Observer:
+    def __init__(self) -> None:
+        self._news = News()
+        # For what belongs to no request.
+        self._stream = Conversation(versions.CORE_TASKS)
+        # By request id, and by progress token.
+        self._open: Recent[Exchange] = Recent()
+        self._progressing: Recent[Exchange] = Recent()
+
+    def from_client(self, line: bytes, whole: bool) -> Iterator[Entry]:
+        yield from self._cut(line, whole)
+        for message in parse_messages(line, whole=whole) or ():
+            method, params = message.get("method"), member(message, "params")
+            if method == "notifications/cancelled":
+                # Its reply is still read, if one comes.
+                if exchange := self._open.get(wire_id_of(params.get("requestId"))):
+                    yield from self._waiting(exchange, still=False)
+                    exchange.conversation.stop_waiting()
+                continue
+            exchange = Exchange(Conversation(self._stream.version), datetime.now(UTC))
+            yield from self._entries(exchange, exchange.conversation.from_agent(message, whole=whole))
+            if exchange.conversation.expects_reply:
+                self._stream.version = exchange.conversation.version
+                self._stream.capabilities = exchange.conversation.capabilities
+                self._open.remember(wire_id_of(message.get("id")), exchange, len(line))
+                if token := wire_id_of(member(params, "_meta").get("progressToken")):
+                    self._progressing.remember(token, exchange, len(line))
+                yield from self._waiting(exchange, still=True)
+
+    def from_server(self, line: bytes, whole: bool) -> Iterator[Entry]:
+        yield from self._cut(line, whole)
+        for message in parse_messages(line, whole=whole) or ():
+            exchange = self._exchange_of(message)
+            stopped = [*self._waiting(exchange, still=False)] if "method" not in message else []
+            yield from self._entries(exchange, exchange.conversation.from_server(message, whole=whole))
+            yield from stopped
+
+    def still_waiting(self) -> Iterator[Entry]:
+        for exchange in self._open.values():
+            yield from self._waiting(exchange, still=True)
+
+    def _exchange_of(self, message: Json) -> Exchange:
+        if "method" in message:
+            found = self._progressing.get(wire_id_of(member(message, "params").get("progressToken")))
+        else:
+            # Of a very large reply we have only the start, and some servers put the id last.
+            is_only = "id" not in message and len(self._open) == 1
+            found = self._open.take(next(iter(self._open)) if is_only else wire_id_of(message.get("id")))
+        return found or Exchange(self._stream, datetime.now(UTC))
+
+    def _cut(self, line: bytes, whole: bool) -> Iterator[Entry]:
+        if not whole:
+            yield self.entry(facts.Unobserved(facts.TOO_LARGE if line else _DROPPED))
+
+    def _waiting(self, exchange: Exchange, *, still: bool) -> Iterator[Entry]:
+        return self._entries(exchange, (facts.AgentWaiting(t, still) for t in exchange.conversation.awaited_tasks()))
+
+    def _entries(self, exchange: Exchange, found: Iterable[facts.AnyFact]) -> Iterator[Entry]:
+        for fact in found:
+            if isinstance(fact, facts.ServerDescribed):
+                self._stream.version = fact.protocol
+            if not self._news.is_repeat(0, None, fact):
+                yield self.entry(fact, exchange)
+
+    def entry(self, fact: facts.AnyFact, exchange: Exchange | None = None) -> Entry:
+        now = datetime.now(UTC)
+        conversation, asked_at = exchange or (self._stream, now)
+        return Entry(fact, asked_at, now, conversation.version, keep_raw(conversation.capabilities))

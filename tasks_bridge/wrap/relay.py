@@ -1,0 +1,179 @@
+"""Stands between a client and its stdio server. It imports little, because every start of the server waits for it."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import IO, NoReturn
+
+from tasks_bridge import limits
+from tasks_bridge.wrap import pipe
+
+_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_PR_SET_PDEATHSIG = 1
+# The most seconds that the client waits for the reporter, over a task's handle or at the end.
+_PATIENCE = 1.0
+
+
+def _in_background(work: Callable[[], object]) -> threading.Thread:
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+
+def _complain(words: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"tasklens wrap: {words}\n".encode())
+
+
+class Copies:
+    """The way to the reporter. If that falls far behind or dies, copies are dropped and the client never waits."""
+
+    def __init__(self, reporter: IO[bytes]) -> None:
+        self._reporter, self._changed = reporter, threading.Condition()
+        self._waiting: deque[bytes] = deque()
+        self._size, self._is_stuck = 0, False
+        _in_background(self._write)
+
+    def put(self, tag: bytes, line: bytes) -> None:
+        whole = len(line) <= (limits.POLLED_MESSAGE if tag == pipe.REPLY else limits.OBSERVED_MESSAGE)
+        with self._changed:
+            if self._size > limits.JOURNAL_BUFFER:
+                # An empty line that isn't whole stands for one that was dropped.
+                line, whole = b"", False
+            self._waiting.append(copy := pipe.packed(tag, line if whole else line[: limits.MESSAGE_HEAD], whole))
+            self._size += len(copy)
+            self._changed.notify_all()
+
+    def flush(self) -> None:
+        """What is in the pipe is reported even if this process is killed."""
+        with self._changed:
+            self._is_stuck = self._is_stuck or not self._changed.wait_for(lambda: not self._waiting, _PATIENCE)
+
+    def _write(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+            with contextlib.suppress(OSError):
+                self._reporter.write(self._waiting[0])
+                self._reporter.flush()
+            with self._changed:
+                self._size -= len(self._waiting.popleft())
+                self._is_stuck &= bool(self._waiting)
+                self._changed.notify_all()
+
+
+class Relay:
+    def __init__(self, child: subprocess.Popen[bytes], server: str) -> None:
+        assert child.stdin and child.stdout
+        self._child, self._to_server, self._from_server = child, child.stdin, child.stdout
+        # Whole lines only, so that a request of ours never lands inside one of the client's.
+        self._turn = threading.Lock()
+        # The ids of our requests start with this, which no client can guess.
+        self._mark = f"tasklens-{os.urandom(8).hex()}-"
+        self._output_at: float | None = time.monotonic()
+        command = [sys.executable, "-P", "-m", "tasks_bridge.wrap", server, self._mark]
+        pipes = subprocess.PIPE
+        # In a session of its own, it survives the signal with which a client ends its server's whole group.
+        self._reporter = subprocess.Popen(
+            command, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        assert self._reporter.stdin
+        self._copies = Copies(self._reporter.stdin)
+
+    def run(self) -> int:
+        _in_background(self._carry_input)
+        output, reporting = _in_background(self._carry_output), _in_background(self._hear_reporter)
+        code, ended_at = self._child.wait(), time.monotonic()
+        # A process that the server left behind may keep its output open for ever.
+        while output.is_alive() and time.monotonic() - max(self._output_at or time.monotonic(), ended_at) < 0.2:
+            output.join(0.05)
+        how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        self._copies.put(pipe.ENDED, f"The server's process {how}.".encode())
+        self._copies.flush()
+        # In a container, the reporter ends with us.
+        reporting.join(_PATIENCE)
+        return code
+
+    def _tell_server(self, line: bytes) -> None:
+        with self._turn, contextlib.suppress(OSError, ValueError):
+            self._to_server.write(line)
+            self._to_server.flush()
+
+    def _carry_input(self) -> None:
+        with contextlib.suppress(OSError), open(0, "rb", closefd=False) as client:
+            for line in client:
+                self._copies.put(pipe.FROM_CLIENT, line)
+                self._tell_server(line) if line.endswith(b"\n") else self._end_input(line)
+        self._end_input(b"")
+
+    def _end_input(self, rest: bytes) -> None:
+        with self._turn, contextlib.suppress(OSError, ValueError), self._to_server:
+            self._to_server.write(rest)
+
+    def _carry_output(self) -> None:
+        # Closing the server's end passes on that the client has closed its own, and the reverse.
+        with contextlib.suppress(OSError), self._from_server, open(1, "wb") as client:
+            for line in self._from_server:
+                self._output_at = None
+                if self._answers_us(line):
+                    self._copies.put(pipe.REPLY, line)
+                else:
+                    self._copies.put(pipe.TO_CLIENT, line)
+                    if b"taskId" in line:
+                        self._copies.flush()
+                    client.write(line)
+                    client.flush()
+                self._output_at = time.monotonic()
+
+    def _answers_us(self, line: bytes) -> bool:
+        if self._mark.encode() in line:
+            try:
+                message = json.loads(line.decode(errors="replace"), strict=False)
+            except (ValueError, RecursionError):
+                return True
+            return isinstance(message, dict) and str(message.get("id")).startswith(self._mark)
+        return False
+
+    def _hear_reporter(self) -> None:
+        assert self._reporter.stdout
+        for tag, data, _ in pipe.unpacked(self._reporter.stdout):
+            self._tell_server(data + b"\n") if tag == pipe.REQUEST else _complain(data.decode())
+
+
+def _dying_with_us() -> Callable[[], object] | None:
+    """SIGKILL can't be passed on."""
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def wrap(server: str, command: Sequence[str]) -> NoReturn:
+    env = {name: value for name, value in os.environ.items() if name not in ("TASKLENS_KEY", "TASKLENS_KEY_FILE")}
+    # On Windows, `npx` is `npx.cmd`.
+    program, pipes = shutil.which(command[0]), subprocess.PIPE
+    try:
+        child = subprocess.Popen(
+            command, executable=program, stdin=pipes, stdout=pipes, env=env, preexec_fn=_dying_with_us()
+        )
+    except OSError as error:
+        _complain(f"can't run {command[0]}: {error.strerror}.")
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+    for name in filter(vars(signal).__contains__, _PASSED_ON):
+        signal.signal(getattr(signal, name), lambda number, _: child.send_signal(number))
+    code = Relay(child, server).run()
+    if code < 0:
+        with contextlib.suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    # A thread is still reading our input, and would trip an orderly exit.
+    os._exit(code)

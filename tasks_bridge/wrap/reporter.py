@@ -1,0 +1,129 @@
+"""Reads the relay's copies, keeps what they show, and hands it to Tasklens, even after the relay has gone."""
+
+import contextlib
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import platformdirs
+
+from tasks_bridge import DEFAULT_URL
+from tasks_bridge.protocol import facts, jsontext
+from tasks_bridge.wrap import pipe, wire
+from tasks_bridge.wrap.observer import Observer
+from tasks_bridge.wrap.spool import Spool
+from tasks_bridge.wrap.uplink import Uplink
+
+TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
+# For this many seconds after the server's end, it goes on trying. Then the next `wrap` for that server takes over.
+LINGER = 600
+_REMIND_EVERY = 10
+_KILLED = "The server's `tasklens wrap` was killed."
+_FOUND_DEAD = "The server's process is gone: its machine or container stopped, or it was killed."
+_OVERFLOWED = "`tasklens wrap` couldn't reach Tasklens, and its file of waiting observations was full."
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+class Reporter:
+    def __init__(self, server: str, mark: str, relay: IO[bytes]) -> None:
+        self._server, self._mark = server, mark
+        self._relay, self._telling = relay, threading.Lock()
+        self._url = os.environ.get("TASKLENS_URL", "").strip() or DEFAULT_URL
+        self._key = os.environ.get("TASKLENS_KEY", "").strip()
+        data = Path(os.environ.get("TASKLENS_DATA_DIR") or platformdirs.user_data_dir("tasklens", appauthor=False))
+        folder = data.expanduser() / "wrap" / _digest(f"{self._url.rstrip('/')} {server}")
+        self._spool = Spool(folder / f"{_digest(self._key)}-{os.urandom(16).hex()}.sqlite3")
+        self._observer, self._observing = Observer(), threading.Lock()
+        self._dropped, self._has_tasks = 0, False
+        self._complain = cache(lambda words: self._tell(pipe.COMPLAINT, f"{words} Tasks aren't reported.".encode()))
+
+    def run(self, copies: IO[bytes]) -> None:
+        if not self._key:
+            return self._complain("TASKLENS_KEY isn't set. Make a key on Tasklens's Agents page.")
+        self._spool.open()
+        uplink = Uplink(self._url, self._key, self._server, self._pass_on, self._complain)
+        (sending := threading.Thread(target=uplink.run, args=[self._spool], daemon=True)).start()
+        (adopting := threading.Thread(target=self._adopt, args=[uplink], daemon=True)).start()
+        threading.Thread(target=self._remind, args=[uplink], daemon=True).start()
+        self._keep([self._observer.entry(facts.Contacted())])
+        cause = self._observe(copies, uplink)
+        with self._observing, self._spool.changed:
+            self._note_dropped()
+            self._spool.add(self._observer.entry(facts.ProcessEnded(cause)))
+            uplink.is_complete = True
+        while sending.is_alive() and not uplink.has_failed.is_set():
+            sending.join(0.02)
+        # The relay exits when this closes.
+        with self._telling, contextlib.suppress(OSError):
+            self._relay.close()
+        sending.join(LINGER * self._has_tasks)
+        adopting.join(LINGER * uplink.has_connected.is_set())
+        with self._spool.changed:
+            self._spool.close(is_needed=self._has_tasks and sending.is_alive())
+
+    def _observe(self, copies: IO[bytes], uplink: Uplink) -> str:
+        """Returns why the server ended."""
+        for tag, line, whole in pipe.unpacked(copies):
+            if tag == pipe.ENDED:
+                return line.decode()
+            if tag == pipe.REPLY:
+                ours = line.partition(f'"{self._mark}'.encode())[2].partition(b'"')[0]
+                uplink.reply(wire.Reply(ours.decode(errors="replace"), line, whole))
+            else:
+                self._keep(
+                    (self._observer.from_client if tag == pipe.FROM_CLIENT else self._observer.from_server)(line, whole)
+                )
+        return _KILLED
+
+    def _keep(self, entries: Iterable[wire.Entry]) -> None:
+        with self._observing:
+            try:
+                found = list(entries)
+            except Exception:
+                found = [self._observer.entry(facts.Unobserved("A message couldn't be read."))]
+            for entry in found:
+                self._has_tasks |= isinstance(entry.fact, facts.TaskFact) and bool(entry.fact.wire_id)
+                if self._spool.is_full:
+                    self._dropped += 1
+                else:
+                    self._note_dropped()
+                    self._spool.add(entry)
+
+    def _note_dropped(self) -> None:
+        if self._dropped:
+            self._spool.add(self._observer.entry(facts.Unobserved(_OVERFLOWED, self._dropped)))
+            self._dropped = 0
+
+    def _remind(self, uplink: Uplink) -> None:
+        while not uplink.is_complete:
+            self._keep(self._observer.still_waiting())
+            time.sleep(_REMIND_EVERY)
+
+    def _pass_on(self, body: bytes) -> None:
+        """Whoever runs Tasklens must not thereby get to run this machine's tools."""
+        for message in jsontext.parse_messages(body) or ():
+            if message.get("method") in TASK_METHODS and isinstance(message.get("id"), str):
+                request = {"jsonrpc": "2.0", "id": self._mark + message["id"], "method": message["method"]}
+                self._tell(pipe.REQUEST, jsontext.dump({**request, "params": message.get("params")}).encode())
+
+    def _tell(self, tag: bytes, data: bytes) -> None:
+        with self._telling, contextlib.suppress(OSError, ValueError):
+            self._relay.write(pipe.packed(tag, data))
+            self._relay.flush()
+
+    def _adopt(self, own: Uplink) -> None:
+        own.has_connected.wait()
+        for spool in self._spool.left_behind():
+            # If its owner did say how it ended, this finds no task that is still live.
+            spool.add(Observer().entry(facts.ProcessEnded(_FOUND_DEAD)))
+            uplink = Uplink(self._url, self._key, self._server, lambda body: None, lambda words: None)
+            uplink.is_complete = True
+            spool.close(is_needed=not uplink.attempt(spool))

@@ -1,0 +1,195 @@
+import json
+import os
+import random
+import signal
+import sys
+import threading
+from datetime import UTC, datetime, timedelta
+
+import psutil
+import pytest
+from websockets.sync.server import serve
+
+from tasks_bridge import fingerprints
+from tasks_bridge.gateway.wrap_reports import Link, record_report
+from tasks_bridge.models import AuditEntry, Task
+from tasks_bridge.protocol import facts
+from tasks_bridge.wrap import wire
+from tests.support.agent import NEW, OLD
+from tests.support.instance import unique
+from tests.support.processes import eventually, free_port
+from tests.support.stdio import StdioAgent, peer_command, start_wrap
+
+
+@pytest.fixture
+def wrapped(tmp_path):
+    started = []
+
+    def start(lens, server, peer):
+        version = NEW if peer in ("fastmcp4", "ts2") else OLD
+        started.append(StdioAgent(tmp_path / "client", lens, server, peer_command(peer), version))
+        return started[-1]
+
+    yield start
+    for agent in started:
+        agent.kill()
+
+
+def unwatched(tmp_path, script, key="key", url=None):
+    return start_wrap(tmp_path, url or f"http://127.0.0.1:{free_port()}", key, "s", [sys.executable, "-c", script])
+
+
+def reporter_of(wrap):
+    children = psutil.Process(wrap.pid).children
+    return eventually(lambda: [child for child in children() if "tasks_bridge.wrap" in child.cmdline()])[0]
+
+
+@pytest.mark.parametrize(
+    "peer",
+    [*(pytest.param(name, marks=pytest.mark.one_store) for name in ("sdk1", "fastmcp3", "fastmcp4")), "ts1", "ts2"],
+)
+def test_tasks_are_followed_cancelled_and_lost_with_their_process(lens, wrapped, peer):
+    agent = wrapped(lens, server := unique("stdio"), peer)
+    done, cancelled, left = agent.start("sleep", {"seconds": 1}), agent.start("hang"), agent.start("hang")
+    task = lens.task(server, done, outcome="succeeded", source="stdio", tool="sleep", agent=lens.agent_name)
+    assert (task["arguments"], "slept 1" in str(task["result"]), task["client"]) == (
+        {"seconds": 1},
+        True,
+        "test-client 1.2",
+    )
+    lens.cancel(lens.task(server, cancelled))
+    lens.task(server, cancelled, outcome="cancelled", cancel="confirmed")
+    assert agent.status(cancelled) == "cancelled"
+    agent.process.send_signal(signal.SIGKILL if peer == "ts2" else signal.SIGTERM)
+    note = lens.task(server, left, outcome="lost")["note"]
+    assert ("was killed" if peer == "ts2" else "was ended by signal 15") in note
+    assert "tasklens-" not in str(agent.heard)
+
+
+def test_copies_share_a_name_and_each_gets_only_its_own_requests(lens, wrapped):
+    server = unique("stdio")
+    first, second = (wrapped(lens, server, "ts2") for _ in range(2))
+    asking, hung = first.start("ask"), second.start("hang")
+    second.kill()
+    lens.task(server, hung, outcome="lost")
+    task = eventually(lambda: (found := lens.task(server, asking))["input_requests"] and found)
+    lens.post(f"/tasks/{task['id']}/answer", key=next(iter(task["input_requests"])), content={"name": "Ada"})
+    assert "hello Ada" in str(lens.task(server, asking, outcome="succeeded")["result"])
+    assert lens.get(f"/servers/{server}")["transport"] == "stdio"
+    refused = [lens.api.post(path, json={}) for path in (f"/tasks/{task['id']}/rerun", f"/servers/{server}/check")]
+    assert all("stdio server" in response.text for response in refused)
+
+
+@pytest.mark.one_store
+@pytest.mark.long
+def test_a_worker_reaches_a_wrap_on_another_node_and_an_outage_loses_nothing(cluster, wrapped, tmp_path):
+    node = cluster.add_node()
+    cluster.add("worker"), cluster.add("beat")
+    stays, leaves, crashes = (wrapped(node, "files", "ts1") for _ in range(3))
+    node.cancel(node.task("files", first := stays.start("hang")))
+    node.task("files", first, outcome="cancelled")
+
+    node.process.stop()
+    live, finished = stays.start("hang", {"password": "hunter2-planted"}), leaves.start("sleep", {"seconds": 0})
+    leaves.request("tasks/result", {"taskId": finished})
+    leaves.process.terminate()
+    assert leaves.process.wait(10) == -signal.SIGTERM
+    cut_off = crashes.start("hang")
+
+    def spooled():
+        return b"".join(path.read_bytes() for path in (tmp_path / "client").rglob("*.sqlite3*"))
+
+    eventually(lambda: cut_off.encode() in spooled())
+    reporter_of(crashes.process).kill()
+    assert (crashes.status(cut_off), b"planted" in spooled()) == ("working", False)
+    crashes.kill()
+    node.start()
+    node.task("files", finished, outcome="succeeded")
+    node.cancel(node.task("files", live, timeout=30))
+    node.task("files", live, outcome="cancelled", timeout=40)
+    for path in (tmp_path / "client").rglob("*.sqlite3"):
+        os.utime(path, (path.stat().st_mtime - 10,) * 2)
+    wrapped(node, "files", "ts1")
+    assert "process is gone" in node.task("files", cut_off, outcome="lost")["note"]
+    assert len(node.tasks("")) == 4
+
+
+@pytest.mark.one_store
+def test_bytes_and_the_exit_code_pass_unchanged_while_tasklens_is_down(tmp_path):
+    sent = random.Random(1).randbytes(300_000) + b"\r\n\n" + b"x" * 9_000_000 + b'\n{"taskId": no newline'
+    script = "import os, shutil, sys; shutil.copyfileobj(sys.stdin.buffer, sys.stdout.buffer); sys.stdout.flush()"
+    wrap = unwatched(tmp_path, f"{script}; os.write(2, b'\\xff' + os.environb.get(b'TASKLENS_KEY', b'')); sys.exit(42)")
+    assert (*wrap.communicate(sent, 30), wrap.returncode) == (sent, b"\xff", 42)
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_reaches_the_server(tmp_path, number):
+    handle = "" if number == signal.SIGKILL else f"signal.signal({number:d}, lambda *_: os._exit({number:d}));"
+    wrap = unwatched(tmp_path, f"import os, signal, time; {handle} print(os.getpid(), flush=True); time.sleep(60)")
+    server = psutil.Process(int(wrap.stdout.readline()))
+    wrap.send_signal(number)
+    assert wrap.wait(10) == (-number if number == signal.SIGKILL else number)
+    eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.one_store
+def test_a_frozen_reporter_holds_up_no_client(tmp_path):
+    wrap = unwatched(tmp_path, "import sys\nfor line in sys.stdin: print(line, end='', flush=True)")
+    (reporter := reporter_of(wrap)).suspend()
+    sent = (b'{"taskId": "%s"}\n' % (b"x" * 100_000)) * 100
+    try:
+        assert wrap.communicate(sent, 20)[0] == sent
+    finally:
+        reporter.kill()
+
+
+@pytest.mark.one_store
+def test_a_wrong_setting_is_named_once_and_the_server_still_runs(lens, scripted, tmp_path):
+    taken = lens.add_server(scripted().url)
+    for key, server, words in (
+        ("wrong", "s", b"TASKLENS_KEY is wrong"),
+        ("", "s", b"isn't set"),
+        (lens.key, taken, b"HTTP server"),
+    ):
+        wrap = start_wrap(tmp_path, lens.url, key, server, ["cat"])
+        assert words in wrap.stderr.readline()
+        assert wrap.communicate(b"still here\n", 20) == (b"still here\n", b"")
+    missing = start_wrap(tmp_path, lens.url, lens.key, "s", ["no-such-program"])
+    assert (b"can't run no-such-program" in missing.communicate()[1], missing.returncode) == (True, 127)
+
+
+@pytest.mark.one_store
+def test_only_task_methods_reach_the_server(tmp_path):
+    def ask(socket):
+        for method in ("tools/call", "resources/read", "initialize", "tasks/get"):
+            body = json.dumps({"id": "1", "method": method, "params": {"taskId": "t\n"}})
+            socket.send(wire.pack(wire.Request(body.encode())))
+        list(socket)
+
+    with serve(ask, "127.0.0.1", port := free_port()) as pretender:
+        threading.Thread(target=pretender.serve_forever, daemon=True).start()
+        wrap = unwatched(tmp_path, "import sys; sys.stderr.write(sys.stdin.readline())", url=f"http://127.0.0.1:{port}")
+        assert json.loads(wrap.stderr.readline())["method"] == "tasks/get"
+        assert wrap.wait(20) == 0
+
+
+def test_a_report_is_recorded_once_by_our_clock_and_is_not_trusted(story):
+    fingerprints.load_key()
+    their_now = datetime(1999, 1, 1, tzinfo=UTC)
+    call = facts.Call("tools/call", "t\0ol", '{"password": "planted"}', trace_id="../../admin")
+    said = [
+        facts.Created('"t"', "a" * 32, call, facts.Snapshot("working", ttl=-5, input_requests="[1]")),
+        facts.Protected("{}"),
+        facts.Logged('"t"', "hello", raw="not JSON"),
+        facts.Logged('"t"', "once"),
+    ]
+    at = their_now - timedelta(seconds=60)
+    entries = [(number, wire.encode_entry(wire.Entry(fact, at, at, NEW))) for number, fact in enumerate(said, 1)]
+    for _ in range(2):
+        record_report(Link("link", story.server.pk, story.agent.pk, ""), wire.Report(their_now, entries))
+    task = Task.objects.get()
+    assert 59 < (datetime.now(UTC) - task.created_at).total_seconds() < 70
+    assert (task.tool, task.trace_id, "planted" in task.payload.arguments) == ("t\\u0000ol", "", False)
+    assert [event.message for event in task.events.filter(kind="log")] == ["once"]
+    assert AuditEntry.objects.get(action="history.gap").detail.startswith("2 of the observations")
