@@ -42,11 +42,10 @@ class Lookout:
             try:
                 self.look(timezone.now())
             except UNAVAILABLE:
-                reconnect()
                 self._report_database(timezone.now())
             except Exception:
                 logger.exception("Couldn't look for alerts to send")
-                reconnect()
+            reconnect()
             outbox.filled.wait(EVERY)
 
     def look(self, now: datetime) -> None:
