@@ -1,5 +1,6 @@
 """The state of Tasklens itself, for the system page and the API."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from tasks_bridge.scope import Scope
 OUTAGES_SHOWN = 10
 
 
-class Process(NamedTuple):
+@dataclass
+class Process:
     role: str
     host: str
     pid: int
@@ -28,13 +30,15 @@ class Process(NamedTuple):
     set_aside: int | None
 
 
-class Lag(NamedTuple):
+@dataclass
+class Lag:
     server: str
     polls: int
     due_since: datetime
 
 
-class Gap(NamedTuple):
+@dataclass
+class Gap:
     started_at: datetime
     ended_at: datetime
 

@@ -142,7 +142,8 @@ def test_an_agents_own_key_is_never_replaced(db):
     ("text", "words"),
     [
         ('{\n"a": 1 /* x */\n"b": 2}', "line 3, column 1"),
-        ("", "isn't JSON"),
+        ("", "is empty"),
+        ("```json\n{}\n```", "no MCP servers"),
         ("[]", "no MCP servers"),
         ("[" * 10**5, "deeply"),
     ],

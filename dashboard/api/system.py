@@ -1,5 +1,4 @@
 from datetime import datetime
-from typing import Literal
 
 from ninja import Router, Schema
 
@@ -14,40 +13,16 @@ class WarningItem(Schema):
     since: datetime | None
 
 
-class LagItem(Schema):
-    server: str
-    polls: int
-    due_since: datetime
-
-
-class ProcessItem(Schema):
-    role: Literal["web", "worker", "beat"]
-    host: str
-    pid: int
-    state: Literal["running", "behind", "failing", "stopped", "missing"]
-    problem: str
-    started_at: datetime
-    heartbeat_at: datetime
-    current_at: datetime | None
-    backlog: int | None
-    set_aside: int | None
-
-
-class OutageItem(Schema):
-    started_at: datetime
-    ended_at: datetime
-
-
 class SystemState(Schema):
     warnings: list[WarningItem]
     poll_lag: float
     watched: int
-    lags: list[LagItem]
+    lags: list[system.Lag]
     backlog: int
     set_aside: int
     unsent_actions: int
-    processes: list[ProcessItem]
-    outages: list[OutageItem]
+    processes: list[system.Process]
+    outages: list[system.Gap]
 
 
 @router.get("/system", response=SystemState)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from tasks_bridge.actions.gate import Refused
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENTS = re.compile(rf"({_STRING})|//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+# Text that is pasted from a README may come with its Markdown fence.
+_COMMENTS = re.compile(rf"({_STRING})|(?://|```)[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _BETWEEN = re.compile(r"[\s,:]*")
 _decode_at = json.JSONDecoder(strict=False).raw_decode
@@ -32,6 +33,8 @@ class Document:
         self._text, self._edits = text.removeprefix("\ufeff"), list[tuple[int, int, str]]()
         # The same length, so that a place in one is a place in the other.
         self._plain = _TRAILING_COMMAS.sub(_blanked, _COMMENTS.sub(_blanked, self._text))
+        if not self._plain.strip():
+            raise Refused("That is empty.", "config")
         try:
             value = json.loads(self._plain, strict=False)
         except json.JSONDecodeError as error:

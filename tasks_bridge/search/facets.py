@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet, Value
@@ -11,9 +10,8 @@ from django.utils import timezone
 from tasks_bridge.models import Attention, Tally, Task
 from tasks_bridge.rows import Prepared, fetch
 from tasks_bridge.scope import Scope
-from tasks_bridge.search.fields import STATES, term_condition
-from tasks_bridge.search.finding import stuck
-from tasks_bridge.search.rarity import few
+from tasks_bridge.search.fields import term_condition
+from tasks_bridge.search.finding import few_tasks, stuck
 from tasks_bridge.search.syntax import Term, parse, quote
 
 # Where a count needs a search, it stops at this many of the newest matches and is shown as "or more".
@@ -110,11 +108,6 @@ def facet_counts(scope: Scope, query: str) -> dict[str, Counts]:
         return scope.rows(Task).filter(*map(conditions.__getitem__, rest[facet]))
 
     counts["attention"] = Counts(attention_counts(tasks_for("attention")))
-    counts["is"].by_value["snoozed"] = tasks_for("is").filter(_snoozed()).count()
+    counts["is"].by_value["snoozed"] = tasks_for("is").filter(few_tasks(snoozed_until__isnull=False)).count()
     counts["total"].by_value.setdefault("all", 0)
     return {facet: counts[facet] for facet in rest}
-
-
-@cache
-def _snoozed() -> Q:
-    return few(Task.objects.filter(STATES["snoozed"]))

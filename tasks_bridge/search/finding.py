@@ -21,9 +21,10 @@ def finder(scope: Scope, query: str, sort: paging.Sort, cursor: str, size: int) 
 
 
 def stuck(tasks: QuerySet[Task]) -> QuerySet[Task]:
-    return tasks.filter(_flagged())
+    return tasks.filter(few_tasks(attention__gt=0))
 
 
 @cache
-def _flagged() -> Q:
-    return few(Task.objects.filter(attention__gt=0))
+def few_tasks(**condition: object) -> Q:
+    """A condition that has an index of its own, which few tasks are in."""
+    return few(Task.objects.filter(**condition))
