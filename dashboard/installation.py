@@ -1,7 +1,16 @@
 import shutil
 import sysconfig
 
+from tasks_bridge import DEFAULT_URL
+
 
 def own_command() -> str:
     """The `tasklens` of this installation. A desktop client's PATH rarely has it."""
     return shutil.which("tasklens", path=sysconfig.get_path("scripts")) or "tasklens"
+
+
+def own_url() -> str:
+    from django.conf import settings
+
+    last_served = settings.ADDRESS_PATH.read_text() if settings.ADDRESS_PATH.exists() else ""
+    return str(settings.PUBLIC_URL or last_served or DEFAULT_URL)

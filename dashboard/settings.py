@@ -12,6 +12,8 @@ DEMO = environment.is_demo()
 DATA_DIR = environment.data_dir()
 JOURNAL_PATH = DATA_DIR / "journal.sqlite3"
 LAST_KNOWN_PATH = DATA_DIR / "last-known.sealed"
+# Where Tasklens was last served, for the commands that give out URLs.
+ADDRESS_PATH = DATA_DIR / "address"
 PUBLIC_URL = environment.public_url()
 TRACE_URL = environment.trace_url()
 REDIS_URL = environment.redis_url()

@@ -24,6 +24,8 @@ class Blindness(NamedTuple):
     words: str
     # What is shown may be as old as this.
     since: datetime | None = None
+    # Only some tasks' polls are late.
+    is_partial: bool = False
 
 
 def state_of(pulse: Pulse, now: datetime) -> str:
@@ -68,7 +70,7 @@ def _of_polling(scope: Scope, pulses: list[Pulse], now: datetime) -> Iterator[Bl
     for worker in workers:
         if state_of(worker, now) == "missing" and now - worker.at < LEASE + SILENCE:
             words = f"A worker on {worker.node} went missing. Its work is taken over within {span(LEASE.seconds)}."
-            yield Blindness(words, worker.at)
+            yield Blindness(words, worker.at, is_partial=True)
     before = connection.ops.adapt_datetimefield_value(now - LATE)
     if not fetch("SELECT 1 FROM tasks_bridge_watch WHERE poll_at < %s LIMIT 1", [before]):
         return
@@ -76,7 +78,7 @@ def _of_polling(scope: Scope, pulses: list[Pulse], now: datetime) -> Iterator[Bl
     late = scope.rows(Watch).filter(poll_at__lt=now - LATE, server__problem="")
     late = late.exclude(server__paused_until__gt=now - LATE)
     for server, since in late.order_by("poll_at").values_list("server__name", "poll_at")[:1]:
-        yield Blindness(f"Polls are running late, most of all on {server}.", since)
+        yield Blindness(f"Polls are running late, most of all on {server}.", since, is_partial=True)
 
 
 def _of_journals(pulses: list[Pulse], now: datetime) -> Iterator[Blindness]:

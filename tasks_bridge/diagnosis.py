@@ -15,6 +15,8 @@ from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.wording import counted
 
 _RECENT = timedelta(days=7)
+_IN_STRANDS = "In Strands, pass tasks_config to MCPClient."
+_IN_FASTMCP = "In FastMCP 4, import fastmcp_tasks, and give each server a Client of its own."
 _USE_THE_GATEWAY = "Point your agents at the gateway URL, where Tasklens sees each task as it is created."
 
 
@@ -28,7 +30,7 @@ class Finding(NamedTuple):
 
 def health(server: Server) -> Finding:
     if server.is_stdio:
-        detail = "Each client starts its own copy through `tasklens wrap`, and its tasks end with that process."
+        detail = "Each client starts its own copy through “tasklens wrap”, and its tasks end with that process."
         if server.traffic_at:
             return Finding("good", "stdio", "Runs through wrap", detail)
         return Finding("info", "stdio_unused", "Not started yet", detail, "Restart the client with its new settings.")
@@ -183,9 +185,11 @@ def _inline_calls(server: Server, tools_with_tasks: set[str]) -> Iterator[Findin
     # From 2026-07-28 a tool doesn't say whether it can be a task. Until one has been, any might.
     unsure = modern and not capable and server.task_support.runs_tools
     calls = server.inline_calls.filter(last_at__gte=timezone.now() - _RECENT).order_by("client", "tool")
-    for client, group in groupby(
-        (call for call in calls[:500] if unsure or call.tool in capable), lambda call: call.client
-    ):
+    suspects = [call for call in calls[:500] if unsure or call.tool in capable]
+    newest = server.tasks.order_by("-created_at").values_list("client", "tool", "created_at")[:500]
+    as_task = {(client, tool): at for client, tool, at in reversed(newest)} if suspects else {}
+    unfixed = (call for call in suspects if as_task.get((call.client, call.tool), call.last_at) <= call.last_at)
+    for client, group in groupby(unfixed, lambda call: call.client):
         seen = list(group)
         latest = max(seen, key=lambda call: call.last_at)
         if latest.declares_other_extensions and not latest.declares_tasks:
@@ -198,6 +202,6 @@ def _inline_calls(server: Server, tools_with_tasks: set[str]) -> Iterator[Findin
             "ran_synchronously",
             f"{client or 'An unnamed client'} calls synchronously",
             f"It called {tools}, which {'may be able to' if unsure else 'can'} run as a task. {why} "
-            "Tasklens can't show or cancel such calls.",
-            "Turn tasks on in that client. In Strands, pass tasks_config to MCPClient.",
+            f"Tasklens can't show or cancel such calls. Last seen at {latest.last_at:%Y-%m-%d %H:%M} UTC.",
+            f"Turn tasks on in that client. {_IN_FASTMCP if client.lower().startswith('fastmcp') else _IN_STRANDS}",
         )

@@ -44,21 +44,34 @@ def test_a_servers_text_becomes_one_plain_line(text):
     assert line.isprintable() and not set(line) & set("@<>[]`&") and len(line) <= 301
 
 
+@pytest.fixture
+def intercepted(inbox, monkeypatch):
+    """Whatever apprise sends goes to the inbox, and never to the service."""
+    real = requests.Session.request
+    monkeypatch.setattr(
+        requests.Session, "request", lambda self, method, url, **more: real(self, method, inbox.url, **more)
+    )
+    return inbox
+
+
+@pytest.mark.one_store
+def test_good_news_resolves_its_own_pagerduty_incident(intercepted):
+    items = [Item(f"Server {name}", "", None, f"/servers/{name}") for name in "ab"]
+    for kind, about in (("server.down", items), ("server.back", items[1:])):
+        assert senders.send("pagerduty://a@b", "", "", Message(kind, "", timezone.now(), "", about, 2), ORIGIN) == ""
+    sent = [(each.message["event_action"], each.message["dedup_key"][-1]) for each in intercepted.accepted]
+    assert sent == [("trigger", "a"), ("trigger", "b"), ("resolve", "b")]
+
+
 @pytest.mark.one_store
 @pytest.mark.parametrize("service", ["Slack", "Pager Duty", "Discord", "Mattermost"])
-def test_a_hosted_service_gets_the_link_and_no_mention(service, inbox, monkeypatch):
+def test_a_hosted_service_gets_the_link_and_no_mention(service, inbox, intercepted):
     url = {
         "Slack": "https://hooks.slack.com/services/T000/B000/XXXXXXXX",
         "Pager Duty": "pagerduty://integration@key",
         "Discord": f"discord://{'1' * 18}/{'a' * 64}",
         "Mattermost": f"mmost://127.0.0.1:{inbox.server.port}/token",
     }[service]
-    real = requests.Session.request
-
-    def to_loopback(session, method, url, **options):
-        return real(session, method, inbox.url, **options)
-
-    monkeypatch.setattr(requests.Session, "request", to_loopback)
     assert (senders.service_of(url), senders.send(url, "", "", message(), ORIGIN)) == (service, "")
     (sent,) = (json.dumps(received.message, ensure_ascii=False) for received in inbox.accepted)
     assert (f"{ORIGIN}/tasks/7" in sent, "And 11 more" in sent, is_harmless(sent)) == (True, True, True), sent
@@ -117,23 +130,27 @@ def test_a_url_that_cannot_work_is_refused(db, url):
 
 
 def test_messages_wait_in_order_and_one_that_is_refused_holds_up_no_other_for_long(db, monkeypatch):
-    receiver, sent = Receiver.objects.create(name="r", topics=["rule"]), []
+    receiver, sent, answers = Receiver.objects.create(name="r", topics=["rule"]), [], {"down": "It answered HTTP 503."}
     monkeypatch.setattr(outbox, "reconnect", lambda: None)
-    monkeypatch.setattr(
-        outbox, "attempt", lambda _, key, m: "no" if m.title == "poison" else sent.append(m.title) or ""
-    )
-    for title in ("first", "poison", "third", "fourth"):
-        outbox.announce(message(title))
-    rounds = []
-    for _ in range(4):
+    monkeypatch.setattr(outbox, "attempt", lambda _, key, m: answers.get(m.title) or sent.append(m.title) or "")
+
+    def pause_after_a_round():
         receiver.refresh_from_db()
         outbox._deliver(receiver)
         receiver.refresh_from_db()
-        rounds.append((len(sent), round((receiver.retry_at - timezone.now()).total_seconds())))
-    assert (sent, rounds) == (["first", "third", "fourth"], [(1, 5), (1, 10), (3, 20), (3, 40)])
-    Delivery.objects.update(created_at=timezone.now() - outbox.GIVE_UP_AFTER)
-    outbox._deliver(receiver)
-    assert Delivery.objects.get(title="poison").state == "failed"
+        return max(round((receiver.retry_at - timezone.now()).total_seconds()), 0)
+
+    for title in ("down", "back", "bad", "bad", "last"):
+        outbox.announce(message(title))
+    assert ([pause_after_a_round() for _ in range(4)], sent) == ([5, 10, 20, 40], [])
+    answers = {"bad": "It answered HTTP 400."}
+    assert [pause_after_a_round() for _ in range(4)] == [5, 10, 20, 40]
+    pause_after_a_round()
+    assert (sent, receiver.failures, Delivery.objects.filter(state="failed").count()) == (
+        ["down", "back", "last"],
+        0,
+        2,
+    )
 
 
 def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_again_when_back(story, monkeypatch):
@@ -146,8 +163,11 @@ def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_agai
             process.look(now + timedelta(seconds=seconds))
         return list(Delivery.objects.order_by("pk").values_list("title", flat=True))
 
-    Server.objects.update(problem="Can't connect", problem_since=now)
-    assert (titles_at(10), titles_at(21), titles_at(90)) == ([], ["2 servers are down"], ["2 servers are down"])
+    Server.objects.update(problem="HTTP 500: can't store private", problem_since=now, failed_at=now)
+    assert titles_at(60) == []
+    Server.objects.update(failed_at=now + lookout.GRACE)
+    assert titles_at(61) == titles_at(90) == ["2 servers are down"]
+    assert {item.why for item in messages.decode(Delivery.objects.get().message).items} == {"HTTP 500."}
     Server.objects.filter(name="ledger").update(problem="", problem_since=None)
     assert titles_at(100) == titles_at(110) == ["2 servers are down", "Server ledger is back"]
 

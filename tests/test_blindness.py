@@ -9,7 +9,7 @@ from tasks_bridge import pulse
 from tasks_bridge.blindness import blindness
 from tasks_bridge.models import AuditEntry, Outage, Pulse, Server, Watch
 from tasks_bridge.scope import EVERYWHERE, Scope
-from tasks_bridge.system import system
+from tasks_bridge.system import Lag, system
 
 NOW = timezone.now()
 
@@ -64,8 +64,8 @@ def test_a_missing_worker_is_named_while_its_leases_last(healthy):
 def test_late_polls_name_their_server_to_those_who_may_see_it(healthy, story):
     story.create()
     Watch.objects.update(poll_at=ago(50))
-    assert blindness(EVERYWHERE, NOW) == [("Polls are running late, most of all on billing.", ago(50))]
-    assert system(EVERYWHERE).lags == [("billing", 1, ago(50))]
+    assert blindness(EVERYWHERE, NOW) == [("Polls are running late, most of all on billing.", ago(50), True)]
+    assert system(EVERYWHERE).lags == [Lag("billing", 1, ago(50))]
     assert (blindness(Scope("other"), NOW), system(Scope("other")).lags) == ([], [])
     Server.objects.update(problem="Can't connect")
     assert blindness(EVERYWHERE, NOW) == []

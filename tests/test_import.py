@@ -89,10 +89,9 @@ def test_a_file_as_people_keep_it_is_rewritten_with_all_else_as_it_was(db, scrip
 @pytest.mark.parametrize(
     "config",
     [
-        {"mcpServers": {"a": {"command": "uvx tool --flag"}}},
+        {"mcpServers": {"a": {"command": "uvx", "args": ["tool", "--flag"], "url": ""}}},
         {"mcp": {"servers": {"a": {"type": "stdio", "command": "uvx", "args": ["tool", "--flag"], "env": {}}}}},
-        {"projects": {"/p": {"mcpServers": {"a": {"command": "uvx tool", "args": ["--flag"], "env": None}}}}},
-        {"mcpServers": {"a": {"args": [], "command": "uvx tool --flag"}}},
+        {"projects": {"/p": {"mcpServers": {"a": {"command": "uvx", "args": ["tool", "--flag"], "env": None}}}}},
     ],
 )
 def test_each_clients_shape_is_read(db, config):
@@ -110,7 +109,8 @@ def test_each_clients_shape_is_read(db, config):
         ({"type": "ws", "url": "ws://127.0.0.1:9"}, "transport “ws”"),
         ({"command": "a", "args": "b"}, "isn't a list"),
         ({"command": "a", "disabled": True}, "turned off"),
-        ({"command": "a 'b c'"}, "Move the arguments"),
+        ({"url": f"{ORIGIN}/mcp/billing"}, "gateway already"),
+        ({"url": "http://127.0.0.1:9/x", "transportType": "sse"}, "HTTP+SSE"),
         ({}, "neither"),
         ("text", "aren't an object"),
     ],
@@ -128,6 +128,12 @@ def test_a_name_that_is_taken_never_leads_to_the_wrong_server(db, scripted):
     config = {"mcpServers": {"DB": {"url": other}, "copy": {"url": f"{one}/"}, "db!": {"command": "x"}}}
     assert results(imported(config)) == [("new", "DB-2"), ("known", "db"), ("new", "db-3")]
     assert results(imported(config)) == [("known", "DB-2"), ("known", "db"), ("known", "db-3")]
+
+
+def test_stdio_entries_whose_names_are_spelt_alike_stay_apart(db):
+    config = {"mcpServers": {name: {"command": "x", "args": []} for name in ("文件", "搜索", "my server", "my-server")}}
+    first, again = ([step.server for step in imported(config).items] for _ in range(2))
+    assert (len(set(first)), first) == (4, again)
 
 
 def test_an_agents_own_key_is_never_replaced(db):

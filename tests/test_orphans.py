@@ -64,6 +64,20 @@ def test_a_kept_session_can_still_cancel_and_is_then_closed_as_its_agent(lens, c
     eventually(lambda: lens.sql("SELECT count(*) FROM tasks_bridge_heldsession") == [(0,)])
 
 
+@pytest.mark.parametrize(("token", "outcome"), [("renewed", "cancelled"), ("a-strangers", None)])
+def test_a_delete_cancels_only_what_its_own_credential_can_read(lens, connect, token, outcome):
+    server, name, agent = connect()
+    set_to(lens, name, "cancel")
+    for verb in ("POST", "DELETE"):
+        server.on[verb] = lambda got, _: web.Response(status=401) if "stranger" in str(got.headers) else None
+    agent.use_token("first")
+    task_id = agent.start("work")
+    agent.use_token(token)
+    agent.close_session()
+    eventually(lambda: deletes(server))
+    assert (lens.task(name, task_id)["outcome"], bool(server.ours("tasks/cancel"))) == (outcome, bool(outcome))
+
+
 def test_a_session_is_held_only_up_to_the_limit(lens, connect):
     server, name, agent = connect()
     server.on["DELETE"] = lambda *_: server.tasks.clear()

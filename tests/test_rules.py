@@ -11,7 +11,8 @@ from tasks_bridge import recorder
 from tasks_bridge.actions import rules
 from tasks_bridge.actions.gate import Actor, Conflict, Forbidden, Refused
 from tasks_bridge.actions.tasks import snooze_task
-from tasks_bridge.models import Action, AuditEntry, Delivery, Pulse, Receiver, Rule, RuleMatch, Watch
+from tasks_bridge.models import Action, AuditEntry, Delivery, Pulse, Receiver, Rule, RuleMatch, Task, Watch
+from tasks_bridge.protocol import facts
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.rules import enforcing
 from tasks_bridge.scope import Scope
@@ -27,12 +28,13 @@ def now_in(story):
     return (timezone.now() - story.start).total_seconds()
 
 
-def tick(is_watching=True):
+def tick(is_watching=True, late=None):
     now = timezone.now()
     Pulse.objects.all().delete()
     for role in ("poller", "beat") * is_watching:
         Pulse.objects.create(role=role, node="here", at=now, current_at=now)
     Watch.objects.update(poll_at=now + timedelta(minutes=1))
+    Watch.objects.filter(task=late).update(poll_at=now - timedelta(minutes=1))
     Rule.objects.exclude(due_at=None).update(due_at=now)
     enforcing.run_due()
 
@@ -68,7 +70,8 @@ def test_a_dry_run_records_what_it_would_do_and_acts_once_it_is_live(story):
     tick(), tick()
     assert (cancelled(), alerts_after_a_while()) == ([], [])
     assert [event.message for event in task.events.filter(kind="rule")] == [
-        "rule:tidy up would have cancelled this task, but is a dry run. It matched attention:silent"
+        "rule:tidy up would have cancelled this task, but is a dry run. "
+        "No change for 1 h. Its agent hasn't asked about it for 1 h."
     ]
     rules.change_rule(COMMAND_LINE, rule, {"mode": "live"})
     story.poll(now_in(story))
@@ -149,6 +152,39 @@ def test_an_ended_task_is_judged_as_it_ends_and_the_history_is_left_alone(story)
     assert Rule.objects.get().after_event == enforcing.newest_event()
 
 
+def test_a_slow_servers_reading_counts_and_another_servers_late_polls_hold_nothing_up(story):
+    task, late = story.create(), Story("late", "other-bot").create()
+    seen = facts.Seen('"t"', facts.Snapshot("working"))
+    used = Watch.objects.get(pk=task.pk).access
+    recorder.record([story.observation(seen, now_in(story), now_in(story) - 8, task=task.pk, used=used)])
+    live("is:live"), rules.add_rule(COMMAND_LINE, "tell", "is:live", "notify")
+    tick(late=late)
+    assert [match.task for match in RuleMatch.objects.all()] == [task, task]
+
+
+@pytest.mark.parametrize("term", ["-args.env:prod", "-tool:export", "-prod", "-client:test"])
+def test_a_task_is_not_cancelled_for_lacking_what_nobody_saw(story, term):
+    story.create("named", tool="other"), story.create("export")
+    Task.objects.update(client="test"), Task.objects.filter(task_id="named").update(client="another")
+    recorder.record([story.sighting(0, "unnamed")])
+    story.poll(now_in(story), "named"), story.poll(now_in(story), "unnamed")
+    live(f"is:live {term}")
+    tick()
+    assert cancelled() == ["named"]
+
+
+def test_a_dry_run_that_paused_itself_acts_once_live_and_a_new_name_forgets_nothing(story):
+    hung(story, "one"), hung(story, "two")
+    rule = rules.add_rule(COMMAND_LINE, "trial", "-outcome:succeeded", "notify", cap=1)
+    tick()
+    assert Rule.objects.get().due_at is None
+    rule = rules.change_rule(COMMAND_LINE, rule, {"mode": "live", "cap_per_hour": 9})
+    story.poll(now_in(story), "two", status="failed", error="{}")
+    rules.change_rule(COMMAND_LINE, rule, {"name": "renamed"})
+    tick()
+    assert RuleMatch.objects.filter(is_dry=False).count() == 2
+
+
 def test_a_rule_whose_query_stops_working_pauses_instead_of_matching_more(story):
     hung(story), live("-agent:bot")
     type(story.agent).objects.update(name="renamed")
@@ -209,7 +245,7 @@ def test_with_two_workers_a_live_rule_cancels_each_hung_task_once_and_a_dry_run_
     assert [(entry["actor"], entry["result"]) for entry in node.audit(task)] == [
         ("rule:hung", result) for result in ("dry_run", "requested", "confirmed")
     ]
-    assert "rule:hung asked to cancel: It matched tool:hang attention:silent" in str(task["events"])
+    assert "rule:hung asked to cancel: No change for" in str(task["events"])
     (alert,) = inbox.wait_for("rule.matched")
     assert (alert["data"]["count"], f"{node.url}/tasks/{task['id']}" in str(alert)) == (21, True)
     assert sorted(cancel.params["taskId"] for cancel in counting.ours("tasks/cancel")) == sorted(counted)

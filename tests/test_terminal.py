@@ -23,7 +23,7 @@ def test_a_server_is_added_and_its_tasks_are_listed_shown_cancelled_and_exported
         return done.stdout
 
     server, name = scripted(NEW), unique("server")
-    assert run("servers", "add", name, server.url).endswith(f"/mcp/{name}\n")
+    assert run("servers", "add", name, server.url) == f"{lens.url}/mcp/{name}\n"
     agent = lens.agent(name, NEW)
     odd, stubborn = (lens.task(name, agent.start(tool, {"n": 1})) for tool in ("[red]\x1b]0;title\x07", "hang"))
     header, row = run("tasks", "list", f"server:{name}", "-tool:hang").splitlines()
@@ -48,12 +48,15 @@ def test_a_server_is_added_and_its_tasks_are_listed_shown_cancelled_and_exported
         server.stop()
         assert "Unreachable" in run("servers", "check", name, code=3)
         server.start()
+        run("servers", "remove", name, "--yes")
+        assert lens.get("/servers")["items"] == []
 
 
 @pytest.mark.one_store
 def test_a_mistake_is_one_line(lens):
     cases = [
         (["tasks", "list", "stauts:x"], {}, "Did you mean status"),
+        (["tasks", "list", "\udcff"], {}, "valid text"),
         (["tasks", "show", "987654"], {}, "There is no task 987654"),
         (["servers", "list"], {"TASKLENS_TOKEN": "wrong"}, "TASKLENS_TOKEN is wrong"),
         (["servers", "list"], {"TASKLENS_TOKEN": ""}, "needs a TASKLENS_TOKEN"),

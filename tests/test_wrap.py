@@ -4,7 +4,9 @@ import random
 import signal
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,6 +17,7 @@ from tasks_bridge.gateway.wrap_reports import Link, record_report
 from tasks_bridge.models import AuditEntry, Task
 from tasks_bridge.protocol import facts
 from tasks_bridge.wrap import wire
+from tasks_bridge.wrap.observer import Observer
 from tests.support.agent import NEW, OLD
 from tests.support.instance import unique
 from tests.support.processes import eventually, free_port
@@ -131,6 +134,61 @@ def test_a_signal_reaches_the_server(tmp_path, number):
     wrap.send_signal(number)
     assert wrap.wait(10) == (-number if number == signal.SIGKILL else number)
     eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.one_store
+def test_a_signal_to_the_group_arrives_once(tmp_path):
+    count = "got = []; signal.signal(2, lambda *_: got.append(1)); print(flush=True); signal.pause(); time.sleep(0.5)"
+    wrap = unwatched(tmp_path, f"import signal, sys, time; {count}; sys.exit(len(got))")
+    wrap.stdout.readline()
+    time.sleep(0.2)
+    os.killpg(wrap.pid, signal.SIGINT)
+    assert wrap.wait(10) == 1
+
+
+@pytest.mark.one_store
+def test_wrap_ends_with_its_server_whatever_is_left_of_the_output(tmp_path):
+    def start(script):
+        return start_wrap(tmp_path, f"http://127.0.0.1:{free_port()}", "key", "s", [f"sh -c '{script}'"], stderr=None)
+
+    unread, quiet, chatty = (
+        start("yes"),
+        start("sleep 20 & printf abc"),
+        start("(while echo; do sleep 0.05; done) & exit 3"),
+    )
+    unread.stdout.readline()
+    unread.terminate()
+    assert (unread.wait(10), chatty.wait(10), quiet.wait(10), quiet.stdout.read()) == (-signal.SIGTERM, 3, 0, b"abc")
+
+
+def test_a_log_line_is_no_reply_and_a_request_too_large_for_its_id_is_still_matched():
+    observer, call = (
+        Observer(),
+        b'{"method": "tools/call", "params": {"name": "big", "task": {}, "arguments": {"a": "xx',
+    )
+    said = [b'{"level": 30, "error": "a log"}', b'{"jsonrpc": "2.0", "id": 7, "result": {"task": {"taskId": "t"}}}']
+    list(observer.from_client(call, whole=False))
+    assert [entry.fact.call.name for line in said for entry in observer.from_server(line, whole=True)] == ["big"]
+
+
+@pytest.mark.one_store
+def test_a_new_key_takes_over_what_the_old_one_left_and_a_removed_server_stays_removed(lens, wrapped, tmp_path):
+    name, server = unique("agent"), unique("stdio")
+    first = wrapped(SimpleNamespace(url=lens.url, key=lens.post("/agents", name=name)["key"]), server, "ts1")
+    lens.task(server, first.start("hang"))
+    renewed = SimpleNamespace(url=lens.url, key=lens.post(f"/agents/{name}/key")["key"])
+    eventually(lambda: lens.tasks(f"server:{server} attention:unreachable"), 30)
+    unreported, reporter = first.start("hang"), reporter_of(first.process)
+    first.kill()
+    eventually(lambda: not reporter.is_running() or reporter.status() == psutil.STATUS_ZOMBIE)
+    for path in (tmp_path / "client").rglob("*.sqlite3"):
+        os.utime(path, (path.stat().st_mtime - 10,) * 2)
+    second = wrapped(renewed, server, "ts1")
+    lens.task(server, unreported, outcome="lost", tool="hang")
+    lens.api.delete(f"/servers/{server}")
+    second.start("hang")
+    time.sleep(5)
+    assert lens.api.get(f"/servers/{server}").status_code == 404
 
 
 @pytest.mark.one_store

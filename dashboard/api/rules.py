@@ -39,7 +39,7 @@ class RuleItem(Schema):
     paused: bool
     why_paused: str
     changed_by: str
-    changed_at: datetime = Field(alias="armed_at")
+    changed_at: datetime
 
     @staticmethod
     def resolve_paused(rule: Rule) -> bool:

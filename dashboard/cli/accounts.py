@@ -1,7 +1,7 @@
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django
-from tasks_bridge import DEFAULT_URL
+from dashboard.installation import own_url
 
 
 @click.group()
@@ -33,7 +33,7 @@ def create(name: str, role: str, servers: tuple[str, ...], expires: str | None) 
 
 @click.command("sign-in-link")
 @click.argument("username", default="admin")
-@click.option("--url", default=DEFAULT_URL, help="Where Tasklens is, unless TASKLENS_PUBLIC_URL says.")
+@click.option("--url", default="", help="Where Tasklens is. By default, where it last ran.")
 @demo_option()
 @with_django
 def sign_in_link(username: str, url: str) -> None:
@@ -54,7 +54,9 @@ def sign_in_link(username: str, url: str) -> None:
     user = User.objects.filter(username__iexact=username, is_active=True).first()
     if user is None:
         raise click.ClickException(f"There is no user named {username}.")
-    click.echo((settings.PUBLIC_URL or url.rstrip("/")) + users.sign_in_link(COMMAND_LINE, user, to_send=False))
+    click.echo(
+        (settings.PUBLIC_URL or url.rstrip("/") or own_url()) + users.sign_in_link(COMMAND_LINE, user, to_send=False)
+    )
 
 
 COMMANDS = (token, sign_in_link)

@@ -9,10 +9,12 @@ from typing import Any
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django
+from dashboard.installation import own_url
 from tasks_bridge import DEFAULT_URL
 
 WHERE = f"""With TASKLENS_TOKEN set, they work on the Tasklens at TASKLENS_URL ({DEFAULT_URL} by default).
-Otherwise they work on this machine's data."""
+With neither set, they work on this machine's data."""
+_MAKE_ONE = "make one where Tasklens runs, with `tasklens token create cli --role admin`."
 
 
 class Api:
@@ -29,23 +31,25 @@ class Api:
         try:
             with self._client.stream(method, f"/api/v1{path}", **options) as response:
                 is_json = response.headers.get("content-type", "").startswith("application/json")
-                if not (response.is_success and (is_json or "content-disposition" in response.headers)):
+                is_ours = is_json or response.status_code == 204 or "content-disposition" in response.headers
+                if not (response.is_success and is_ours):
                     response.read()
                     said = response.json().get("detail") if is_json else None
                     if response.status_code == 401 and said:
-                        said = "TASKLENS_TOKEN is wrong, expired or revoked. `tasklens token create` makes one."
+                        said = f"TASKLENS_TOKEN is wrong, expired or revoked: {_MAKE_ONE}"
                     strange = (
                         f"{place} answers HTTP {response.status_code}, and not as Tasklens does. Check TASKLENS_URL."
                     )
                     raise click.ClickException(printable(str(said or strange)))
                 yield response
+        except UnicodeEncodeError:
+            raise click.ClickException("An argument isn't valid text.") from None
         except httpx2.HTTPError as error:
             raise click.ClickException(f"The connection to Tasklens at {place} failed: {error}") from None
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         with self.stream(method, path, **options) as response:
-            response.read()
-            return response.json()
+            return response.read() and response.json()
 
     def get(self, path: str, **parameters: Any) -> Any:
         return self.call("GET", path, params=parameters)
@@ -70,7 +74,7 @@ def with_api(command: Callable[..., None]) -> Callable[..., None]:
         if not (url or token):
             return with_django(lambda: command(Api(_local_client()), **arguments))()
         if not (token.isascii() and token.isprintable() and token):
-            raise click.ClickException("TASKLENS_URL needs a TASKLENS_TOKEN. `tasklens token create` makes one.")
+            raise click.ClickException(f"TASKLENS_URL needs a TASKLENS_TOKEN. Unset it, or {_MAKE_ONE}")
         try:
             headers = {"Authorization": f"Bearer {token}"}
             client = httpx2.Client(base_url=url or DEFAULT_URL, headers=headers, timeout=httpx2.Timeout(600, connect=5))
@@ -99,4 +103,5 @@ def _local_client() -> Any:
     def application(environ: dict[str, Any], start_response: Any) -> Any:
         return handler({**environ, LOCAL_ACTOR: COMMAND_LINE}, start_response)
 
-    return httpx2.Client(base_url=settings.PUBLIC_URL or DEFAULT_URL, transport=httpx2.WSGITransport(application))
+    settings.ALLOWED_HOSTS = ["*"]
+    return httpx2.Client(base_url=own_url(), transport=httpx2.WSGITransport(application))

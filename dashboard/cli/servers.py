@@ -11,6 +11,7 @@ import click
 from dashboard.cli.connection import WHERE, Api, with_api
 from dashboard.cli.tasks import json_option
 from dashboard.installation import own_command
+from tasks_bridge import limits
 
 HAS_PROBLEM = 3
 _CHECK_PATIENCE = 60
@@ -18,7 +19,7 @@ _CHECK_PATIENCE = 60
 
 @click.group(epilog=WHERE)
 def servers() -> None:
-    """Add, import, list and check MCP servers."""
+    """Add, import, list, check and remove MCP servers."""
 
 
 @servers.command()
@@ -35,8 +36,18 @@ def add(api: Api, name: str, url: str, headers: tuple[str, ...]) -> None:
         raise click.BadParameter("Write it as 'Name: value'.", param_hint="--header")
     server = api.post("/servers", name=name, url=url, headers={key.strip(): value for key, _, value in parts})
     if server["problem"]:
-        output.note(f"It was added, but its check failed: {server['problem']}.")
+        fix = api.get(f"/servers/{server['name']}/findings")["items"][0]["fix"]
+        output.note(f"It was added, but its check failed: {server['problem']}. {fix}")
     click.echo(server["gateway_url"])
+
+
+@servers.command()
+@click.argument("name")
+@click.confirmation_option(prompt="Agents can then no longer reach it, and its live tasks become lost. Remove it?")
+@with_api
+def remove(api: Api, name: str) -> None:
+    """Remove a server. Its history stays."""
+    api.call("DELETE", f"/servers/{quote(name, '')}")
 
 
 @servers.command("list")
@@ -112,21 +123,25 @@ def import_file(api: Api, file: IO[bytes], path: Path | None, agent: str, previe
     """
     from dashboard.cli import output
 
-    data = file.read()
+    if len(data := file.read()) > limits.REQUEST_BODY // 2:
+        raise click.ClickException(f"{file.name} is too large. Copy its mcpServers into a file of their own.")
     try:
         given = {"config": data.decode(json.detect_encoding(data)), "agent": agent, "command": own_command()}
     except UnicodeError:
         raise click.ClickException(f"{file.name} isn't UTF-8 text. Save it as that, and try again.") from None
+    shown = []
     if preview or (sys.stdin.isatty() and not yes):
-        _show_steps(api.post("/import", **given, preview=True)["items"], "will be added")
+        _show_steps(shown := api.post("/import", **given, preview=True)["items"], "will be added")
         if preview or not click.confirm("Go ahead?", default=True, err=True):
             return
     with output.new_file(path) if path else contextlib.nullcontext(sys.stdout.buffer) as settings:
         with output.progress() as bar:
             bar.add_task("Checking and adding", total=None)
             imported = api.post("/import", **given)
+        _show_steps([step for step in imported["items"] if step not in shown], "added")
+        if all(step["result"] == "skipped" for step in imported["items"]):
+            raise click.ClickException("None of its servers could be imported.")
         settings.write(imported["config"].encode())
-    _show_steps(imported["items"], "added")
     if imported["needs_key"]:
         output.note(f"The agent {agent} has a key that can't be shown again. Put it in place of YOUR_AGENT_KEY.")
     click.echo("Put the new settings in place of the old, and restart the client. They hold a key.", err=True)

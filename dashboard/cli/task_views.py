@@ -5,12 +5,13 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from dashboard.cli.output import cell, since, table, toned
+from dashboard.cli.output import cell, console, since, table, toned
 from tasks_bridge.wording import span
 
 Task = dict[str, Any]
 _PAYLOAD_SHOWN = 2000
 _EVENTS_SHOWN = 30
+_ROOM_FOR_AGENT = 120
 
 
 def _length(task: Task) -> str:
@@ -26,18 +27,26 @@ def _length(task: Task) -> str:
 def _remark(task: Task) -> object:
     cancel = f"cancel {task['cancel']}. " if task["cancel"] not in (None, "confirmed") else ""
     if task["attention"]:
-        return cell(f"{', '.join(task['attention'])}: {' '.join(task['attention_details'].values())}", "yellow")
+        return cell(" ".join(task["attention_details"].values()), "yellow")
     return cell(cancel + (task["note"] or task["status_message"] or "")[:200], "dim")
 
 
-def as_table(tasks: list[Task]) -> RenderableType:
-    rows = [
-        (t["id"], t["server"], t["tool"], t["agent"], toned(t["outcome"] or t["status"]), _length(t), _remark(t))
-        for t in tasks
-    ]
+def _state(task: Task) -> object:
     return (
-        table(("ID", "SERVER", "TOOL", "AGENT", "STATE", "TIME", "NOTE"), rows) if tasks else cell("No task matches.")
+        cell(",".join(task["attention"]), "yellow") if task["attention"] else toned(task["outcome"] or task["status"])
     )
+
+
+def as_table(tasks: list[Task]) -> RenderableType:
+    header = ["ID", "SERVER", "TOOL", "AGENT", "STATE", "TIME", "NOTE"]
+    rows: list[list[object]] = [
+        [t["id"], t["server"], t["tool"], t["agent"], _state(t), _length(t), _remark(t)] for t in tasks
+    ]
+    if console.width < _ROOM_FOR_AGENT:
+        del header[3]
+        for row in rows:
+            del row[3]
+    return table(header, rows) if tasks else cell("No task matches.")
 
 
 def _payload(value: object) -> str | None:

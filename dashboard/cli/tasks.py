@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from dashboard.cli.connection import WHERE, Api, with_api
+from tasks_bridge.wording import counted
 
 NOT_CONFIRMED = 3
 _LARGEST_PAGE = 500
@@ -62,7 +63,7 @@ def _present(api: Api, read: Callable[[], Any], render: Callable[[Any], Any], as
 @_watch_option
 @with_api
 def list_tasks(api: Api, query: str, limit: int, sort: str, as_json: bool, watch: bool) -> None:
-    """List the tasks that match QUERY, such as: attention:any server:billing"""
+    """List the tasks that match QUERY, such as: is:stuck server:billing"""
     from dashboard.cli import output, task_views
 
     def read() -> list[Any]:
@@ -166,6 +167,8 @@ def export(api: Api, query: str, kind: str | None, events: bool, path: Path | No
         for chunk in response.iter_bytes():
             file.write(chunk)
             bar.advance(line, chunk.count(b"\n"))
+    if path:
+        click.echo(f"Wrote {path}: {counted(total['counts']['all'], 'task')}{' or more' * total['capped']}.", err=True)
 
 
 COMMANDS = (tasks,)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,9 +20,9 @@ _ALREADY = "It goes through Tasklens already."
 class Entry(NamedTuple):
     label: str
     node: Node
-    # One of these is set: its URL, its command with the arguments that are written in it, or why it is left alone.
+    # One of these is set: its URL, its command, or why it is left alone.
     url: str = ""
-    command: tuple[str, ...] = ()
+    command: str = ""
     problem: str = ""
 
     @property
@@ -31,7 +32,10 @@ class Entry(NamedTuple):
     @property
     def server_name(self) -> str:
         plain = unicodedata.normalize("NFKD", self.label).encode("ascii", "ignore").decode()
-        return re.sub(r"[^\w.-]+", "-", plain).strip("._-")[:56] or "server"
+        return (
+            re.sub(r"[^\w.-]+", "-", plain).strip("._-")[:56]
+            or f"server-{zlib.crc32(self.label.encode(errors='replace')):08x}"
+        )
 
 
 def entries_in(document: Document) -> list[Entry]:
@@ -58,12 +62,14 @@ def _read(label: str, node: Node) -> Entry:
             raise ValueError("Its settings aren't an object.")
         if settings.get("disabled") is True or settings.get("enabled") is False:
             raise ValueError("It is turned off.")
-        if "command" in settings and "url" in settings:
+        if settings.get("command") and settings.get("url"):
             raise ValueError("It has both a command and a URL. Remove the one that isn't used.")
-        kind = re.sub(r"[-_]", "", str(settings.get("type") or settings.get("transport") or "")).lower()
+        kind = re.sub(
+            r"[-_]", "", str(settings.get("type") or settings.get("transport") or settings.get("transportType") or "")
+        ).lower()
         if kind not in ("", "stdio", "sse", *_HTTP):
             raise ValueError(f"Tasklens doesn't carry the transport “{keep_name(kind)}”.")
-        if "command" in settings and kind in ("", "stdio"):
+        if not settings.get("url") and "command" in settings and kind in ("", "stdio"):
             return Entry(label, node, command=_command(settings))
         return Entry(label, node, url=_url(settings, kind))
     except ValueError as error:
@@ -75,7 +81,7 @@ def _check(settings: dict[str, Any], name: str, kind: type, words: str) -> None:
         raise ValueError(f"Its “{name}” isn't {words}.")
 
 
-def _command(settings: dict[str, Any]) -> tuple[str, ...]:
+def _command(settings: dict[str, Any]) -> str:
     _check(settings, "args", list, "a list")
     _check(settings, "env", dict, "an object")
     command, arguments = settings["command"], settings.get("args") or []
@@ -83,13 +89,7 @@ def _command(settings: dict[str, Any]) -> tuple[str, ...]:
         raise ValueError("Its command is empty.")
     if re.search(r"\bwrap --server\b", " ".join(map(str, [command, *arguments]))):
         raise ValueError(_ALREADY)
-    first, *rest = command.split()
-    # Cursor takes a whole command line here. A path with spaces in it starts with a folder.
-    if rest and not re.search(r"[/\\]", first):
-        if re.search(r"""["']""", command):
-            raise ValueError("Its command is a whole command line, with quotes. Move the arguments into “args”.")
-        return (first, *rest)
-    return (command,)
+    return command
 
 
 def _url(settings: dict[str, Any], kind: str) -> str:

@@ -1,5 +1,6 @@
 """Decides what becomes of each entry, and then does it."""
 
+import sys
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any, Literal, NamedTuple
@@ -8,6 +9,7 @@ from yarl import URL
 
 from dashboard.importing.document import Document
 from dashboard.importing.entries import Entry, entries_in
+from dashboard.installation import own_command
 from dashboard.public import KEY_PLACEHOLDER, wrap_settings
 from tasks_bridge.access import STDIO, unseal_access
 from tasks_bridge.actions import agents, servers, stdio
@@ -44,27 +46,34 @@ def _same(url: str) -> str:
     return url if url == STDIO else str((parsed := URL(url)).with_path(parsed.path.rstrip("/"), keep_query=True))
 
 
-def _plan(entries: list[Entry]) -> list[Step]:
-    known = {server.name: _same(unseal_access(server.address).url) for server in Server.objects.current()}
-    return [_step(entry, known) for entry in entries]
+class _Planner:
+    def __init__(self, origin: str) -> None:
+        self._gateway = origin + PREFIX
+        self._addresses = {s.name: _same(unseal_access(s.address).url) for s in Server.objects.current()}
+        # A stdio server has only its name to be known by, so two entries mustn't be spelt into one.
+        self._labels: dict[str, str] = {}
 
+    def step(self, entry: Entry) -> Step:
+        label = keep_name(entry.label)
+        if entry.problem:
+            return Step(label, "known" if entry.is_done else "skipped", reason=entry.problem)
+        if entry.url.startswith(self._gateway):
+            return Step(label, "skipped", reason="It points at the gateway already, but has no Tasklens-Key header.")
+        try:
+            address = _same(servers.checked_url(entry.url)) if entry.url else STDIO
+        except Refused as refusal:
+            return Step(label, "skipped", reason=str(refusal))
+        name = self._name_for(entry, address)
+        is_new, self._addresses[name], self._labels[name] = name not in self._addresses, address, entry.label
+        return Step(label, "new" if is_new else "known", name, masked_url(entry.url) if entry.url else "stdio")
 
-def _step(entry: Entry, known: dict[str, str]) -> Step:
-    label, wanted = keep_name(entry.label), entry.server_name
-    if entry.problem:
-        return Step(label, "known" if entry.is_done else "skipped", reason=entry.problem)
-    try:
-        address = _same(servers.checked_url(entry.url)) if entry.url else STDIO
-    except Refused as refusal:
-        return Step(label, "skipped", reason=str(refusal))
-    target, names = masked_url(entry.url) if entry.url else "stdio", {name.lower(): name for name in known}
-    twins = [name for name in known if known[name] == address != STDIO]
-    candidates = (names.get(n.lower(), n) for n in chain([wanted], (f"{wanted}-{n}" for n in count(2))))
-    name = next(
-        name for name in chain([wanted] * (wanted in twins), twins, candidates) if known.get(name, address) == address
-    )
-    is_new, known[name] = name not in known, address
-    return Step(label, "new" if is_new else "known", name, target)
+    def _name_for(self, entry: Entry, address: str) -> str:
+        wanted, spellings = entry.server_name, {name.lower(): name for name in self._addresses}
+        if entry.url and (twins := [name for name, known in self._addresses.items() if known == address]):
+            return wanted if wanted in twins else twins[0]
+        names = (spellings.get(name.lower(), name) for name in chain([wanted], (f"{wanted}-{n}" for n in count(2))))
+        free = (name for name in names if self._addresses.get(name, address) == address)
+        return next(name for name in free if self._labels.get(name, entry.label) == entry.label)
 
 
 @action("server.import", Role.ADMIN, everywhere=True)
@@ -72,7 +81,7 @@ def import_servers(actor: Actor, agent: str, config: str, origin: str, command: 
     """A preview contacts no server. `command` is how the client will start `tasklens`."""
     agent, document = checked_name(agent), Document(config)
     entries = entries_in(document)
-    steps = _plan(entries)
+    steps = [*map(_Planner(origin).step, entries)]
     if preview:
         return Imported(steps)
     refusals: dict[str | None, str] = {}
@@ -99,7 +108,10 @@ def _rewrite(document: Document, entry: Entry, server: str, origin: str, key: st
     if entry.url:
         wanted = {"url": origin + PREFIX + server, "headers": {"Tasklens-Key": key}}
     else:
-        wanted = wrap_settings(command, server, list(entry.command), origin, key)
+        wanted = wrap_settings(command, server, [entry.command], origin, key)
+        if command == own_command() and {"PYTHONPATH", "PYTHONHOME"} & set(entry.node.value.get("env") or ()):
+            # They are meant for the server, and could keep our own Python from starting.
+            wanted |= {"command": sys.executable, "args": ["-E", "-P", "-m", "dashboard", *wanted["args"]]}
     for name, member in document.members(entry.node).items():
         if name in wanted and isinstance(member.value, list | dict):
             (document.prepend if isinstance(member.value, list) else document.set)(member, wanted.pop(name))

@@ -18,7 +18,8 @@ _QUERY_BOX = {
     "placeholder": "tool:export attention:abandoned",
     "spellcheck": "false",
     "autocomplete": "off",
-    "hx-trigger": "input changed delay:250ms",
+    "hx-trigger": "input changed delay:250ms, change from:#id_action",
+    "hx-include": "#id_action",
     "hx-target": "#preview",
     "hx-sync": "this:replace",
 }
@@ -44,17 +45,23 @@ def _editor(
 ) -> HttpResponse:
     form = RuleForm(posted(request), initial=initial)
     form.fields["query"].widget.attrs["hx-get"] = f"/rules/{rule.pk}/preview" if rule else "/rules/preview"
-    query = str(form["query"].value() or "")
-    return dialog(request, "rule", form, perform, **words, **_preview(request, rule, query))
+    query, action = (str(form[name].value() or "") for name in ("query", "action"))
+    return dialog(request, "rule", form, perform, **words, **_preview(request, rule, query, action))
 
 
-def _preview(request: HttpRequest, rule: Rule | None, query: str) -> dict[str, Any]:
-    return matching_now(Scope(rule.made_in) if rule else actor_of(request).scope, query) if query.strip() else {}
+def _preview(request: HttpRequest, rule: Rule | None, query: str, action: str) -> dict[str, Any]:
+    return (
+        matching_now(Scope(rule.made_in) if rule else actor_of(request).scope, query, action) if query.strip() else {}
+    )
 
 
 def preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     rule = None if pk is None else rule_or_404(actor_of(request), pk)
-    return render(request, "rules/preview.html", _preview(request, rule, request.GET.get("query", "")))
+    return render(
+        request,
+        "rules/preview.html",
+        _preview(request, rule, request.GET.get("query", ""), request.GET.get("action", "")),
+    )
 
 
 def add(request: HttpRequest) -> HttpResponse:
@@ -92,9 +99,9 @@ def set_live(request: HttpRequest, pk: int) -> HttpResponse:
         actions.change_rule(actor_of(request), rule, {"mode": RuleMode.LIVE})
         return done("The rule is live.")
 
-    if form.is_bound and shown != rule.armed_at.isoformat():
+    if form.is_bound and shown != rule.changed_at.isoformat():
         form.add_error(None, "Somebody has just changed this rule. Check it again.")
-    return dialog(request, "rule_live", form, perform, rule=rule, **_preview(request, rule, rule.query))
+    return dialog(request, "rule_live", form, perform, rule=rule, **_preview(request, rule, rule.query, rule.action))
 
 
 @require_POST

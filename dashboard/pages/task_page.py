@@ -10,7 +10,7 @@ from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import task_or_404
 from dashboard.public import trace_url
-from tasks_bridge import explanations
+from tasks_bridge import attention, explanations
 from tasks_bridge.actions import answers, launches
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import ActionKind, Attention, Outcome, Task, Tool
@@ -62,6 +62,7 @@ def _task(pk: int, actor: Actor) -> Fragments:
     context = {
         "task": task,
         "actor": actor,
+        "limits": attention.thresholds_for(task.server, task.tool),
         "trace_url": trace_url(task.trace_id),
         "why_not_cancel": actor.why_not_operate or explanations.why_not_cancellable(task),
         "why_not_rerun": actor.why_not_operate or launches.why_not_rerunnable(task),

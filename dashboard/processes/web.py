@@ -1,6 +1,7 @@
 """The ASGI server."""
 
 import asyncio
+import contextlib
 import logging
 import multiprocessing
 import signal
@@ -112,6 +113,8 @@ def greeter(listener: socket.socket, *, has_database: bool = True) -> Callable[[
             how, path = "This link signs you in, once:", links.link_path(admin)
     reconnect()
     what, url = "The Tasklens demo" if settings.DEMO else "Tasklens", settings.PUBLIC_URL or local_url(listener)
+    with contextlib.suppress(OSError):
+        settings.ADDRESS_PATH.write_text(url)
     if settings.LOG_FORMAT == "json":
         return lambda: logger.info("%s is running. %s %s%s", what, how, url, path)
     data = f"Its data is in {settings.DATA_DIR}. Ctrl-C stops it."

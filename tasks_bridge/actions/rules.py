@@ -48,7 +48,7 @@ def _checked(actor: Actor, scope: Scope, wording: Wording) -> dict[str, Any]:
 
 def _locked(rule: Rule) -> Rule:
     """As it is now, and only if that is how the actor was authorised to find it."""
-    found = Rule.objects.filter(pk=rule.pk, armed_at=rule.armed_at).select_for_update(no_key=True).first()
+    found = Rule.objects.filter(pk=rule.pk, changed_at=rule.changed_at).select_for_update(no_key=True).first()
     if found is None:
         raise Conflict("Somebody has just changed this rule. Look at it again.")
     announce_matches(found, at_once=True)
@@ -60,9 +60,20 @@ def _authorise_if_live(actor: Actor, rule: Rule) -> None:
         authorise(actor, LIVE, rule)
 
 
-def _store(actor: Actor, name: str, rule: Rule) -> Rule:
-    rule.armed_at, rule.changed_by = timezone.now(), actor.name
+def _start_afresh(rule: Rule) -> Rule:
+    rule.ended_from = timezone.now()
     rule.after_event = rule.next_event = newest_event()
+    return rule
+
+
+def _resume(rule: Rule) -> Rule:
+    rule.due_at = rule.counted_from = timezone.now()
+    rule.why_paused = ""
+    return _start_afresh(rule)
+
+
+def _store(actor: Actor, name: str, rule: Rule) -> Rule:
+    rule.changed_at, rule.changed_by = timezone.now(), actor.name
     try:
         rule.save()
     except IntegrityError:
@@ -82,7 +93,7 @@ def add_rule(
     with writing():
         if Rule.objects.count() >= MOST_RULES:
             raise Refused(f"There can be {MOST_RULES} rules at most.")
-        return _store(actor, "rule.add", Rule(made_in=actor.scope.text, **fields))
+        return _store(actor, "rule.add", _start_afresh(Rule(made_in=actor.scope.text, **fields)))
 
 
 @action("rule.change", Role.OPERATOR)
@@ -95,7 +106,12 @@ def change_rule(actor: Actor, rule: Rule, changes: Mapping[str, Any]) -> Rule:
     wording = Wording(*(getattr(rule, name) for name in Wording._fields))._replace(**changes)
     fields = _checked(actor, Scope(rule.made_in), wording)
     with writing():
-        vars(rule := _locked(rule)).update(fields)
+        rule = _locked(rule)
+        if rule.is_dry and fields["mode"] == RuleMode.LIVE:
+            _resume(rule)
+        elif any(getattr(rule, name) != fields[name] for name in ("query", "action", "mode")):
+            _start_afresh(rule)
+        vars(rule).update(fields)
         return _store(actor, "rule.change", rule)
 
 
@@ -107,9 +123,7 @@ def resume_rule(actor: Actor, rule: Rule) -> Rule:
     with writing():
         if (rule := _locked(rule)).due_at:
             return rule
-        rule.due_at = rule.counted_from = timezone.now()
-        rule.why_paused = ""
-        return _store(actor, "rule.resume", rule)
+        return _store(actor, "rule.resume", _resume(rule))
 
 
 @action("rule.pause", Role.OPERATOR)

@@ -17,8 +17,11 @@ def add_stdio_server(actor: Actor, name: str) -> Server:
     return _found_or_added(actor, name)
 
 
-def server_for_wrap(agent: int, name: str, address: str) -> int:
+def server_for_wrap(agent: int, name: str, address: str, known_id: str) -> int:
     """Any agent may add one by using it: that gives Tasklens no address to call."""
+    removed = Server.objects.filter(name=checked_name(name)).exclude(removed_at=None)
+    if known_id in map(str, removed.values_list("pk", flat=True)):
+        raise Refused("This server was removed from Tasklens.")
     return _found_or_added(Actor(f"agent:{Agent.objects.get(pk=agent)}", Role.VIEWER, address), name).pk
 
 

@@ -1,6 +1,7 @@
 """Watches the servers and Tasklens itself, and sends what is due. It runs in every web and worker process."""
 
 import logging
+import re
 import threading
 import time
 import uuid
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from django.db.models import F
 from django.utils import timezone
 
 from tasks_bridge.alerts import outbox
@@ -25,6 +27,8 @@ EVERY = 2.0
 # Trouble must last this long, so that a restart wakes nobody.
 GRACE = timedelta(seconds=20)
 _TASKLENS = 0
+# What a server says with its status may quote a task's data.
+_REPLY_BODY = re.compile(r"(?<=^HTTP \d{3}).*", re.DOTALL)
 
 
 class Lookout:
@@ -104,14 +108,15 @@ def _behind(found: list[Blindness], now: datetime) -> Message:
 
 def _watch_servers(incidents: dict[int, datetime], now: datetime) -> None:
     failing = Server.objects.current().filter(problem_since__isnull=False)
-    down_since = dict(failing.values_list("pk", "problem_since"))
-    newly_down = [pk for pk, since in down_since.items() if pk not in incidents and since and now - since >= GRACE]
-    over = incidents.keys() - down_since.keys()
+    over = incidents.keys() - set(failing.values_list("pk", flat=True))
+    # One that asks its callers to slow down is up.
+    lasting = failing.filter(failed_at__gte=F("problem_since") + GRACE).exclude(problem__startswith="HTTP 429")
+    newly_down = set(lasting.values_list("pk", flat=True)) - incidents.keys()
     if not (newly_down or over):
         return
     with writing():
         down = [
-            _about(server, f"{server.problem}.", server.problem_since)
+            _about(server, f"{_REPLY_BODY.sub('', server.problem)}.", server.problem_since)
             for server in failing.filter(pk__in=newly_down)
             if Incident.objects.get_or_create(subject=server.pk, defaults={"since": server.problem_since or now})[1]
         ]

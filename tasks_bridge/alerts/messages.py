@@ -47,6 +47,17 @@ def inert(text: str) -> str:
     return _LINK_START.sub("꞉", line.translate(_INERT)) + "…" * (len(text) > _LONGEST_PART)
 
 
+def by_subject(message: Message) -> list[tuple[str, Message]]:
+    """A message for each thing that can go wrong and come right again. A rule's matches are no such thing."""
+    topic, _, state = message.type.partition(".")
+    if topic != "server":
+        return [(topic, message)] * (topic == "tasklens")
+    return [
+        (item.path, msgspec.structs.replace(message, title=f"{item.what} is {state}", items=[item], count=1))
+        for item in message.items
+    ]
+
+
 def as_text(message: Message, origin: str) -> str:
     parts = []
     for item in message.items[:_ITEMS_IN_TEXT]:

@@ -1,6 +1,7 @@
 """Stores messages, and delivers each receiver's in order, on a thread of its own."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -21,8 +22,8 @@ logger = logging.getLogger(__name__)
 TEST = "test"
 GIVE_UP_AFTER = timedelta(days=1)
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
-# Past this many attempts, it may be the message that the receiver refuses, so the next one gets a turn too.
-_HOLDS_UP = 3
+# These statuses are about the message and not the receiver, so it holds up the later ones for only a few attempts.
+_REFUSED, _REFUSALS = re.compile(r"(HTTP |error=)(400|413|422)\b"), 3
 
 # Set when this process has stored a message.
 filled = threading.Event()
@@ -81,30 +82,29 @@ def _deliver_safely(receiver: Receiver) -> None:
 
 
 def _deliver(receiver: Receiver) -> None:
-    waiting, failures, last = receiver.deliveries.filter(state=DeliveryState.WAITING), 0, 0
+    waiting, failures = receiver.deliveries.filter(state=DeliveryState.WAITING), receiver.failures
     # A test goes first: somebody is watching it.
-    while delivery := waiting.filter(type=TEST).first() or waiting.filter(pk__gt=last).first():
-        last = last if delivery.type == TEST else delivery.pk
+    while delivery := waiting.filter(type=TEST).first() or waiting.first():
         # However many receivers hang, they hold none of the database's connections.
         reconnect()
-        problem = attempt(receiver, str(delivery.key), messages.decode(delivery.message))
-        _settle(delivery, problem)
-        failures += delivery.state == DeliveryState.WAITING
+        _settle(delivery, attempt(receiver, str(delivery.key), messages.decode(delivery.message)))
+        if delivery.state == DeliveryState.WAITING:
+            pause = timedelta(seconds=min(_FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE))
+            _lease(receiver, None, failures=failures + 1, retry_at=timezone.now() + pause)
+            return
+        failures *= delivery.state != DeliveryState.SENT
         if not _lease(receiver, timezone.now() + LEASE):
             return
-        if delivery.state == DeliveryState.WAITING and (delivery.attempts < _HOLDS_UP or failures > 1):
-            break
-    in_a_row = receiver.failures + 1 if failures else 0
-    pause = min(_FIRST_PAUSE * 2 ** min(in_a_row - 1, 10), _LONGEST_PAUSE) if failures else 0
-    _lease(receiver, None, failures=in_a_row, retry_at=timezone.now() + timedelta(seconds=pause))
+    _lease(receiver, None, failures=failures)
 
 
 def _settle(delivery: Delivery, problem: str) -> None:
     now = timezone.now()
     delivery.attempts, delivery.problem, delivery.tried_at = delivery.attempts + 1, problem, now
+    is_refused = delivery.attempts >= _REFUSALS and _REFUSED.search(problem)
     if not problem:
         delivery.state = DeliveryState.SENT
-    elif delivery.type == TEST or now - delivery.created_at > GIVE_UP_AFTER:
+    elif delivery.type == TEST or is_refused or now - delivery.created_at > GIVE_UP_AFTER:
         delivery.state = DeliveryState.FAILED
     with writing():
         changes = {name: getattr(delivery, name) for name in ("attempts", "problem", "tried_at", "state")}

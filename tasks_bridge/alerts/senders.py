@@ -60,7 +60,7 @@ def send(url: str, secret: str, key: str, message: Message, origin: str) -> str:
     """Why it failed, or nothing."""
     if secret:
         return asyncio.run(_post(url, secret, key, messages.as_json(message, origin)))
-    return _notify(url, message, origin)
+    return _notify(url, key, message, origin)
 
 
 async def _post(url: str, secret: str, key: str, body: bytes) -> str:
@@ -87,13 +87,24 @@ async def _post(url: str, secret: str, key: str, body: bytes) -> str:
         return f"{http.network_failure(error).message}."
 
 
-def _notify(url: str, message: Message, origin: str) -> str:
-    from apprise import Apprise
-
+def _notify(url: str, key: str, message: Message, origin: str) -> str:
     if (plugin := _plugin(url)) is None:
         return "apprise no longer accepts this URL."
     if refusal := _link_local(plugin):
         return refusal
+    if not url.lower().startswith("pagerduty:"):
+        return _through(plugin, url, message, origin)
+    # Good news must resolve the incident that the bad news opened, and not open another.
+    for subject, part in messages.by_subject(message) or [(key, message)]:
+        plugin.action, plugin.dedup = "map", f"{origin} {subject}"[-255:]
+        if problem := _through(plugin, url, part, origin):
+            return problem
+    return ""
+
+
+def _through(plugin: Any, url: str, message: Message, origin: str) -> str:
+    from apprise import Apprise
+
     with Apprise(plugin).notify(
         messages.as_text(message, origin),
         messages.inert(message.title),

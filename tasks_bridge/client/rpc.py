@@ -78,7 +78,7 @@ async def _through_wrap(link: str, request_id: str, body: bytes, patience: float
         async with asyncio.timeout(patience):
             line, reply.whole = await switchboard.ask(link, request_id, body)
     except switchboard.NotConnected:
-        reply.failure = Failure(Trouble.DOWN, "Its `tasklens wrap` isn't connected: that machine may be asleep or off")
+        reply.failure = Failure(Trouble.DOWN, "Its “tasklens wrap” isn't connected: that machine may be asleep or off")
     except OSError as error:
         reply.failure = http.network_failure(error)
     else:

@@ -54,7 +54,7 @@ def record_report(link: Link, report: wire.Report) -> None:
     failures: list[Exception] = []
     store_each([entry for entry in report.entries if entry[0] < 2**63], store, partial(_note, failures))
     if failures:
-        detail = f"{len(failures):,} of the observations that its `tasklens wrap` reported couldn't be recorded."
+        detail = f"{len(failures):,} of the observations that its “tasklens wrap” reported couldn't be recorded."
         logger.error(detail, exc_info=failures[0])
         server, agent = Server.objects.get(pk=link.server), Agent.objects.get(pk=link.agent)
         audit.log(actor="tasklens", action="history.gap", server=server.name, target=f"agent:{agent}", detail=detail)

@@ -57,7 +57,9 @@ class WrapSocket:
         if agent is None:
             await self._directory.query(partial(audit.log_stranger, "gateway.call", address, "No valid agent key."))
             raise Refused(_BAD_KEY)
-        server = await self._directory.query(partial(server_for_wrap, agent, name, address))
+        server = await self._directory.query(
+            partial(server_for_wrap, agent, name, address, named.get("tasklens-server", ""))
+        )
         # Made from the agent too, so that no other can speak for this process or get its requests.
         link = Link(fingerprint(f"{agent} {server} {named.get('tasklens-process')}"), server, agent, address)
         parts = [self._hear(), self._record(link), self._while_admitted(key_hash, name, server)]
@@ -102,7 +104,7 @@ class WrapSocket:
     async def _record_next(self, link: Link) -> bool:
         report = await self._reports.get()
         await asyncio.get_running_loop().run_in_executor(_recording, _record_safely, link, report)
-        await self._say(wire.Recorded())
+        await self._say(wire.Recorded(link.agent, link.server))
         return report.is_all
 
     async def _while_admitted(self, key_hash: str, name: str, server: int) -> None:

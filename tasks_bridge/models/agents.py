@@ -46,8 +46,9 @@ class HeldSession(models.Model):
     server = models.ForeignKey(Server, models.CASCADE, db_index=False)
     scope = models.TextField()
     agent = models.ForeignKey(Agent, models.CASCADE, db_index=False)
-    # Sealed.
+    # The credential that the DELETE came with: sealed, and as a fingerprint.
     access = models.TextField()
+    identity = models.TextField()
     cancels = models.BooleanField()
     closed_at = models.DateTimeField()
     until = models.DateTimeField()
@@ -56,4 +57,6 @@ class HeldSession(models.Model):
     failures = models.PositiveSmallIntegerField(default=0)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["scope", "server", "agent"], name="one_hold_a_session")]
+        constraints = [
+            models.UniqueConstraint(fields=["scope", "server", "agent", "identity"], name="one_hold_a_session")
+        ]

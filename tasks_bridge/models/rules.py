@@ -25,8 +25,9 @@ class Rule(models.Model):
     made_in = models.TextField(default="")
     changed_by = models.TextField()
 
-    # When it was last saved or resumed. Tasks that had ended by then are left alone.
-    armed_at = models.DateTimeField(default=timezone.now)
+    changed_at = models.DateTimeField(default=timezone.now)
+    # When it began to do what it does now. Tasks that had ended by then are left alone.
+    ended_from = models.DateTimeField(default=timezone.now)
     # When it was last resumed, which starts its hour afresh.
     counted_from = models.DateTimeField(default=timezone.now)
     # Null while it is paused.

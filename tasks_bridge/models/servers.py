@@ -41,6 +41,7 @@ class Server(models.Model):
     reached_at = models.DateTimeField(null=True)
     problem = models.TextField(default="")
     problem_since = models.DateTimeField(null=True)
+    failed_at = models.DateTimeField(null=True)
     paused_until = models.DateTimeField(null=True)
     unobserved = models.PositiveBigIntegerField(default=0)
     unobserved_cause = models.TextField(default="")

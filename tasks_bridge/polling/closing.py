@@ -10,7 +10,6 @@ from tasks_bridge import recorder
 from tasks_bridge.access import stored_access, unseal_access
 from tasks_bridge.client import rpc
 from tasks_bridge.models import HeldSession, Watch
-from tasks_bridge.models.words import CANCEL_UNDER_WAY
 from tasks_bridge.observations import Observation, Released
 from tasks_bridge.recorder import holds, parking
 from tasks_bridge.rows import among
@@ -28,27 +27,28 @@ def claim_releases(now: datetime) -> list[HeldSession]:
     with recorder.open_batch(servers) as batch:
         held = list(due.filter(server__in=servers).select_related("server")[:_AT_ONCE])
         watched = Watch.objects.filter(server__in=servers, task__scope__in={hold.scope for hold in held})
-        tasks = defaultdict(list)
-        for pk, server, scope, agent, ended_at, cancel in watched.values_list(
-            "task", "server", "task__scope", "task__agent", "task__ended_at", "task__cancel"
-        ):
-            tasks[server, scope].append((pk, agent, ended_at, cancel))
+        in_session = defaultdict(list)
+        for watch in watched.select_related("task"):
+            in_session[watch.server_id, watch.task.scope].append(watch)
         # A task that the session made may still be in another node's journal.
         recorded_up_to = min(parking.journals_read_up_to(), default=now)
         released = []
         for hold in held:
-            needing = tasks[hold.server_id, hold.scope]
-            if hold.cancels:
-                own = [(pk, ended, cancel) for pk, agent, ended, cancel in needing if agent == hold.agent_id]
-                holds.cancel_for(batch, {pk for pk, ended, cancel in own if not (ended or cancel)}, now)
-                is_needed = any(ended or cancel in ("", *CANCEL_UNDER_WAY) for _, ended, cancel in own)
-            else:
-                is_needed = bool(needing)
+            watches = in_session[hold.server_id, hold.scope]
+            is_needed = _cancel_all(batch, hold, watches, now) if hold.cancels else bool(watches)
             if now >= hold.until or not (is_needed or recorded_up_to < hold.closed_at):
                 released.append(hold)
         for which, pause in ((held, _LOOK_AGAIN), (released, LEASE)):
             HeldSession.objects.filter(pk__in=among(hold.pk for hold in which)).update(due_at=now + pause)
     return released
+
+
+def _cancel_all(batch: recorder.Batch, hold: HeldSession, watches: list[Watch], now: datetime) -> bool:
+    """Only those that the closer's own credential can read. True while any needs the session."""
+    tasks = [w.task for w in watches if (w.task.agent_id, w.identity) == (hold.agent_id, hold.identity)]
+    holds.cancel_for(batch, {task.pk for task in tasks if not (task.ended_at or task.cancel)}, now)
+    is_on_trial = any(watch.trial_access and watch.trial_identity == hold.identity for watch in watches)
+    return is_on_trial or any(task.ended_at or not task.cancel or task.is_being_cancelled for task in tasks)
 
 
 async def release(session: aiohttp.ClientSession, hold: HeldSession) -> Observation:

@@ -25,12 +25,18 @@ def held(batch: Batch, observation: Observation) -> list[Tracked]:
         server=server,
         scope=caller.scope,
         agent_id=caller.agent,
+        identity=caller.identity,
         defaults={**fields, "until": at + timedelta(seconds=seconds)},
     )
     plan = "cancels its tasks first" if must_cancel else f"keeps it open for this task, for up to {span(seconds)}"
     tasks = [t for t in reach.in_scope(batch, observation.server, caller.scope) if is_new and not t.task.ended_at]
     for tracked in tasks:
-        tracked.add_event(EventKind.SESSION_HELD, at, f"The agent closed its session. Tasklens {plan}.")
+        assert tracked.watch
+        if tracked.watch.identity == caller.identity:
+            tracked.add_event(EventKind.SESSION_HELD, at, f"The agent closed its session. Tasklens {plan}.")
+        elif tracked.task.agent_id == caller.agent:
+            # It may be the agent's newer token, or somebody else's, whose DELETE the server would have refused.
+            reach.try_credential(tracked.watch, caller, at)
     return tasks
 
 

@@ -149,9 +149,14 @@ def offer_credential(batch: Batch, observation: Observation, caller: Caller) -> 
         assert watch
         is_new = caller.identity not in ("", watch.identity, watch.trial_identity)
         if is_new and watch.access and watch.trouble == Trouble.UNAUTHORISED and tracked.task.agent_id == caller.agent:
-            old, new = unseal_access(watch.access), unseal_access(caller.access)
-            if old.url == new.url and not watch.trial_access:
-                watch.trial_access = old.with_credential_of(new).seal()
-                watch.trial_identity, watch.doubt_at = caller.identity, observation.at
-                offered.append(tracked)
+            offered += [tracked] * (not watch.trial_access and try_credential(watch, caller, observation.at))
     return offered
+
+
+def try_credential(watch: Watch, caller: Caller, at: datetime) -> bool:
+    """The next poll uses it, and it becomes the task's own if it can read the task."""
+    old, new = watch.access and unseal_access(watch.access), unseal_access(caller.access)
+    if not old or old.url != new.url:
+        return False
+    watch.trial_access, watch.trial_identity, watch.doubt_at = old.with_credential_of(new).seal(), caller.identity, at
+    return True

@@ -10,6 +10,7 @@ from tasks_bridge.recorder import sessions
 from tasks_bridge.recorder.batch import Batch
 
 _RENEW_AT_MOST_EVERY = timedelta(seconds=10)
+_LOOK_AGAIN = timedelta(seconds=5)
 _OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY)
 
 
@@ -23,6 +24,10 @@ def contacted(server: Server, observation: Observation, failure: Failure | None)
             server.problem, server.problem_since = "", None
     # One request that hangs while others are answered is no outage.
     elif server.reached_at is None or server.reached_at <= observation.asked_at:
+        if server.problem_since is None:
+            # So that one failed call doesn't stand as the last word.
+            server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
+        server.failed_at = observation.at
         server.problem, server.problem_since = failure.message, server.problem_since or observation.at
     if failure and failure.retry_after and not observation.caller:
         server.paused_until = observation.at + timedelta(

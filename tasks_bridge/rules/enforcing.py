@@ -18,7 +18,7 @@ from tasks_bridge.scope import Scope
 from tasks_bridge.search.syntax import QueryError
 
 EVERY = timedelta(seconds=2)
-# A task is cancelled only on a reading that was asked for this recently.
+# A task is cancelled only on a reading that came this recently.
 FRESH = timedelta(seconds=3)
 HOUR = timedelta(hours=1)
 _AFTER_READING = timedelta(seconds=0.5)
@@ -36,14 +36,18 @@ def acted_in_last_hour(rule: Rule, now: datetime) -> int:
     return rule.matches.filter(at__gte=since, action=rule.action, is_dry=rule.is_dry).count()
 
 
+def must_wait(scope: Scope, now: datetime) -> bool:
+    """An agent's polls may be waiting in a journal, and then its task only seems abandoned."""
+    return any(not each.is_partial for each in blindness(scope, now))
+
+
 def run_due() -> None:
     now = timezone.now()
     with writing():
         rules = list(Rule.objects.filter(due_at__lte=now).select_for_update(skip_locked=True, no_key=True))
         Rule.objects.filter(pk__in=among(rule.pk for rule in rules)).update(due_at=now + EVERY)
-    is_blind = cache(lambda scope: bool(blindness(Scope(scope), now)))
+    is_blind = cache(lambda scope: must_wait(Scope(scope), now))
     for rule in rules:
-        # An agent's polls may be waiting in a journal, and then its task only seems abandoned.
         if not is_blind(rule.made_in):
             try:
                 _run(rule, now)
@@ -54,7 +58,7 @@ def run_due() -> None:
 
 def _as_loaded(rule: Rule) -> QuerySet[Rule]:
     """Empty if somebody has since changed or paused it."""
-    return Rule.objects.filter(pk=rule.pk, armed_at=rule.armed_at, due_at__isnull=False)
+    return Rule.objects.filter(pk=rule.pk, changed_at=rule.changed_at, due_at__isnull=False)
 
 
 def _run(rule: Rule, now: datetime) -> None:
@@ -70,13 +74,13 @@ def _run(rule: Rule, now: datetime) -> None:
 
 
 def _ready(rule: Rule) -> QuerySet[Task]:
-    fresh = Q(watch__asked_at__gte=timezone.now() - FRESH, watch__failures=0, watch__doubt_at=None)
+    fresh = Q(watch__checked_at__gte=timezone.now() - FRESH, watch__doubt_at=None)
     return candidates(rule).filter(fresh if rule.cancels else Q()).order_by("pk")
 
 
 def _read_afresh(rule: Rule) -> None:
-    """Has the poller read those that match by an older reading. One that it can't reach is never cancelled."""
-    if stale := list(candidates(rule).filter(watch__failures=0).values_list("pk", flat=True)[:_AT_ONCE]):
+    """Has the poller read those that match by an older reading."""
+    if stale := list(candidates(rule).values_list("pk", flat=True)[:_AT_ONCE]):
         now = timezone.now()
         with writing():
             _as_loaded(rule).update(due_at=now + _AFTER_READING)
@@ -103,8 +107,8 @@ def _act(rule: Rule, found: dict[int, int]) -> bool:
 
 def _act_on(batch: recorder.Batch, rule: Rule, tracked: recorder.Tracked, now: datetime) -> RuleMatch:
     task = tracked.task
-    why, since = explanations.state_in_words(task, now)
-    reason = f"It matched {rule.query}"
+    # Not the query, which may name servers that this task's readers can't see.
+    reason, since = explanations.state_in_words(task, now)
     if rule.cancels and not rule.is_dry:
         cancels.request(batch, tracked, new_row(Action, actor=rule.actor, reason=reason))
     else:
@@ -114,7 +118,7 @@ def _act_on(batch: recorder.Batch, rule: Rule, tracked: recorder.Tracked, now: d
         entry = {"actor": rule.actor, "action": f"task.{rule.action}", "target": task.tool or task.task_id}
         batch.audit(task.server_id, task, at=now, reason=reason, result="dry_run" if rule.is_dry else "done", **entry)
     kind = {"action": rule.action, "is_dry": rule.is_dry, "awaits_alert": not rule.is_dry}
-    return new_row(RuleMatch, rule_id=rule.pk, task_id=task.pk, at=now, why=why, since=since, **kind)
+    return new_row(RuleMatch, rule_id=rule.pk, task_id=task.pk, at=now, why=reason, since=since, **kind)
 
 
 def _pause(rule: Rule, why: str) -> None:

@@ -1,15 +1,26 @@
 """Which tasks a rule has yet to act on."""
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
 
+from tasks_bridge.blindness import LATE
 from tasks_bridge.models import Rule, RuleMatch, Task
 from tasks_bridge.models.words import CANCEL_UNDER_WAY
+from tasks_bridge.protocol.privacy import NOT_STORED
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import matching
 from tasks_bridge.search.rarity import starting_from
+from tasks_bridge.search.syntax import parse
 
 _WATCHED = "SELECT task_id FROM tasks_bridge_watch"
 _CHANGED = "SELECT task_id FROM tasks_bridge_taskevent WHERE id > %s"
+# By the fields that read it. Free text has no field.
+_UNKNOWN = (
+    ({"tool", "args", ""}, Q(method="")),
+    ({"args", ""}, Q(payload__arguments=NOT_STORED)),
+    ({"agent"}, Q(agent=None)),
+    ({"client"}, Q(client="")),
+)
 
 
 def matching_live(scope: Scope, query: str) -> QuerySet[Task]:
@@ -17,18 +28,26 @@ def matching_live(scope: Scope, query: str) -> QuerySet[Task]:
     return matching(scope, query).filter(starting_from(_WATCHED, []), ended_at=None)
 
 
+def beyond_judging(query: str) -> Q:
+    """`-args.env:prod` is meant to spare production, and a task whose call we never saw may be that."""
+    negated = {term.field.partition(".")[0] for term in parse(query) if term.negated}
+    unknown = [condition for fields, condition in _UNKNOWN if negated & fields]
+    return Q(Q(watch__failures__gt=0), *unknown, _connector=Q.OR)
+
+
 def _matching_lately(rule: Rule) -> QuerySet[Task]:
     """An ended task is judged as it ends, and so the history is never searched."""
     lately = starting_from(f"{_WATCHED} UNION ALL {_CHANGED}", [rule.after_event])
     tasks = matching(Scope(rule.made_in), rule.query).filter(lately)
-    return tasks.exclude(ended_at__lt=rule.armed_at, changed_at__lt=rule.armed_at)
+    return tasks.exclude(ended_at__lt=rule.ended_from, changed_at__lt=rule.ended_from)
 
 
 def candidates(rule: Rule) -> QuerySet[Task]:
     """Raises QueryError."""
     if rule.cancels:
-        tasks = matching_live(Scope(rule.made_in), rule.query).exclude(cancel__in=CANCEL_UNDER_WAY)
+        tasks = matching_live(Scope(rule.made_in), rule.query)
+        tasks = tasks.exclude(beyond_judging(rule.query)).exclude(cancel__in=CANCEL_UNDER_WAY)
     else:
-        tasks = _matching_lately(rule)
+        tasks = _matching_lately(rule).exclude(watch__poll_at__lt=timezone.now() - LATE, watch__failures=0)
     done = RuleMatch.objects.filter(rule=rule, task=OuterRef("pk"), action=rule.action, is_dry=rule.is_dry)
     return tasks.filter(~Exists(done), snoozed_until=None)

@@ -43,7 +43,9 @@ class Counts(NamedTuple):
 
 
 def _is_tallied(term: Term) -> bool:
-    return term.field in _COLUMNS or (term.field == "is" and "snoozed" not in map(str.casefold, term.values))
+    return term.field in _COLUMNS or (
+        term.field == "is" and {"snoozed", "stuck"}.isdisjoint(map(str.casefold, term.values))
+    )
 
 
 def _count(scope: Scope, terms: dict[Term, Q], facets: list[str]) -> dict[str, Counts]:

@@ -26,6 +26,7 @@ STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
 STATES = {
     "live": Q(outcome=""),
     "ended": ~Q(outcome=""),
+    "stuck": Q(attention__gt=0),
     "snoozed": Q(snoozed_until__isnull=False),
     "unnamed": Q(tool=""),
 }
@@ -167,7 +168,7 @@ def _values(column: str, values: list[str]) -> dict[str, Q]:
 
 
 FIELDS = {
-    "is": _one_of("state", "Live, ended, snoozed, or of an unnamed tool", STATES),
+    "is": _one_of("state", "Live, ended, stuck, snoozed, or of an unnamed tool", STATES),
     "attention": _one_of(
         "reason for attention",
         "Why it looks stuck",

@@ -12,7 +12,7 @@ from tasks_bridge.protocol.keeping import keep_raw
 from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.wrap.wire import Entry
 
-_DROPPED = "`tasklens wrap` couldn't keep up with reading the messages that it passed on."
+_DROPPED = "“tasklens wrap” couldn't keep up with reading the messages that it passed on."
 
 
 class Exchange(NamedTuple):
@@ -52,7 +52,12 @@ class Observer:
     def from_server(self, line: bytes, whole: bool) -> Iterator[Entry]:
         yield from self._cut(line, whole)
         for message in parse_messages(line, whole=whole) or ():
-            exchange = self._exchange_of(message)
+            # Servers also print their logs here, often as JSON.
+            if message.keys().isdisjoint(("method", "result", "error")) or (
+                whole and message.keys().isdisjoint(("jsonrpc", "id"))
+            ):
+                continue
+            exchange = self._exchange_of(message, whole)
             stopped = [*self._waiting(exchange, still=False)] if "method" not in message else []
             yield from self._entries(exchange, exchange.conversation.from_server(message, whole=whole))
             yield from stopped
@@ -61,13 +66,14 @@ class Observer:
         for exchange in self._open.values():
             yield from self._waiting(exchange, still=True)
 
-    def _exchange_of(self, message: Json) -> Exchange:
+    def _exchange_of(self, message: Json, whole: bool) -> Exchange:
         if "method" in message:
             found = self._progressing.get(wire_id_of(member(message, "params").get("progressToken")))
         else:
-            # Of a very large reply we have only the start, and some servers put the id last.
-            is_only = "id" not in message and len(self._open) == 1
-            found = self._open.take(next(iter(self._open)) if is_only else wire_id_of(message.get("id")))
+            # Of a very large message we have only the start, and some SDKs put the id last.
+            is_only = not whole and "id" not in message and len(self._open) == 1
+            key = next(iter(self._open)) if is_only else wire_id_of(message.get("id"))
+            found = self._open.take(key) or self._open.take("")
         return found or Exchange(self._stream, datetime.now(UTC))
 
     def _cut(self, line: bytes, whole: bool) -> Iterator[Entry]:

@@ -3,12 +3,12 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import IO, NoReturn
@@ -20,6 +20,8 @@ _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _PR_SET_PDEATHSIG = 1
 # The most seconds that the client waits for the reporter, over a task's handle or at the end.
 _PATIENCE = 1.0
+_LAST_OUTPUT = 0.2
+_CHUNK = 256 * limits.KIB
 
 
 def _in_background(work: Callable[[], object]) -> threading.Thread:
@@ -77,9 +79,12 @@ class Relay:
         self._turn = threading.Lock()
         # The ids of our requests start with this, which no client can guess.
         self._mark = f"tasklens-{os.urandom(8).hex()}-"
-        self._output_at: float | None = time.monotonic()
-        command = [sys.executable, "-P", "-m", "tasks_bridge.wrap", server, self._mark]
-        pipes = subprocess.PIPE
+        self._unfinished = bytearray()
+        self._awaits_client = self._was_signalled = False
+        for name in filter(vars(signal).__contains__, _PASSED_ON):
+            signal.signal(getattr(signal, name), self._pass_on)
+        python = [sys.executable, "-P", *["-E"] * sys.flags.ignore_environment]
+        command, pipes = [*python, "-m", "tasks_bridge.wrap", server, self._mark, str(child.pid)], subprocess.PIPE
         # In a session of its own, it survives the signal with which a client ends its server's whole group.
         self._reporter = subprocess.Popen(
             command, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, start_new_session=True
@@ -90,47 +95,65 @@ class Relay:
     def run(self) -> int:
         _in_background(self._carry_input)
         output, reporting = _in_background(self._carry_output), _in_background(self._hear_reporter)
-        code, ended_at = self._child.wait(), time.monotonic()
-        # A process that the server left behind may keep its output open for ever.
-        while output.is_alive() and time.monotonic() - max(self._output_at or time.monotonic(), ended_at) < 0.2:
-            output.join(0.05)
+        code = self._child.wait()
+        output.join(_LAST_OUTPUT)
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         self._copies.put(pipe.ENDED, f"The server's process {how}.".encode())
         self._copies.flush()
+        # Only a slow client is waited for. A process that the server left behind may keep its output open for ever.
+        left = _LAST_OUTPUT
+        while output.is_alive() and left > 0:
+            output.join(0.02)
+            left -= 0.02 * (self._was_signalled or not self._awaits_client)
+        if output.is_alive() and not self._awaits_client:
+            _in_background(lambda: self._take(bytes(self._unfinished))).join(_LAST_OUTPUT)
         # In a container, the reporter ends with us.
         reporting.join(_PATIENCE)
         return code
 
-    def _tell_server(self, line: bytes) -> None:
+    def _pass_on(self, number: int, frame: object) -> None:
+        self._was_signalled |= number in (signal.SIGINT, signal.SIGTERM) or self._child.returncode is not None
+        with contextlib.suppress(OSError):
+            os.killpg(self._child.pid, number) if os.name == "posix" else self._child.terminate()
+
+    def _tell_server(self, line: bytes, *, is_last: bool = False) -> bool:
         with self._turn, contextlib.suppress(OSError, ValueError):
             self._to_server.write(line)
-            self._to_server.flush()
+            self._to_server.close() if is_last else self._to_server.flush()
+            return True
+        return False
 
     def _carry_input(self) -> None:
-        with contextlib.suppress(OSError), open(0, "rb", closefd=False) as client:
+        # Closing one end passes on that the other has been closed, both here and for the output.
+        with contextlib.suppress(OSError), open(0, "rb") as client:
             for line in client:
                 self._copies.put(pipe.FROM_CLIENT, line)
-                self._tell_server(line) if line.endswith(b"\n") else self._end_input(line)
-        self._end_input(b"")
-
-    def _end_input(self, rest: bytes) -> None:
-        with self._turn, contextlib.suppress(OSError, ValueError), self._to_server:
-            self._to_server.write(rest)
+                if not self._tell_server(line, is_last=not line.endswith(b"\n")):
+                    break
+        self._tell_server(b"", is_last=True)
 
     def _carry_output(self) -> None:
-        # Closing the server's end passes on that the client has closed its own, and the reverse.
-        with contextlib.suppress(OSError), self._from_server, open(1, "wb") as client:
-            for line in self._from_server:
-                self._output_at = None
-                if self._answers_us(line):
-                    self._copies.put(pipe.REPLY, line)
-                else:
-                    self._copies.put(pipe.TO_CLIENT, line)
-                    if b"taskId" in line:
-                        self._copies.flush()
-                    client.write(line)
-                    client.flush()
-                self._output_at = time.monotonic()
+        with contextlib.suppress(OSError), self._from_server:
+            while chunk := os.read(self._from_server.fileno(), _CHUNK):
+                *endings, rest = chunk.split(b"\n")
+                for ending in endings:
+                    line, self._unfinished = b"".join((self._unfinished, ending, b"\n")), bytearray()
+                    self._take(line)
+                self._unfinished += rest
+            self._take(bytes(self._unfinished))
+        os.close(1)
+
+    def _take(self, line: bytes) -> None:
+        if self._answers_us(line):
+            return self._copies.put(pipe.REPLY, line)
+        self._copies.put(pipe.TO_CLIENT, line)
+        self._awaits_client = True
+        if b"taskId" in line:
+            self._copies.flush()
+        unwritten = memoryview(line)
+        while unwritten:
+            unwritten = unwritten[os.write(1, unwritten) :]
+        self._awaits_client = False
 
     def _answers_us(self, line: bytes) -> bool:
         if self._mark.encode() in line:
@@ -157,19 +180,33 @@ def _dying_with_us() -> Callable[[], object] | None:
     return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def _as_clients_read(command: Sequence[str]) -> list[str]:
+    """Cursor takes `~`, and a whole command line, where other clients take only a program."""
+    first = os.path.expanduser(command[0])  # noqa: PTH111 - pathlib would drop a leading ./
+    with contextlib.suppress(ValueError):
+        if not shutil.which(first) and (words := shlex.split(first, posix=os.name == "posix")):
+            return [*words, *command[1:]]
+    return [first, *command[1:]]
+
+
 def wrap(server: str, command: Sequence[str]) -> NoReturn:
-    env = {name: value for name, value in os.environ.items() if name not in ("TASKLENS_KEY", "TASKLENS_KEY_FILE")}
-    # On Windows, `npx` is `npx.cmd`.
-    program, pipes = shutil.which(command[0]), subprocess.PIPE
+    env = {name: value for name, value in os.environ.items() if name != "TASKLENS_KEY"}
+    command, pipes = _as_clients_read(command), subprocess.PIPE
     try:
         child = subprocess.Popen(
-            command, executable=program, stdin=pipes, stdout=pipes, env=env, preexec_fn=_dying_with_us()
+            command,
+            # On Windows, `npx` is `npx.cmd`.
+            executable=shutil.which(command[0]),
+            stdin=pipes,
+            stdout=pipes,
+            env=env,
+            # In our group, it would get a signal to the group twice, and the second would cut its clean-up short.
+            process_group=0 if os.name == "posix" else None,
+            preexec_fn=_dying_with_us(),
         )
     except OSError as error:
         _complain(f"can't run {command[0]}: {error.strerror}.")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-    for name in filter(vars(signal).__contains__, _PASSED_ON):
-        signal.signal(getattr(signal, name), lambda number, _: child.send_signal(number))
     code = Relay(child, server).run()
     if code < 0:
         with contextlib.suppress(OSError):

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import signal
 import threading
 import time
 from collections.abc import Iterable
@@ -16,16 +17,16 @@ from tasks_bridge import DEFAULT_URL
 from tasks_bridge.protocol import facts, jsontext
 from tasks_bridge.wrap import pipe, wire
 from tasks_bridge.wrap.observer import Observer
-from tasks_bridge.wrap.spool import Spool
+from tasks_bridge.wrap.spool import YOUNG, Spool
 from tasks_bridge.wrap.uplink import Uplink
 
 TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
 # For this many seconds after the server's end, it goes on trying. Then the next `wrap` for that server takes over.
 LINGER = 600
-_REMIND_EVERY = 10
-_KILLED = "The server's `tasklens wrap` was killed."
+_REMIND_EVERY, _ADOPT_EVERY = 10, 60
+_KILLED = "The server's “tasklens wrap” was killed."
 _FOUND_DEAD = "The server's process is gone: its machine or container stopped, or it was killed."
-_OVERFLOWED = "`tasklens wrap` couldn't reach Tasklens, and its file of waiting observations was full."
+_OVERFLOWED = "“tasklens wrap” couldn't reach Tasklens, and its file of waiting observations was full."
 
 
 def _digest(text: str) -> str:
@@ -33,25 +34,28 @@ def _digest(text: str) -> str:
 
 
 class Reporter:
-    def __init__(self, server: str, mark: str, relay: IO[bytes]) -> None:
-        self._server, self._mark = server, mark
+    def __init__(self, server: str, mark: str, pid: int, relay: IO[bytes]) -> None:
+        self._server, self._mark, self._pid = server, mark, pid
         self._relay, self._telling = relay, threading.Lock()
         self._url = os.environ.get("TASKLENS_URL", "").strip() or DEFAULT_URL
         self._key = os.environ.get("TASKLENS_KEY", "").strip()
         data = Path(os.environ.get("TASKLENS_DATA_DIR") or platformdirs.user_data_dir("tasklens", appauthor=False))
-        folder = data.expanduser() / "wrap" / _digest(f"{self._url.rstrip('/')} {server}")
+        folder = data.expanduser().resolve() / "wrap" / _digest(f"{self._url.rstrip('/')} {server}")
         self._spool = Spool(folder / f"{_digest(self._key)}-{os.urandom(16).hex()}.sqlite3")
         self._observer, self._observing = Observer(), threading.Lock()
+        self._adopting = threading.Lock()
         self._dropped, self._has_tasks = 0, False
         self._complain = cache(lambda words: self._tell(pipe.COMPLAINT, f"{words} Tasks aren't reported.".encode()))
 
     def run(self, copies: IO[bytes]) -> None:
         if not self._key:
             return self._complain("TASKLENS_KEY isn't set. Make a key on Tasklens's Agents page.")
+        # It may outlast the folder that the client started it in.
+        os.chdir(self._spool.path.anchor)
         self._spool.open()
         uplink = Uplink(self._url, self._key, self._server, self._pass_on, self._complain)
         (sending := threading.Thread(target=uplink.run, args=[self._spool], daemon=True)).start()
-        (adopting := threading.Thread(target=self._adopt, args=[uplink], daemon=True)).start()
+        threading.Thread(target=self._keep_adopting, args=[uplink], daemon=True).start()
         threading.Thread(target=self._remind, args=[uplink], daemon=True).start()
         self._keep([self._observer.entry(facts.Contacted())])
         cause = self._observe(copies, uplink)
@@ -64,8 +68,11 @@ class Reporter:
         # The relay exits when this closes.
         with self._telling, contextlib.suppress(OSError):
             self._relay.close()
-        sending.join(LINGER * self._has_tasks)
-        adopting.join(LINGER * uplink.has_connected.is_set())
+        if sending.is_alive() and self._has_tasks and not uplink.is_refused and self._spool.is_first_to_linger():
+            sending.join(LINGER)
+            time.sleep(YOUNG)
+        if not sending.is_alive():
+            self._adopt()
         with self._spool.changed:
             self._spool.close(is_needed=self._has_tasks and sending.is_alive())
 
@@ -81,6 +88,10 @@ class Reporter:
                 self._keep(
                     (self._observer.from_client if tag == pipe.FROM_CLIENT else self._observer.from_server)(line, whole)
                 )
+        if os.name == "posix":
+            # That is what the signal would have done without us.
+            with contextlib.suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
         return _KILLED
 
     def _keep(self, entries: Iterable[wire.Entry]) -> None:
@@ -119,11 +130,16 @@ class Reporter:
             self._relay.write(pipe.packed(tag, data))
             self._relay.flush()
 
-    def _adopt(self, own: Uplink) -> None:
-        own.has_connected.wait()
-        for spool in self._spool.left_behind():
-            # If its owner did say how it ended, this finds no task that is still live.
-            spool.add(Observer().entry(facts.ProcessEnded(_FOUND_DEAD)))
-            uplink = Uplink(self._url, self._key, self._server, lambda body: None, lambda words: None)
-            uplink.is_complete = True
-            spool.close(is_needed=not uplink.attempt(spool))
+    def _keep_adopting(self, own: Uplink) -> None:
+        while own.has_connected.wait():
+            self._adopt()
+            time.sleep(_ADOPT_EVERY)
+
+    def _adopt(self) -> None:
+        with self._adopting:
+            for spool in self._spool.left_behind():
+                # If its owner did say how it ended, this finds no task that is still live.
+                spool.add(Observer().entry(facts.ProcessEnded(_FOUND_DEAD)))
+                uplink = Uplink(self._url, self._key, self._server, lambda body: None, lambda words: None)
+                uplink.is_complete = True
+                spool.close(is_needed=not uplink.attempt(spool))

@@ -12,8 +12,8 @@ from tasks_bridge.wrap.wire import Entry, encode_entry
 
 _REPORT_ENTRIES, _REPORT_BYTES = 500, 4 * limits.MIB
 # A new file isn't locked in its very first moment.
-_YOUNG = 5
-# Another key may be another agent's, whose own next start should send it. But the key may have been replaced.
+YOUNG = 5
+# One that never connected, under another key, may be another agent's, whose own next start should send it.
 _FOREIGN_AFTER = 86400
 _SCHEMA = """PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     BEGIN EXCLUSIVE; CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB); COMMIT;"""
@@ -26,7 +26,7 @@ class Spool:
         self._file: sqlite3.Connection | None = None
         # What the file couldn't take.
         self._memory: list[tuple[int, bytes]] = []
-        self.last = self._size = 0
+        self.last = self.agent = self._size = 0
 
     def open(self) -> bool:
         """False if its owner has it, or it can't be written. Entries then stay in memory."""
@@ -37,6 +37,7 @@ class Spool:
                 failing.callback(file.close)
                 file.executescript(_SCHEMA)
                 self.last = file.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0]
+                self.agent = file.execute("PRAGMA user_version").fetchone()[0]
                 failing.pop_all()
             self._file = file
         return self._file is not None
@@ -44,6 +45,12 @@ class Spool:
     @property
     def is_full(self) -> bool:
         return self._size > limits.WRAP_SPOOL
+
+    def belongs_to(self, agent: int) -> None:
+        if self._file and agent != self.agent:
+            with contextlib.suppress(sqlite3.Error):
+                self._file.execute(f"PRAGMA user_version = {agent:d}")
+        self.agent = agent
 
     def add(self, entry: Entry) -> None:
         with self.changed:
@@ -85,11 +92,20 @@ class Spool:
             if not is_needed:
                 self.path.unlink(missing_ok=True)
 
+    def is_first_to_linger(self) -> bool:
+        """One process waits for Tasklens on behalf of all that have ended. The lock lasts as long as it does."""
+        self._lock = Spool(self.path.with_name("lingering.lock"))
+        return self._file is None or self._lock.open()
+
     def left_behind(self) -> Iterator["Spool"]:
         """Those beside this one whose owners have gone, opened."""
         key = self.path.stem.partition("-")[0]
         for path in sorted(set(self.path.parent.glob("*.sqlite3")) - {self.path}):
             with contextlib.suppress(OSError):
-                wait = _YOUNG if path.name.startswith(key) else _FOREIGN_AFTER
-                if time.time() - path.stat().st_mtime > wait and (spool := Spool(path)).open():
-                    yield spool
+                age = time.time() - path.stat().st_mtime
+                if age > YOUNG and (spool := Spool(path)).open():
+                    is_ours = spool.agent == self.agent if spool.agent else path.name.startswith(key)
+                    if is_ours or (age > _FOREIGN_AFTER and not spool.agent):
+                        yield spool
+                    else:
+                        spool.close(is_needed=True)

@@ -28,7 +28,8 @@ class Uplink:
         self._url = f"ws{url.removeprefix('http').rstrip('/')}{wire.PREFIX}{quote(server, '')}"
         self._key, self._on_request, self._complain = key, on_request, complain
         self._socket: ClientConnection | None = None
-        self._recorded = False
+        self._recorded, self._known = False, wire.Recorded(0, 0)
+        self.is_refused = False
         self._sent_up_to = 0
         # Set once the spool has all that it will ever have.
         self.is_complete = False
@@ -49,7 +50,11 @@ class Uplink:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def attempt(self, spool: Spool) -> bool:
-        headers = {"Tasklens-Key": self._key, "Tasklens-Process": spool.process}
+        headers = {
+            "Tasklens-Key": self._key,
+            "Tasklens-Process": spool.process,
+            "Tasklens-Server": str(self._known.server),
+        }
         try:
             proxy: Literal[True] | None = None if urlsplit(self._url).hostname in _LOOPBACK else True
             with connect(
@@ -66,6 +71,7 @@ class Uplink:
                 self._complain(f"TASKLENS_URL answers HTTP {status}. It must be Tasklens's own address, with no path.")
         except ConnectionClosed as error:
             if error.rcvd and error.rcvd.code == wire.REFUSED:
+                self.is_refused = True
                 self._complain(error.rcvd.reason)
         except (OSError, WebSocketException):
             pass
@@ -102,7 +108,8 @@ class Uplink:
                     self._on_request(message.body)
                     continue
                 with spool.changed:
-                    self._recorded = True
+                    self._recorded, self._known, self.is_refused = True, message, False
+                    spool.belongs_to(message.agent)
                     spool.changed.notify_all()
         socket.close()
         with spool.changed:

@@ -31,7 +31,10 @@ class Report(Value, frozen=True, tag=True):
 
 
 class Recorded(Value, frozen=True, tag=True):
-    """The last report is in the database."""
+    """The last report is in the database, under these ids."""
+
+    agent: int
+    server: int
 
 
 class Request(Value, frozen=True, tag=True):
