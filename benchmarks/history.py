@@ -39,6 +39,7 @@ def requests_for(lens):
         asked[f"{name}: page"] = (browser, f"/tasks?q={query}")
     deep = f"/tasks?cursor={lens.get('/tasks', q='age:>25d')['next_cursor']}"
     asked |= {f"`{path}`": (browser, path) for path in PATHS}
+    asked["`/metrics`"] = (lens.api, f"{lens.url}/metrics")
     return {**asked, "A page 25 days deep": (browser, deep), "The same: API": (lens.api, deep)}
 
 

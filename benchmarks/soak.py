@@ -1,4 +1,4 @@
-"""The fault suite, over and over, with the resources of the processes that it never kills measured at both ends."""
+"""The fault suite, over and over, with the resources of the processes that it never kills measured as it goes."""
 
 import time
 
@@ -26,12 +26,13 @@ def run(folder, options):
     with ClusterRun(folder, options.seed) as faults:
         faults.begin()
         time.sleep(_WARM_UP)
-        start, until = resources(faults), time.monotonic() + 60 * options.minutes
-        while time.monotonic() < until:
-            faults.inject_each_fault(until)
-        time.sleep(15)
-        end = resources(faults)
-        table("Soak, under load", ["What", "Start", "End"], [[name, start[name], end[name]] for name in start])
+        taken, started = {"Start": resources(faults)}, time.monotonic()
+        for minutes in (options.minutes * quarter / 4 for quarter in (1, 2, 3, 4)):
+            while time.monotonic() < (until := started + 60 * minutes):
+                faults.inject_each_fault(until)
+            taken[f"{minutes:g} min"] = resources(faults)
+        rows = [[name, *(figures[name] for figures in taken.values())] for name in taken["Start"]]
+        table("Soak, under load", ["What", *taken], rows)
         outcomes, ledger = faults.finish(), faults.ledger
     print(f"\n{len(faults.injected)} faults, {len(ledger.calls):,} calls, {len(ledger.handles):,} handles.")
     print(f"{len(ledger.failed_calls):,} calls failed, each with its own node or server. Outcomes: {dict(outcomes)}")

@@ -25,7 +25,6 @@ _TONES = {
     "red": ("failed", "tool_error", "lost", "bad"),
     "yellow": ("input_required", "warn", "skipped"),
 }
-# In a pipe, nothing is cut or wrapped.
 console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
 
 
@@ -45,11 +44,15 @@ def since(moment: str | None) -> str:
     return span(round((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()) or 1) if moment else ""
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wraps: bool = False) -> Table:
-    """Only the last column gives way on a narrow screen."""
-    result = Table(box=None, pad_edge=False, show_header=any(header), expand=console.is_terminal)
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wraps: bool = False) -> RenderableType:
+    """Only the last column gives way on a narrow screen. In a pipe, nothing is cut, and the rows may be very many."""
+    if not console.is_terminal:
+        lines = [[cell(value).plain for value in row] for row in [*[header] * any(header), *rows]]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return Text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    result = Table(box=None, pad_edge=False, show_header=any(header), expand=True)
     for name in header[:-1]:
-        result.add_column(name, no_wrap=True, max_width=24 if console.is_terminal else None)
+        result.add_column(name, no_wrap=True, max_width=24)
     result.add_column(header[-1], no_wrap=not wraps, overflow="fold" if wraps else "ellipsis", ratio=1)
     for row in rows:
         result.add_row(*map(cell, row))
@@ -57,11 +60,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wraps: boo
 
 
 def show(renderable: RenderableType) -> None:
-    if console.is_terminal:
+    if isinstance(renderable, Group):
+        for part in renderable.renderables:
+            show(part)
+    elif console.is_terminal:
         console.print(renderable)
     else:
-        for line in console.render_lines(renderable, pad=False):
-            click.echo("".join(segment.text for segment in line).rstrip())
+        click.echo(str(renderable))
 
 
 def note(words: str) -> None:
