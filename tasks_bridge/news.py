@@ -47,7 +47,7 @@ class News:
     def is_repeat(self, server: int, caller: Hashable, fact: facts.AnyFact) -> bool:
         """Some agents ask far more often than the server suggests, and mostly hear the same."""
         if isinstance(fact, facts.RanInline):
-            return not self.is_news((server, caller, fact), None, _INLINE_EVERY)
+            return not self.is_news((server, caller, fact.tool), None, _INLINE_EVERY)
         if not isinstance(fact, facts.Seen):
             return False
         said, subject = fact.snapshot, (server, fact.wire_id)

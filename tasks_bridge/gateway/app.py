@@ -65,7 +65,7 @@ class Gateway:
         def send(message: Message) -> Awaitable[None]:
             if "status" in message:
                 server = upstream.id if upstream else 0
-                meters.traffic.count(meters.REQUESTS, server, f"{message['status'] // 100}xx")
+                meters.traffic.count(meters.REQUESTS, server, meters.CODES[message["status"]])
                 meters.traffic.observe(meters.LATENCY, server, time.monotonic() - started)
             return unmetered(message)
 

@@ -138,8 +138,10 @@ class Observer:
         self._contacted(failure_in(status, None) if status >= 400 and status != 405 else None)
         if status < 300 and self._exchange.method == "DELETE" and self._session:
             self._report([facts.SessionClosed()])
-        if status < 300 and self._ran_inline:
-            self._report([self._ran_inline])
+        if status < 300 and (inline := self._ran_inline):
+            caller = (self._agent, inline.client or self._session)
+            if not self._memory.news.is_repeat(self._server, caller, inline):
+                self._report([inline])
         self._reply_decoder = decoder_for(encoding)
         self._reply = framer_for(content_type, limits.OBSERVED_MESSAGE)
 
@@ -209,7 +211,7 @@ class Observer:
     def _report(self, found: Iterable[AnyFact]) -> None:
         observations = []
         for fact in found:
-            if self._memory.news.is_repeat(self._server, self._caller, fact):
+            if isinstance(fact, facts.Seen) and self._memory.news.is_repeat(self._server, self._caller, fact):
                 continue
             if isinstance(fact, facts.Created):
                 self._note_owner(self._caller.session, fact.wire_id)

@@ -9,6 +9,7 @@ from django.db import connection, transaction
 
 OUTCOMES, CANCELS, REQUESTS = "outcomes", "cancels", "requests"
 SUM = "sum"
+CODES = {status: f"{status // 100}xx" for status in range(1000)}
 # A meter's name, server and label.
 Key = tuple[str, int, str]
 _ADD = """INSERT INTO tasks_bridge_meter (name, server, label, value) VALUES (%s, %s, %s, %s)
