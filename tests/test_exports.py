@@ -34,7 +34,7 @@ def test_both_formats_hold_what_the_api_shows(lens, connect):
     query = {"q": f"server:{name} outcome:succeeded"}
 
     (line,) = lens.api.get("/tasks/export", params={**query, "format": "jsonl", "events": True}).text.splitlines()
-    assert json.loads(line) == {key: value for key, value in task.items() if key != "input_requests"}
+    assert json.loads(line) == {key: value for key, value in task.items() if key not in ("input_requests", "trace_url")}
     (row,) = rows_of(lens.api.get("/tasks/export", params={**query, "format": "csv"}))
     assert (row["tool"], json.loads(row["arguments"]), json.loads(row["result"])) == (
         "résumé",
@@ -79,7 +79,9 @@ def test_a_cell_fits_a_spreadsheet():
     assert len(cell("😀" * 20_000).encode("utf-16-le")) // 2 <= 32_767
 
 
-def test_memory_does_not_grow_with_the_export(story):
+def test_memory_does_not_grow_with_the_export(story, monkeypatch):
+    monkeypatch.setattr("dashboard.exports.sources._IDS_AT_ONCE", 200)
+
     def peak_for(first, last):
         names = [f"t{number}" for number in range(first, last)]
         recorder.record([story.creation(name, arguments={"text": "x" * 1000}) for name in names])
@@ -91,7 +93,7 @@ def test_memory_does_not_grow_with_the_export(story):
         assert lines == last
         return peak
 
-    assert peak_for(0, 2100) * 1.6 > peak_for(2100, 6300)
+    assert peak_for(0, 400) * 1.6 > peak_for(400, 1200)
 
 
 def test_an_export_stops_when_its_token_is_revoked(story, client):

@@ -2,11 +2,10 @@ from collections.abc import AsyncIterator, Iterator
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import PermissionDenied
-from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
-from dashboard.accounts.actors import current_access
+from dashboard.accounts.actors import LOCAL_ACTOR, current_access
 from tasks_bridge import limits
 
 _CHUNK = 256 * limits.KIB
@@ -32,7 +31,7 @@ def download(request: HttpRequest, pieces: Iterator[str], name: str, format: str
             yield chunk
 
     disposition = f'attachment; filename="{name}-{timezone.now():%Y%m%d-%H%M%S}.{format}"'
-    content = chunks() if isinstance(request, ASGIRequest) else iter(next_chunk, b"")
+    content = iter(next_chunk, b"") if LOCAL_ACTOR in request.META else chunks()
     return StreamingHttpResponse(
         content, content_type=_CONTENT_TYPES[format], headers={"Content-Disposition": disposition}
     )

@@ -40,7 +40,8 @@ def open_page(browser):
         page.set_default_timeout(15_000)
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-        page.goto(link or lens.run("sign-in-link", "--url", lens.url).stdout.strip())
+        admin = next(user["id"] for user in lens.get("/users")["items"] if user["name"] == "admin")
+        page.goto(link or lens.post(f"/users/{admin}/link")["link"].removesuffix("?confirm"))
         if link is None:
             # The empty overview reloads itself when the first task comes, which would interrupt a test's own steps.
             page.goto("/account")

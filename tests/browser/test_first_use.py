@@ -64,7 +64,9 @@ def test_the_demo_moves_shows_trouble_and_stops_cleanly(start_tasklens, open_pag
     assert lens.process.stop(signal.SIGINT) == 0
     assert children
     assert psutil.wait_procs(children, timeout=5)[1] == []
-    assert lens.process.output.rstrip().endswith("Ctrl-C stops it.")
+    assert all(
+        "calls in flight" in line for line in lens.process.output.split("Ctrl-C stops it.")[1].strip().splitlines()
+    )
     assert [path.name for path in lens.data.iterdir()] == ["demo"]
 
 

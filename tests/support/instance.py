@@ -1,6 +1,7 @@
 """A real `tasklens up`, driven from outside."""
 
 import contextlib
+import hashlib
 import os
 import re
 import sqlite3
@@ -59,11 +60,22 @@ class Tasklens:
             self.token, self.agent_name, self.key = sibling.token, sibling.agent_name, sibling.key
             self.api = self.client(self.token)
             return
-        demo = [argument for argument in arguments if argument == "--demo"]
-        self.token = self.run("token", "create", "tests", "--role", "admin", *demo).stdout.strip()
+        if "--demo" in arguments:
+            self.token = self.run("token", "create", "tests", "--role", "admin", "--demo").stdout.strip()
+        else:
+            self.token = self._plant_token()
         self.api = self.client(self.token)
         self.agent_name = unique("agent")
         self.key = self.post("/agents", name=self.agent_name)["key"]
+
+    def _plant_token(self):
+        """The command takes most of a second, and the suite starts very many of these."""
+        token = unique("tl_token")
+        values = f"'tests', 'admin', '', '{hashlib.sha256(token.encode()).hexdigest()}', '', CURRENT_TIMESTAMP"
+        self.sql(
+            f"INSERT INTO dashboard_token (name, role, servers, key_hash, key_ending, created_at) VALUES ({values})"
+        )
+        return token
 
     def start(self):
         command = [*COMMAND, self._command, "--port", self.port, *self._arguments]

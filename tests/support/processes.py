@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PEERS_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mcp-peers"
 # The tests start hundreds of processes, each of which would compile everything that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell ignores SIGINT for a job in the background, and so would every process that we start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def need(program):

@@ -1,5 +1,6 @@
 """PostgreSQL and Redis of our own, on free loopback ports."""
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -47,6 +49,8 @@ class Postgres:
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}
         self._folder, self.port, self._options = folder or Path(tempfile.mkdtemp()), free_port(), options
         self.url = f"postgres://tasklens@127.0.0.1:{self.port}/postgres"
+        if not (folder or options):
+            subprocess.run(["cp", "-a", f"{_prepared()}/.", self._folder], check=True)
         self.start() if (self._folder / "data").exists() else self._create()
 
     def _create(self):
@@ -88,6 +92,16 @@ class Postgres:
             self.signal_all(signal.SIGCONT)
             self.stop()
         shutil.rmtree(self._folder)
+
+
+@cache
+def _prepared():
+    """A stopped server's folder. Copying it is much quicker than making one."""
+    original = Postgres(folder=(folder := Path(tempfile.mkdtemp())))
+    atexit.register(original.close)
+    original.process.popen.send_signal(signal.SIGINT)
+    original.process.popen.wait(60)
+    return folder
 
 
 def new_database(server_url, template=TEMPLATE, name=None):
