@@ -19,6 +19,8 @@ from tests.support.agent import BOTH, NEW, messages_in
 from tests.support.processes import eventually
 from tests.support.scripted import open_stream, sse
 
+pytestmark = pytest.mark.one_store
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:

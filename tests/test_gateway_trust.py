@@ -10,6 +10,8 @@ from tests.support.instance import unique
 from tests.support.processes import eventually
 from tests.support.scripted import open_stream
 
+pytestmark = pytest.mark.one_store
+
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
 

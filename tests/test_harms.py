@@ -9,6 +9,8 @@ import pytest
 from tests.support.agent import OLD, Agent, messages_in
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.one_store
+
 
 @pytest.mark.parametrize("name", ["sdk1", "sdk1-old"])
 def test_our_visits_never_break_task_creation(start_tasklens, start_peer, name):

@@ -31,16 +31,23 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    run(*UV, "venv", "--no-project", "--python", sys.executable, folder := tmp_path_factory.mktemp("venv"))
+    return folder
+
+
+@pytest.mark.xdist_group("install")
 @pytest.mark.parametrize("packed", [as_wheel, as_git_url])
-def test_up_serves_its_pages_and_static_files(packed, tmp_path):
-    source, venv, port = tmp_path / "source", tmp_path / "venv", free_port()
+def test_up_serves_its_pages_and_static_files(packed, tmp_path, venv):
+    source, port = tmp_path / "source", free_port()
     source.mkdir()
     # Just what the image is built from.
     for line in re.findall(r"^COPY (?!--)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
         for name in line.split():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
     shutil.copy(ROOT / ".gitignore", source)
-    run(*UV, "venv", "--no-project", "--python", sys.executable, venv)
+    run(*UV, "pip", "uninstall", "--python", venv, "tasklens")
     run(*UV, "pip", "install", "--python", venv, "-c", ROOT / "constraints.txt", packed(source), cwd=tmp_path)
     shutil.rmtree(source)
 

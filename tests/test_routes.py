@@ -194,7 +194,10 @@ def test_a_stranger_gets_only_the_way_in(world):
 @pytest.mark.parametrize(
     ("role", "servers"),
     # Those who may do least make no query that an admin doesn't.
-    [pytest.param(role, servers, marks=[pytest.mark.one_store] * (role != "admin")) for role, servers in HOLDERS],
+    [
+        pytest.param(role, servers, marks=[pytest.mark.one_store] * ((role, servers) != ("admin", "")))
+        for role, servers in HOLDERS
+    ],
 )
 def test_each_role_is_refused_exactly_what_it_may_not_do(world, role, servers):
     user, headers = User.objects.create(username="caller", role=role, servers=servers), bearer(role, servers)

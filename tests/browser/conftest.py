@@ -13,6 +13,9 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
     "--no-first-run",
+    # Each new context would render the browser's own toolbar, which takes twice the work of a page.
+    "--disable-features=InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess,WebUIOmniboxAimPopup,"
+    "WebUIOmniboxFullPopup,WebUIOmniboxPopup,WebUIReloadButton,PaintHolding,Translate",
 ]
 expect.set_options(timeout=15_000)
 
