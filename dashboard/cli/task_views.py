@@ -58,7 +58,10 @@ def as_page(task: Task) -> RenderableType:
     facts = [
         ("Task", cell(f"{task['tool'] or 'Unknown tool'} #{task['id']} on {task['server']}", "bold")),
         ("State", toned(task["outcome"] or task["status"] or "not read yet")),
-        *((reason.capitalize(), cell(words, "yellow")) for reason, words in task["attention_details"].items()),
+        *(
+            (reason.replace("_", " ").capitalize(), cell(words, "yellow"))
+            for reason, words in task["attention_details"].items()
+        ),
         *((name.capitalize(), task[name]) for name in ("note", "cancel", "agent", "client")),
         ("Message", task["status_message"]),
         ("Snoozed until", task["snoozed_until"]),
