@@ -129,7 +129,9 @@ def test_bytes_and_the_exit_code_pass_unchanged_while_tasklens_is_down(tmp_path)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_reaches_the_server(tmp_path, number):
     handle = "" if number == signal.SIGKILL else f"signal.signal({number:d}, lambda *_: os._exit({number:d}));"
-    wrap = unwatched(tmp_path, f"import os, signal, time; {handle} print(os.getpid(), flush=True); time.sleep(60)")
+    wrap = unwatched(
+        tmp_path, f"import os, signal, time; {handle} print(os.getpid(), flush=True)\nwhile True: time.sleep(0.1)"
+    )
     server = psutil.Process(int(wrap.stdout.readline()))
     wrap.send_signal(number)
     assert wrap.wait(10) == (-number if number == signal.SIGKILL else number)
@@ -138,10 +140,9 @@ def test_a_signal_reaches_the_server(tmp_path, number):
 
 @pytest.mark.one_store
 def test_a_signal_to_the_group_arrives_once(tmp_path):
-    count = "got = []; signal.signal(2, lambda *_: got.append(1)); print(flush=True); signal.pause(); time.sleep(0.5)"
-    wrap = unwatched(tmp_path, f"import signal, sys, time; {count}; sys.exit(len(got))")
+    count = "got = []; signal.signal(2, lambda *_: got.append(1)); print(flush=True)\nwhile not got: time.sleep(0.05)"
+    wrap = unwatched(tmp_path, f"import signal, sys, time; {count}\ntime.sleep(0.5); sys.exit(len(got))")
     wrap.stdout.readline()
-    time.sleep(0.2)
     os.killpg(wrap.pid, signal.SIGINT)
     assert wrap.wait(10) == 1
 

@@ -95,7 +95,11 @@ class Relay:
     def run(self) -> int:
         _in_background(self._carry_input)
         output, reporting = _in_background(self._carry_output), _in_background(self._hear_reporter)
-        code = self._child.wait()
+        # Python handles a signal only between two steps of this thread, so it mustn't block for good.
+        waiting = _in_background(self._child.wait)
+        while waiting.is_alive():
+            waiting.join(0.25)
+        code = self._child.returncode
         output.join(_LAST_OUTPUT)
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         self._copies.put(pipe.ENDED, f"The server's process {how}.".encode())
