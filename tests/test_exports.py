@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import csv
 import io
 import json
@@ -8,12 +9,15 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import PermissionDenied
 from django.core.signals import request_finished
+from django.db import connection
+from django.test import Client
 
 from dashboard.accounts.actors import COMMAND_LINE
 from dashboard.accounts.tokens import create_token, revoke_token
 from dashboard.exports.formats import cell
 from dashboard.exports.sources import export_tasks
 from tasks_bridge import limits, recorder
+from tasks_bridge.rows import fetch
 from tests.support.agent import NEW
 from tests.support.story import RESULT
 
@@ -103,10 +107,25 @@ def test_an_export_stops_when_its_token_is_revoked(story, client):
     revoke_token(COMMAND_LINE, token)
 
     async def read():
-        return [chunk async for chunk in response.streaming_content]
+        return [chunk async for chunk in response]
 
     with pytest.raises(PermissionDenied):
         async_to_sync(read)()
+
+
+def test_a_download_that_is_broken_off_leaves_no_cursor_open(story):
+    for number in range(30):
+        story.create(f"t{number}", arguments={"text": "x" * 100_000})
+    key = create_token(COMMAND_LINE, "t", "viewer")[1]
+    response = Client().get("/api/v1/tasks/export", headers={"Authorization": f"Bearer {key}"})
+
+    async def read_one():
+        async with contextlib.aclosing(aiter(response)) as chunks:
+            return await anext(chunks)
+
+    assert async_to_sync(read_one)().count(b"\n") < 30
+    assert connection.vendor == "sqlite" or fetch("SELECT name FROM pg_cursors") == []
+    assert next(response._chunks, None) is None
 
 
 @pytest.mark.one_store

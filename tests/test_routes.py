@@ -175,7 +175,7 @@ def responses(route, world, user=None, headers=None):
 
 
 async def read_all(response):
-    return b"".join([chunk async for chunk in response.streaming_content])
+    return b"".join([chunk async for chunk in response])
 
 
 def test_every_route_has_a_line_here(world):
