@@ -53,10 +53,13 @@ def account(request: HttpRequest) -> HttpResponse:
     form.fields["new_password1"].help_text = "Ten characters or more."
     form.fields["new_password2"].help_text = ""
     if form.is_valid():
-        form.save()
+        # Hashing is slow, and mustn't hold the write lock.
+        form.save(commit=False)
+        with writing():
+            user.save(update_fields=["password"])
+            actor_of(request).log("user.set_password", target=user.username)
         update_session_auth_hash(request, user)
         request.session.pop(_CAME_BY_LINK, None)
-        actor_of(request).log("user.set_password", target=user.username)
         messages.success(request, "Your password is saved.")
         return redirect("overview")
     return render_page(request, "account/page.html", {"form": form})

@@ -1,4 +1,5 @@
 // Shows whether the page is live. On each connection the server sends every region, which resyncs it.
+import { moveOn } from "./moving.js";
 import { now, tick } from "./time.js";
 
 const ACCESS_CHANGED = 4403;
@@ -30,18 +31,18 @@ document.addEventListener("htmx:ws:after:connection", (event) => (connection = e
 document.addEventListener("htmx:ws:after:message:incoming", () => {
   heardAt = now();
   if (!indicator.classList.contains("on")) show(true);
-  if (document.querySelector("[data-reload-when-tasks] #has-tasks") && !document.querySelector("dialog[open]")) location.reload();
+  if (document.querySelector("[data-reload-when-tasks] #has-tasks") && !document.querySelector("dialog[open]")) moveOn();
   const next = document.querySelector("[data-go-now]");
-  if (next) location.replace(next.href);
+  if (next) moveOn(next.href);
 });
 document.addEventListener("htmx:ws:close", async ({ detail }) => {
-  if (detail.code === ACCESS_CHANGED) return location.reload();
+  if (detail.code === ACCESS_CHANGED) return moveOn();
   // Hidden tabs and pages being left close their sockets on purpose.
   if (document.hidden || detail.code === 1000) return;
   show(false);
   // A socket that is refused looks like a server that is down. If it is the session that has ended, say so.
   const page = await fetch("/account", { method: "HEAD", redirect: "manual" }).catch(() => null);
-  if (page?.type === "opaqueredirect") location.reload();
+  if (page?.type === "opaqueredirect") moveOn();
 });
 
 // The server speaks every few seconds, so silence means a connection that died without closing.
