@@ -23,9 +23,10 @@ class Application:
     _assistant = endpoint.Endpoint()
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            others = self._assistant if scope["path"].rstrip("/") == endpoint.PATH else _django
-            await (self.gateway if scope["path"].startswith(PREFIXES) else others)(scope, receive, send)
+        if scope["type"] == "http" and scope["path"].startswith(PREFIXES):
+            await self.gateway(scope, receive, send)
+        elif scope["type"] == "http":
+            await (self._assistant if scope["path"].rstrip("/") == endpoint.PATH else _django)(scope, receive, send)
         elif scope["type"] == "websocket":
             is_wrap = scope["path"].startswith(wire.PREFIX)
             await (self.gateway.serve_wrap if is_wrap else socket_application)(scope, receive, send)

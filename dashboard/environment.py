@@ -11,8 +11,9 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 import environ
-import platformdirs
 from django.core.exceptions import ImproperlyConfigured
+
+from tasks_bridge.places import data_folder
 
 SHORTEST_SECRET = 32
 # Background threads keep up to ten for themselves.
@@ -73,8 +74,7 @@ def is_demo() -> bool:
 
 
 def data_dir() -> Path:
-    base = Path(text("TASKLENS_DATA_DIR") or platformdirs.user_data_dir("tasklens", appauthor=False))
-    base = base.expanduser().resolve()
+    base = data_folder(text("TASKLENS_DATA_DIR"))
     folder = base / "demo" if is_demo() else base
     try:
         base.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from yarl import URL
 from dashboard.installation import own_command
 from tasks_bridge.gateway.app import PREFIX
 from tasks_bridge.models import Server
+from tasks_bridge.places import LOOPBACK
 
 KEY_PLACEHOLDER = "YOUR_AGENT_KEY"
 
@@ -34,7 +35,7 @@ def oauth_redirect_uri(request: HttpRequest, server: str) -> str:
 
 def tasklens_command(origin: str) -> str:
     """Somebody who reaches us over loopback is on this machine, and can use this very installation."""
-    return own_command() if URL(origin).host in ("localhost", "127.0.0.1", "::1") else "tasklens"
+    return own_command() if URL(origin).host in LOOPBACK else "tasklens"
 
 
 def wrap_settings(command: str, server: str, wrapped: list[str], origin: str, key: str) -> dict[str, Any]:

@@ -81,3 +81,17 @@ def surviving_outages() -> Iterator[None]:
     except UNAVAILABLE as error:
         logger.warning("The database is unavailable: %s", error)
         reconnect()
+
+
+def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+    """For work that falls due again by itself. Its connection is given back when it ends."""
+
+    def run() -> None:
+        try:
+            with surviving_outages():
+                work()
+        finally:
+            reconnect()
+
+    (thread := threading.Thread(target=run, name=name, daemon=True)).start()
+    return thread

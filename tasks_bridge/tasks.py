@@ -10,7 +10,7 @@ from django.db import transaction
 
 from tasks_bridge import recorder, retention
 from tasks_bridge.background import background_loop
-from tasks_bridge.database import reconnect, surviving_outages
+from tasks_bridge.database import start_thread, surviving_outages
 from tasks_bridge.polling.dispatcher import dispatcher
 from tasks_bridge.rules import enforcing
 
@@ -21,19 +21,13 @@ class _Chore:
     """Work on a thread of its own, so that polls and cancels never wait behind it."""
 
     def __init__(self, work: Callable[[], None]) -> None:
-        self._work, self._busy = work, threading.Lock()
+        self._work = work
+        self._thread: threading.Thread | None = None
 
     def start_unless_busy(self) -> None:
-        if self._busy.acquire(blocking=False):
-            threading.Thread(target=self._run, name=self._work.__name__, daemon=True).start()
-
-    def _run(self) -> None:
-        try:
-            with surviving_outages():
-                self._work()
-        finally:
-            reconnect()
-            self._busy.release()
+        """Only the worker's one thread calls it."""
+        if not (self._thread and self._thread.is_alive()):
+            self._thread = start_thread(self._work.__name__, self._work)
 
 
 def _tidy() -> None:

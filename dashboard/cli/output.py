@@ -21,9 +21,9 @@ from tasks_bridge.wording import span
 
 _WATCH_EVERY = 1.0
 _TONES = {
-    "green": ("succeeded", "confirmed", "good", "new"),
+    "green": ("succeeded", "confirmed", "good"),
     "red": ("failed", "tool_error", "lost", "bad"),
-    "yellow": ("input_required", "warn", "skipped"),
+    "yellow": ("input_required", "warn"),
 }
 console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
 
@@ -71,6 +71,11 @@ def show(renderable: RenderableType) -> None:
 
 def note(words: str) -> None:
     click.secho(printable(words), err=True, fg="yellow")
+
+
+def note_if_old(warnings: Iterable[str]) -> None:
+    for words in warnings:
+        note(f"{words} This may be out of date.")
 
 
 def print_json(value: object) -> None:

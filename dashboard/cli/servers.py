@@ -64,8 +64,7 @@ def list_servers(api: Api, as_json: bool) -> None:
         output.print_json(found)
     else:
         output.show(output.table(("NAME", "PROTOCOL", "HEALTH", "URL"), rows, wraps=True) if rows else empty)
-    for words in api.warnings():
-        output.note(f"{words} This may be out of date.")
+    output.note_if_old(api.warnings())
 
 
 @servers.command()

@@ -15,13 +15,9 @@ _ROOM_FOR_AGENT = 120
 
 
 def _length(task: Task) -> str:
-    return (
-        since(task["created_at"])
-        if not task["ended_at"]
-        else ""
-        if task["duration"] is None
-        else span(task["duration"])
-    )
+    if not task["ended_at"]:
+        return since(task["created_at"])
+    return "" if task["duration"] is None else span(task["duration"])
 
 
 def _remark(task: Task) -> object:

@@ -51,8 +51,7 @@ def _present(api: Api, read: Callable[[], Any], render: Callable[[Any], Any], as
     if watch:
         return output.watch(lambda: (read(), api.warnings()), None if as_json else render, _state)
     output.print_json(read()) if as_json else output.show(render(read()))
-    for words in api.warnings():
-        output.note(f"{words} This may be out of date.")
+    output.note_if_old(api.warnings())
 
 
 @tasks.command("list", context_settings=_TAKES_QUERY)

@@ -87,10 +87,10 @@ def import_servers(actor: Actor, agent: str, config: str, origin: str, command: 
     refusals: dict[str | None, str] = {}
     for entry, step in zip(entries, steps, strict=True):
         try:
-            if step.server and step.result == "new":
-                servers.add_server(actor, step.server, entry.url) if entry.url else stdio.add_stdio_server(
-                    actor, step.server
-                )
+            if step.server and step.result == "new" and entry.url:
+                servers.add_server(actor, step.server, entry.url)
+            elif step.server and step.result == "new":
+                stdio.add_stdio_server(actor, step.server)
         except Refused as refusal:
             refusals[step.server] = str(refusal)
         if step.server in refusals:

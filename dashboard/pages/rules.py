@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -10,9 +9,9 @@ from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.lookups import rule_or_404
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.alerts.outbox import hears
-from tasks_bridge.models import Receiver, Rule, RuleAction, RuleMatch, Topic
-from tasks_bridge.rules.enforcing import HOUR, acted_in_last_hour, must_wait
-from tasks_bridge.rules.matching import beyond_judging, matching_live
+from tasks_bridge.models import Receiver, Rule, RuleAction, Topic
+from tasks_bridge.rules.enforcing import acted_in_last_hour, must_wait
+from tasks_bridge.rules.matching import matching_live, unspared
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.paging import page_by_id
 from tasks_bridge.search.syntax import QueryError
@@ -27,17 +26,15 @@ def matching_now(scope: Scope, query: str, action: str) -> dict[str, Any]:
         tasks = matching_live(scope, query)
     except QueryError as error:
         return {"mistake": error.message}
-    due = tasks.filter(snoozed_until=None)
-    due = due.exclude(beyond_judging(query)) if action == RuleAction.CANCEL else due
+    due = unspared(tasks, query, cancels=action == RuleAction.CANCEL)
     count, sample = due.count(), due.select_related("server").order_by("pk")[:_SAMPLE]
     return {"query": query, "count": count, "spared": tasks.count() - count, "sample": sample, "more": count - _SAMPLE}
 
 
 def _rules(actor: Actor) -> Fragments:
     now, rules = timezone.now(), list(actor.scope.rows(Rule))
-    recent = RuleMatch.objects.filter(rule__in=rules, at__gte=now - HOUR)
-    counts = dict(recent.values_list("rule").annotate(Count("pk")))
-    context = {"rules": [(rule, counts.get(rule.pk, 0)) for rule in rules], "is_blind": must_wait(actor.scope, now)}
+    counts = acted_in_last_hour(rules, now)
+    context = {"rules": [(rule, counts[rule.pk]) for rule in rules], "is_blind": must_wait(actor.scope, now)}
     return {"rules": render_to_string("rules/table.html", context)}
 
 
@@ -54,7 +51,7 @@ def _rule(actor: Actor, pk: int, cursor: str) -> Fragments:
         "why_not_change": actor.why_not_operate if rule.is_dry else actor.why_not_administer,
         "is_blind": must_wait(Scope(rule.made_in), now),
         "is_unheard": not any(hears(receiver, Topic.RULE, rule) for receiver in Receiver.objects.all()),
-        "in_last_hour": acted_in_last_hour(rule, now),
+        "in_last_hour": acted_in_last_hour([rule], now)[rule.pk],
         "page": page_by_id(rule.matches.select_related("task__server"), cursor, MATCHES_A_PAGE),
         "cursor": cursor,
         **matching_now(Scope(rule.made_in), rule.query, rule.action),

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.conf import settings
 from django.db import transaction
@@ -13,7 +14,7 @@ from django.utils import timezone
 from tasks_bridge import broadcast, secrets
 from tasks_bridge.alerts import messages, senders
 from tasks_bridge.alerts.messages import Message
-from tasks_bridge.database import reconnect, surviving_outages, writing
+from tasks_bridge.database import reconnect, start_thread, writing
 from tasks_bridge.models import Delivery, DeliveryState, Receiver, Rule
 from tasks_bridge.schedule import LEASE
 
@@ -52,7 +53,7 @@ def deliver_due(receivers: Iterable[Receiver], now: datetime) -> None:
     for receiver in receivers:
         is_free = receiver.leased_until is None or receiver.leased_until <= now
         if receiver.pk in waiting and receiver.retry_at <= now and is_free and _lease(receiver, now + LEASE):
-            threading.Thread(target=_deliver_safely, args=[receiver], name="alert delivery", daemon=True).start()
+            start_thread("alert delivery", partial(_deliver, receiver))
 
 
 def _lease(receiver: Receiver, until: datetime | None, **changes: object) -> bool:
@@ -71,14 +72,6 @@ def attempt(receiver: Receiver, key: str, message: Message) -> str:
     except Exception as error:
         # Its text may hold the URL.
         return f"Sending failed unexpectedly, with {type(error).__name__}."
-
-
-def _deliver_safely(receiver: Receiver) -> None:
-    try:
-        with surviving_outages():
-            _deliver(receiver)
-    finally:
-        reconnect()
 
 
 def _deliver(receiver: Receiver) -> None:

@@ -171,7 +171,7 @@ class Observer:
         self._reply, self._request = None, JsonFramer(0)
         if not isinstance(error, Unreadable):
             logger.warning("Couldn't observe an exchange, which was forwarded all the same", exc_info=error)
-        cause = str(error) if isinstance(error, Unreadable) else "A message couldn't be read."
+        cause = str(error) if isinstance(error, Unreadable) else facts.UNREADABLE
         now, caller = datetime.now(UTC), Caller(self._agent, "")
         self._memory.journal.append([Observation(self._server, facts.Unobserved(cause), now, now, caller)])
 

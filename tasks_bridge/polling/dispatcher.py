@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Coroutine
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -20,7 +20,7 @@ from tasks_bridge.batcher import Batcher
 from tasks_bridge.client import http, visits
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
-from tasks_bridge.database import reconnect, store_each, surviving_outages
+from tasks_bridge.database import reconnect, start_thread, store_each
 from tasks_bridge.models import Action, HeldSession
 from tasks_bridge.observations import NotSent, Observation
 from tasks_bridge.polling import claims, closing
@@ -50,11 +50,7 @@ def _renew_token(server: int) -> None:
     # The SDK takes most of a second to import, and few installations use OAuth.
     from tasks_bridge.client import oauth
 
-    try:
-        with surviving_outages():
-            oauth.renew(server)
-    finally:
-        reconnect()
+    oauth.renew(server)
 
 
 async def _finish(tasks: set[asyncio.Task[None]], deadline: float) -> None:
@@ -101,7 +97,7 @@ class Dispatcher:
             for survey in claims.claim_surveys(now) if due.surveys else ():
                 self._start(self._survey(survey))
             for server in claims.claim_renewals(now) if due.renewals else ():
-                threading.Thread(target=_renew_token, args=[server], name="token renewal", daemon=True).start()
+                start_thread("token renewal", partial(_renew_token, server))
             while due.polls and (polls := claims.claim_polls(now, self._polls.claimed())):
                 self._polls.claimed(visit.server for visit in polls)
                 self._start(self._queue_polls(polls, claimed_at))

@@ -12,8 +12,8 @@ from tasks_bridge.protocol.jsontext import Json, member
 from tasks_bridge.protocol.keeping import CUT, keep, keep_name, keep_raw, keep_text
 from tasks_bridge.protocol.snapshots import number, related_task, task_id_in, wire_id_of
 
-_ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
-_ALWAYS_READ = _ABOUT_ONE_TASK | {"tasks/list", "tools/list", "initialize", "server/discover"}
+ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
+_ALWAYS_READ = ABOUT_ONE_TASK | {"tasks/list", "tools/list", "initialize", "server/discover"}
 _STATUS_NOTIFICATIONS = frozenset({"notifications/tasks/status", "notifications/tasks"})
 _MOST_ANNOUNCED = 20
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
@@ -149,7 +149,7 @@ class Conversation:
         self, request: Request, message: Json, failure: facts.Failure | None, whole: bool
     ) -> Iterator[AnyFact]:
         result = member(message, "result")
-        if request.method in _ABOUT_ONE_TASK:
+        if request.method in ABOUT_ONE_TASK:
             if wire_id := task_id_in(request.params):
                 yield from _about_task(wire_id, request, message, failure, whole)
         elif failure:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tasks_bridge import limits
 
 TERMINAL_STATUSES = frozenset({"completed", "failed", "cancelled"})
+UNREADABLE = "A message couldn't be read."
 TOO_LARGE = f"A message was larger than {limits.OBSERVED_MESSAGE // limits.MIB} MiB, so only its start was read."
 
 

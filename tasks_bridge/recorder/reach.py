@@ -148,8 +148,9 @@ def offer_credential(batch: Batch, observation: Observation, caller: Caller) -> 
         watch = tracked.watch
         assert watch
         is_new = caller.identity not in ("", watch.identity, watch.trial_identity)
-        if is_new and watch.access and watch.trouble == Trouble.UNAUTHORISED and tracked.task.agent_id == caller.agent:
-            offered += [tracked] * (not watch.trial_access and try_credential(watch, caller, observation.at))
+        is_refused = watch.trouble == Trouble.UNAUTHORISED and tracked.task.agent_id == caller.agent
+        if is_new and is_refused and not watch.trial_access and try_credential(watch, caller, observation.at):
+            offered.append(tracked)
     return offered
 
 

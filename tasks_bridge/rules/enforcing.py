@@ -1,9 +1,11 @@
 """Runs the rules that are due. A rule's row is locked while it acts, so any number of workers may."""
 
+from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import cache
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Count, Max, Q, QuerySet
 from django.utils import timezone
 
 from tasks_bridge import explanations, recorder
@@ -20,7 +22,7 @@ from tasks_bridge.search.syntax import QueryError
 EVERY = timedelta(seconds=2)
 # A task is cancelled only on a reading that came this recently.
 FRESH = timedelta(seconds=3)
-HOUR = timedelta(hours=1)
+_HOUR = timedelta(hours=1)
 _AFTER_READING = timedelta(seconds=0.5)
 _AT_ONCE = 1000
 # Longer than any transaction that writes events.
@@ -31,9 +33,14 @@ def newest_event() -> int:
     return TaskEvent.objects.aggregate(newest=Max("pk"))["newest"] or 0
 
 
-def acted_in_last_hour(rule: Rule, now: datetime) -> int:
-    since = max(now - HOUR, rule.counted_from)
-    return rule.matches.filter(at__gte=since, action=rule.action, is_dry=rule.is_dry).count()
+def acted_in_last_hour(rules: Iterable[Rule], now: datetime) -> Counter[int]:
+    """What counts towards each rule's cap, by its id."""
+    counted = [
+        Q(rule=rule, at__gte=max(now - _HOUR, rule.counted_from), action=rule.action, is_dry=rule.is_dry)
+        for rule in rules
+    ]
+    matches = RuleMatch.objects.filter(Q(Q(pk__in=()), *counted, _connector=Q.OR))
+    return Counter(dict(matches.values_list("rule").annotate(Count("pk"))))
 
 
 def must_wait(scope: Scope, now: datetime) -> bool:
@@ -95,7 +102,7 @@ def _act(rule: Rule, found: dict[int, int]) -> bool:
         if not _as_loaded(rule).select_for_update(no_key=True):
             return False
         now = timezone.now()
-        room = max(rule.cap_per_hour - acted_in_last_hour(rule, now), 0)
+        room = max(rule.cap_per_hour - acted_in_last_hour([rule], now)[rule.pk], 0)
         with recorder.open_batch(found.values()) as batch:
             # Under the servers' locks, nothing about these tasks can change between this check and the act.
             still = list(_ready(rule).filter(pk__in=among(found)).values_list("pk", flat=True))

@@ -28,11 +28,16 @@ def matching_live(scope: Scope, query: str) -> QuerySet[Task]:
     return matching(scope, query).filter(starting_from(_WATCHED, []), ended_at=None)
 
 
-def beyond_judging(query: str) -> Q:
+def _beyond_judging(query: str) -> Q:
     """`-args.env:prod` is meant to spare production, and a task whose call we never saw may be that."""
     negated = {term.field.partition(".")[0] for term in parse(query) if term.negated}
     unknown = [condition for fields, condition in _UNKNOWN if negated & fields]
     return Q(Q(watch__failures__gt=0), *unknown, _connector=Q.OR)
+
+
+def unspared(tasks: QuerySet[Task], query: str, *, cancels: bool) -> QuerySet[Task]:
+    awake = tasks.filter(snoozed_until=None)
+    return awake.exclude(_beyond_judging(query)) if cancels else awake
 
 
 def _matching_lately(rule: Rule) -> QuerySet[Task]:
@@ -45,9 +50,8 @@ def _matching_lately(rule: Rule) -> QuerySet[Task]:
 def candidates(rule: Rule) -> QuerySet[Task]:
     """Raises QueryError."""
     if rule.cancels:
-        tasks = matching_live(Scope(rule.made_in), rule.query)
-        tasks = tasks.exclude(beyond_judging(rule.query)).exclude(cancel__in=CANCEL_UNDER_WAY)
+        tasks = matching_live(Scope(rule.made_in), rule.query).exclude(cancel__in=CANCEL_UNDER_WAY)
     else:
         tasks = _matching_lately(rule).exclude(watch__poll_at__lt=timezone.now() - LATE, watch__failures=0)
     done = RuleMatch.objects.filter(rule=rule, task=OuterRef("pk"), action=rule.action, is_dry=rule.is_dry)
-    return tasks.filter(~Exists(done), snoozed_until=None)
+    return unspared(tasks, rule.query, cancels=rule.cancels).filter(~Exists(done))

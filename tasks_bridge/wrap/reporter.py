@@ -8,19 +8,17 @@ import threading
 import time
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import IO
 
-import platformdirs
-
 from tasks_bridge import DEFAULT_URL
+from tasks_bridge.places import data_folder
 from tasks_bridge.protocol import facts, jsontext
+from tasks_bridge.protocol.conversation import ABOUT_ONE_TASK
 from tasks_bridge.wrap import pipe, wire
 from tasks_bridge.wrap.observer import Observer
 from tasks_bridge.wrap.spool import YOUNG, Spool
 from tasks_bridge.wrap.uplink import Uplink
 
-TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
 # For this many seconds after the server's end, it goes on trying. Then the next `wrap` for that server takes over.
 LINGER = 600
 _REMIND_EVERY, _ADOPT_EVERY = 10, 60
@@ -39,8 +37,8 @@ class Reporter:
         self._relay, self._telling = relay, threading.Lock()
         self._url = os.environ.get("TASKLENS_URL", "").strip() or DEFAULT_URL
         self._key = os.environ.get("TASKLENS_KEY", "").strip()
-        data = Path(os.environ.get("TASKLENS_DATA_DIR") or platformdirs.user_data_dir("tasklens", appauthor=False))
-        folder = data.expanduser().resolve() / "wrap" / _digest(f"{self._url.rstrip('/')} {server}")
+        data = data_folder(os.environ.get("TASKLENS_DATA_DIR", "").strip())
+        folder = data / "wrap" / _digest(f"{self._url.rstrip('/')} {server}")
         self._spool = Spool(folder / f"{_digest(self._key)}-{os.urandom(16).hex()}.sqlite3")
         self._observer, self._observing = Observer(), threading.Lock()
         self._adopting = threading.Lock()
@@ -99,7 +97,7 @@ class Reporter:
             try:
                 found = list(entries)
             except Exception:
-                found = [self._observer.entry(facts.Unobserved("A message couldn't be read."))]
+                found = [self._observer.entry(facts.Unobserved(facts.UNREADABLE))]
             for entry in found:
                 self._has_tasks |= isinstance(entry.fact, facts.TaskFact) and bool(entry.fact.wire_id)
                 if self._spool.is_full:
@@ -121,7 +119,7 @@ class Reporter:
     def _pass_on(self, body: bytes) -> None:
         """Whoever runs Tasklens must not thereby get to run this machine's tools."""
         for message in jsontext.parse_messages(body) or ():
-            if message.get("method") in TASK_METHODS and isinstance(message.get("id"), str):
+            if str(message.get("method")) in ABOUT_ONE_TASK and isinstance(message.get("id"), str):
                 request = {"jsonrpc": "2.0", "id": self._mark + message["id"], "method": message["method"]}
                 self._tell(pipe.REQUEST, jsontext.dump({**request, "params": message.get("params")}).encode())
 

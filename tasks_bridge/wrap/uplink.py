@@ -14,11 +14,11 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, S
 from websockets.sync.client import ClientConnection, connect
 
 from tasks_bridge import limits
+from tasks_bridge.places import LOOPBACK
 from tasks_bridge.wrap import wire
 from tasks_bridge.wrap.spool import Spool
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Uplink:
@@ -56,7 +56,7 @@ class Uplink:
             "Tasklens-Server": str(self._known.server),
         }
         try:
-            proxy: Literal[True] | None = None if urlsplit(self._url).hostname in _LOOPBACK else True
+            proxy: Literal[True] | None = None if urlsplit(self._url).hostname in LOOPBACK else True
             with connect(
                 self._url, additional_headers=headers, max_size=2 * limits.REQUEST_BODY, proxy=proxy
             ) as socket:
