@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from django.db import connection
 
@@ -20,12 +20,14 @@ WRONG_CLOCK = 2.0
 NAMES = {Role.GATEWAY: "web", Role.POLLER: "worker", Role.BEAT: "beat"}
 
 
+Kind = Literal["database", "not_polling", "late_polls", "not_recording", "clock"]
+
+
 class Blindness(NamedTuple):
+    kind: Kind
     words: str
     # What is shown may be as old as this.
     since: datetime | None = None
-    # Only some tasks' polls are late.
-    is_partial: bool = False
 
 
 def state_of(pulse: Pulse, now: datetime) -> str:
@@ -48,7 +50,8 @@ def blindness(scope: Scope, now: datetime) -> list[Blindness]:
     pulses = load_rows(Pulse.objects.order_by("node", "pid"))
     if heart.problem:
         since = max((pulse.at for pulse in pulses), default=None)
-        return [Blindness(f"Tasklens can't write to its database: {heart.problem}. Agents are still served.", since)]
+        words = f"Tasklens can't write to its database: {heart.problem}. Agents are still served."
+        return [Blindness("database", words, since)]
     found = [*_of_polling(scope, pulses, now), *_of_journals(pulses, now), *_of_clocks(pulses, now)]
     return list(dict.fromkeys(found))
 
@@ -65,12 +68,12 @@ def _of_polling(scope: Scope, pulses: list[Pulse], now: datetime) -> Iterator[Bl
     ]
     for cause in [cause for holds, cause in causes if holds][:1]:
         since = max((worker.current_at for worker in workers if worker.current_at), default=None)
-        yield Blindness(f"Tasklens isn't polling servers: {cause}. Cancels may wait too.", since)
+        yield Blindness("not_polling", f"Tasklens isn't polling servers: {cause}. Cancels may wait too.", since)
         return
     for worker in workers:
         if state_of(worker, now) == "missing" and now - worker.at < LEASE + SILENCE:
             words = f"A worker on {worker.node} went missing. Its work is taken over within {span(LEASE.seconds)}."
-            yield Blindness(words, worker.at, is_partial=True)
+            yield Blindness("late_polls", words, worker.at)
     before = connection.ops.adapt_datetimefield_value(now - LATE)
     if not fetch("SELECT 1 FROM tasks_bridge_watch WHERE poll_at < %s LIMIT 1", [before]):
         return
@@ -78,7 +81,7 @@ def _of_polling(scope: Scope, pulses: list[Pulse], now: datetime) -> Iterator[Bl
     late = scope.rows(Watch).filter(poll_at__lt=now - LATE, server__problem="")
     late = late.exclude(server__paused_until__gt=now - LATE)
     for server, since in late.order_by("poll_at").values_list("server__name", "poll_at")[:1]:
-        yield Blindness(f"Polls are running late, most of all on {server}.", since, is_partial=True)
+        yield Blindness("late_polls", f"Polls are running late, most of all on {server}.", since)
 
 
 def _of_journals(pulses: list[Pulse], now: datetime) -> Iterator[Blindness]:
@@ -87,9 +90,11 @@ def _of_journals(pulses: list[Pulse], now: datetime) -> Iterator[Blindness]:
         since = max((gateway.current_at for gateway in sharing if gateway.current_at), default=None)
         if failing := [gateway for gateway in running if gateway.problem]:
             words = f"The gateway on {last.node} can't use its journal: {failing[0].problem}."
-            yield Blindness(f"{words} Agents are served, but their new tasks aren't shown.", failing[0].current_at)
+            words += " Agents are served, but their new tasks aren't shown."
+            yield Blindness("not_recording", words, failing[0].current_at)
         elif running and all(_is_behind(gateway, now) for gateway in running):
-            yield Blindness(f"The gateway on {last.node} is behind with recording, so tasks may be missing.", since)
+            words = f"The gateway on {last.node} is behind with recording, so tasks may be missing."
+            yield Blindness("not_recording", words, since)
         elif (
             last.journal
             and not running
@@ -97,7 +102,7 @@ def _of_journals(pulses: list[Pulse], now: datetime) -> Iterator[Blindness]:
             and now - last.at < MISSING_NODE_WARNED
         ):
             words = f"The web node {last.node} is gone. Tasks in its journal are missing until it runs again."
-            yield Blindness(words, since)
+            yield Blindness("not_recording", words, since)
 
 
 def _of_clocks(pulses: list[Pulse], now: datetime) -> Iterator[Blindness]:
@@ -105,4 +110,5 @@ def _of_clocks(pulses: list[Pulse], now: datetime) -> Iterator[Blindness]:
         # By its own clock, a process that is running may seem long silent.
         if abs(lead := pulse.clock_lead) > WRONG_CLOCK and is_running(pulse, now + timedelta(seconds=min(lead, 0))):
             way = "ahead of" if lead > 0 else "behind"
-            yield Blindness(f"The clock of {pulse.node} is {span(abs(round(lead)))} {way} the database's. Correct it.")
+            words = f"The clock of {pulse.node} is {span(abs(round(lead)))} {way} the database's. Correct it."
+            yield Blindness("clock", words)

@@ -18,6 +18,8 @@ SEARCHED_ARGUMENTS = 16 * KIB
 
 # Of a request to a page or the API. The gateway has no limit.
 REQUEST_BODY = 4 * MIB
+# From a page, over its socket.
+PAGE_MESSAGE = 64 * KIB
 # Seconds.
 STALLED_DOWNLOAD = 60
 JOURNAL_BUFFER = 64 * MIB

@@ -3,12 +3,14 @@ import email
 import email.policy
 import json
 import signal
+import time
 from datetime import timedelta
 
 import pytest
 import requests
 from aiohttp import web
 from aiosmtpd.controller import Controller
+from django.db import OperationalError
 from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
@@ -156,7 +158,7 @@ def test_messages_wait_in_order_and_one_that_is_refused_holds_up_no_other_for_lo
 def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_again_when_back(story, monkeypatch):
     Story("ledger", "other"), Receiver.objects.create(name="r", topics=["server"])
     monkeypatch.setattr(outbox, "deliver_due", lambda *_: None)
-    now, processes = timezone.now(), [lookout.Lookout(reports_database=False) for _ in range(2)]
+    now, processes = timezone.now(), [lookout.Lookout() for _ in range(2)]
 
     def titles_at(seconds):
         for process in processes:
@@ -170,6 +172,24 @@ def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_agai
     assert {item.why for item in messages.decode(Delivery.objects.get().message).items} == {"HTTP 500."}
     Server.objects.filter(name="ledger").update(problem="", problem_since=None)
     assert titles_at(100) == titles_at(110) == ["2 servers are down", "Server ledger is back"]
+
+
+def test_a_database_that_refuses_is_reported_once(transactional_db, monkeypatch):
+    Receiver.objects.create(name="r", topics=["tasklens"])
+    sent, fetch = [], lookout.fetch
+    answers = iter([fetch])
+    monkeypatch.setattr(lookout, "EVERY", 0.05)
+    monkeypatch.setattr(lookout, "GRACE", timedelta(seconds=0.5))
+    monkeypatch.setattr(lookout, "fetch", lambda sql: next(answers, refuse)(sql))
+    monkeypatch.setattr(outbox, "attempt", lambda _, key, message: sent.append(message.items[0].why))
+
+    def refuse(sql):
+        raise OperationalError
+
+    with lookout.watching(reports_database=True):
+        eventually(lambda: sent)
+        time.sleep(0.3)
+    assert ["can't use its database" in why for why in sent] == [True]
 
 
 @pytest.mark.long
@@ -221,8 +241,8 @@ def test_tasklens_reports_its_own_trouble_without_redis_and_without_its_database
     await_calm(node)
     inbox.wait_for("tasklens.caught_up")
     eventually(lambda: {each["state"] for each in node.get("/deliveries")["items"]} == {"sent"})
-    cluster.postgres.stop()
-    eventually(lambda: "can't use its database" in inbox.of_type("tasklens.behind")[-1]["text"], 45)
-    cluster.postgres.start()
+    cluster.postgres.signal_all(signal.SIGSTOP)
+    eventually(lambda: "can't use its database" in inbox.of_type("tasklens.behind")[-1]["text"], 60)
+    cluster.postgres.signal_all(signal.SIGCONT)
     eventually(lambda: len(inbox.of_type("tasklens.caught_up")) == 2, 40)
     assert len(inbox.accepted) == 4

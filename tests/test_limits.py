@@ -3,15 +3,20 @@
 import itertools
 import json
 import sys
+from datetime import UTC, datetime
 
 import psutil
 import pytest
 from aiohttp import web
+from websockets.exceptions import ConnectionClosedError
+from websockets.sync.client import connect as open_socket
 
 from tasks_bridge import limits
+from tasks_bridge.wrap import wire
 from tests.support.agent import NEW
 from tests.support.instance import Tasklens
 from tests.support.processes import eventually
+from tests.support.users import new_user, socket_for
 
 pytestmark = [pytest.mark.xdist_group("limits"), pytest.mark.timeout(90)]
 
@@ -104,3 +109,18 @@ def test_the_length_of_a_query_and_of_a_reason(lens, connect):
         for over in (1, 0)
     )
     assert [response.status_code for response in cancels] == [400, 202]
+
+
+def test_the_size_of_a_message_on_a_socket(lens):
+    with socket_for(lens, new_user(lens, role="viewer")[1], "/tasks") as page:
+        page.send("x" * limits.PAGE_MESSAGE)
+        assert page.ping().wait(20)
+        page.send("x" * (limits.PAGE_MESSAGE + 1))
+        with pytest.raises(ConnectionClosedError, match="too big"):
+            list(page)
+    with open_socket(
+        f"ws://127.0.0.1:{lens.port}{wire.PREFIX}s", additional_headers={"Tasklens-Key": lens.key}
+    ) as wrap:
+        wrap.send(wire.pack(wire.Reply("1", b"x" * limits.POLLED_MESSAGE)))
+        wrap.send(wire.pack(wire.Report(datetime.now(UTC), [])))
+        assert isinstance(wire.from_tasklens(wrap.recv(30)), wire.Recorded)

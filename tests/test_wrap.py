@@ -162,6 +162,21 @@ def test_wrap_ends_with_its_server_whatever_is_left_of_the_output(tmp_path):
     assert (unread.wait(10), chatty.wait(10), quiet.wait(10), quiet.stdout.read()) == (-signal.SIGTERM, 3, 0, b"abc")
 
 
+@pytest.mark.one_store
+@pytest.mark.parametrize("is_signalled", [False, True])
+def test_a_server_goes_on_after_the_launcher_that_started_it(tmp_path, is_signalled):
+    wrap = unwatched(tmp_path, "import os, subprocess; print(os.getpid(), subprocess.Popen('cat').pid, flush=True)")
+    launcher, server = map(int, wrap.stdout.readline().split())
+    server = psutil.Process(server)
+    eventually(lambda: not psutil.pid_exists(launcher))
+    time.sleep(2)
+    os.write(wrap.stdin.fileno(), b"still there?\n")
+    assert wrap.stdout.readline() == b"still there?\n"
+    wrap.terminate() if is_signalled else wrap.stdin.close()
+    assert wrap.wait(10) == 0
+    eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+
+
 def test_a_log_line_is_no_reply_and_a_request_too_large_for_its_id_is_still_matched():
     observer, call = (
         Observer(),

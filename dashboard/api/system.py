@@ -3,12 +3,13 @@ from datetime import datetime
 from ninja import Router, Schema
 
 from dashboard.api.base import Request
-from tasks_bridge import system
+from tasks_bridge import blindness, system
 
 router = Router(tags=["system"])
 
 
 class WarningItem(Schema):
+    kind: blindness.Kind
     words: str
     since: datetime | None
 

@@ -57,9 +57,9 @@ class Api:
     def post(self, path: str, **body: Any) -> Any:
         return self.call("POST", path, json=body)
 
-    def warnings(self) -> list[str]:
+    def warnings(self, kind: str = "") -> list[str]:
         """Why what it says may be old."""
-        return [warning["words"] for warning in self.get("/system")["warnings"]]
+        return [warning["words"] for warning in self.get("/system")["warnings"] if kind in ("", warning["kind"])]
 
 
 def with_api(command: Callable[..., None]) -> Callable[..., None]:

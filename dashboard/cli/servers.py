@@ -82,7 +82,7 @@ def check(api: Api, name: str, as_json: bool) -> None:
         with output.progress() as bar:
             bar.add_task("Checking", total=None)
             while server["is_being_checked"]:
-                if any("isn't polling" in words for words in api.warnings()) or time.monotonic() > deadline:
+                if api.warnings("not_polling") or time.monotonic() > deadline:
                     raise click.ClickException("No worker has made the check. Start Tasklens, with `tasklens up`.")
                 time.sleep(0.1)
                 server = api.get(path)

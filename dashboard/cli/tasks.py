@@ -131,7 +131,7 @@ def cancel(api: Api, ids: tuple[int, ...], reason: str, query: str | None, wait:
 def _wait_for(api: Api, bulk: dict[str, Any], patience: int) -> None:
     from dashboard.cli import output
 
-    if stopped := [words for words in api.warnings() if "isn't polling" in words]:
+    if stopped := api.warnings("not_polling"):
         return output.note(f"{stopped[0]} These are stored, and are sent when it runs.")
     with output.progress() as bar:
         line, settled, moved_at = bar.add_task("Cancelling", total=bulk["count"]), 0, time.monotonic()

@@ -25,7 +25,6 @@ MOST_HELD = 200
 ACCESS_CHANGED = 4403
 # Lets the page notice a connection that died without closing.
 _HEARTBEAT = 5
-_LONGEST_MESSAGE = 65536
 _PATCHES_KEPT = 200
 # Sockets that show the same region need the same patch, one just after another.
 _patches: dict[tuple[str, int, int], tuple[str, object, object]] = {}
@@ -71,7 +70,7 @@ class PageConsumer(AsyncWebsocketConsumer):
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            held = json.loads((text_data or "")[:_LONGEST_MESSAGE])["hold"]
+            held = json.loads(text_data or "")["hold"]
             self._show(None if held is None else tuple(int(pk) % 2**63 for pk in held[:MOST_HELD]))
 
     async def disconnect(self, code: int) -> None:

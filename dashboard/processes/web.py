@@ -13,12 +13,14 @@ from types import FrameType
 import click
 import uvicorn
 from django.conf import settings
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from dashboard.accounts import links
 from dashboard.asgi import application
 from dashboard.processes.listening import BACKLOG, begin_no_more_handshakes, local_url
 from tasks_bridge import limits
 from tasks_bridge.database import reconnect, surviving_outages
+from tasks_bridge.wrap import wire
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,16 @@ logger = logging.getLogger(__name__)
 # idle, a node that is stopping still answers, and says in the reply that the connection is closing.
 _RETIRING = 6
 _LAST_HANDSHAKES = 0.5
+
+
+class _Socket(WebSocketsSansIOProtocol):
+    """uvicorn has one limit for all sockets, but only `tasklens wrap` passes up large replies."""
+
+    def data_received(self, data: bytes) -> None:
+        # The handshake comes here whole, and the limit must be set before it is read.
+        if not self.handshake_initiated and data.startswith(f"GET {wire.PREFIX}".encode()):
+            self.conn.max_message_size = limits.POLLED_MESSAGE + limits.MIB
+        super().data_received(data)
 
 
 class Server(uvicorn.Server):
@@ -95,8 +107,8 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         timeout_keep_alive=620,
         timeout_lame_duck=_RETIRING * has_siblings,
         timeout_graceful_shutdown=settings.DRAIN_SECONDS + 1,
-        # For the reply that a `tasklens wrap` passes up.
-        ws_max_size=limits.POLLED_MESSAGE + limits.MIB,
+        ws=_Socket,
+        ws_max_size=limits.PAGE_MESSAGE,
         ws_per_message_deflate=False,
     )
     server = Server(config, on_ready)

@@ -32,8 +32,7 @@ _REPLY_BODY = re.compile(r"(?<=^HTTP \d{3}).*", re.DOTALL)
 
 
 class Lookout:
-    def __init__(self, *, reports_database: bool) -> None:
-        self._reports_database = reports_database
+    def __init__(self) -> None:
         self._receivers: list[Receiver] = []
         self._is_blind, self._changed_at = False, timezone.now()
         self._looked_at = timezone.now()
@@ -46,11 +45,22 @@ class Lookout:
             try:
                 self.look(timezone.now())
             except UNAVAILABLE:
-                self._report_database(timezone.now())
+                pass
             except Exception:
                 logger.exception("Couldn't look for alerts to send")
+                self._looked_at = timezone.now()
             reconnect()
             outbox.filled.wait(EVERY)
+
+    def watch_database(self, stopping: threading.Event) -> None:
+        """It needs a thread of its own, because a database that hangs holds up `run`, and gives no error."""
+        looked_at, waited = self._looked_at, timedelta()
+        while not stopping.wait(EVERY):
+            # Rounds are counted, and not the clock, so that a machine that slept doesn't blame its database.
+            waited = waited + timedelta(seconds=EVERY) if self._looked_at == looked_at else timedelta()
+            looked_at = self._looked_at
+            if waited >= GRACE:
+                self._report_database()
 
     def look(self, now: datetime) -> None:
         has_receivers = fetch("SELECT 1 FROM tasks_bridge_receiver LIMIT 1")
@@ -58,17 +68,12 @@ class Lookout:
         if self._receivers:
             incidents = dict(Incident.objects.values_list("subject", "since"))
             if self._told:
-                self._open_incident(self._looked_at)
+                _open_incident(_TASKLENS, self._looked_at)
                 self._told, self._is_blind = set(), True
             self._watch_tasklens(incidents.pop(_TASKLENS, None), now)
             _watch_servers(incidents, now)
             outbox.deliver_due(self._receivers, now)
         self._looked_at = now
-
-    @staticmethod
-    def _open_incident(since: datetime) -> bool:
-        with writing():
-            return Incident.objects.get_or_create(subject=_TASKLENS, defaults={"since": since})[1]
 
     def _watch_tasklens(self, announced_since: datetime | None, now: datetime) -> None:
         found = blindness(EVERYWHERE, now)
@@ -76,7 +81,7 @@ class Lookout:
             self._is_blind, self._changed_at = bool(found), now
         if found and not announced_since and now - self._changed_at >= GRACE:
             with writing():
-                if self._open_incident(min(each.since or self._changed_at for each in found)):
+                if _open_incident(_TASKLENS, min(each.since or self._changed_at for each in found)):
                     outbox.announce(_behind(found, now))
         elif announced_since and not found and now - self._changed_at >= GRACE / 4:
             why = f"It was behind for {span((now - announced_since).total_seconds())}."
@@ -85,20 +90,25 @@ class Lookout:
                 if Incident.objects.filter(subject=_TASKLENS).delete()[0]:
                     outbox.announce(Message("tasklens.caught_up", "Tasklens has caught up", now, "/system", items, 1))
 
-    def _report_database(self, now: datetime) -> None:
+    def _report_database(self) -> None:
         """Nothing can be stored, so it goes straight to the receivers that were last known."""
-        if self._reports_database and now - self._looked_at >= GRACE:
-            words = "It can't use its database. Agents are still served, but no task is polled and no rule runs."
-            message, key = _behind([Blindness(words, self._looked_at)], now), str(uuid.uuid4())
-            for receiver in self._receivers:
-                if receiver.pk not in self._told and outbox.hears(receiver, Topic.TASKLENS):
-                    self._told.add(receiver.pk)
-                    threading.Thread(target=self._tell, args=[receiver, key, message], daemon=True).start()
+        words = "It can't use its database. Agents are still served, but no task is polled and no rule runs."
+        message, key = _behind([Blindness("database", words, self._looked_at)], timezone.now()), str(uuid.uuid4())
+        for receiver in self._receivers:
+            if receiver.pk not in self._told and outbox.hears(receiver, Topic.TASKLENS):
+                self._told.add(receiver.pk)
+                threading.Thread(target=self._tell, args=[receiver, key, message], daemon=True).start()
 
     def _tell(self, receiver: Receiver, key: str, message: Message) -> None:
         if outbox.attempt(receiver, key, message):
             time.sleep(GRACE.total_seconds())
             self._told.discard(receiver.pk)
+
+
+def _open_incident(subject: int, since: datetime) -> bool:
+    """False if another process has."""
+    with writing():
+        return Incident.objects.get_or_create(subject=subject, defaults={"since": since})[1]
 
 
 def _behind(found: list[Blindness], now: datetime) -> Message:
@@ -118,7 +128,7 @@ def _watch_servers(incidents: dict[int, datetime], now: datetime) -> None:
         down = [
             _about(server, f"{_REPLY_BODY.sub('', server.problem)}.", server.problem_since)
             for server in failing.filter(pk__in=newly_down)
-            if Incident.objects.get_or_create(subject=server.pk, defaults={"since": server.problem_since or now})[1]
+            if _open_incident(server.pk, server.problem_since or now)
         ]
         ended = [pk for pk in sorted(over) if Incident.objects.filter(subject=pk).delete()[0]]
         back = [
@@ -139,8 +149,10 @@ def _about(server: Server, why: str, since: datetime | None) -> Item:
 @contextmanager
 def watching(*, reports_database: bool) -> Iterator[None]:
     stopping = threading.Event()
-    lookout = Lookout(reports_database=reports_database)
+    lookout = Lookout()
     threading.Thread(target=lookout.run, args=[stopping], name="lookout", daemon=True).start()
+    if reports_database:
+        threading.Thread(target=lookout.watch_database, args=[stopping], name="database lookout", daemon=True).start()
     try:
         yield
     finally:

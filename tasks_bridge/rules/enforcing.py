@@ -45,7 +45,7 @@ def acted_in_last_hour(rules: Iterable[Rule], now: datetime) -> Counter[int]:
 
 def must_wait(scope: Scope, now: datetime) -> bool:
     """An agent's polls may be waiting in a journal, and then its task only seems abandoned."""
-    return any(not each.is_partial for each in blindness(scope, now))
+    return any(each.kind != "late_polls" for each in blindness(scope, now))
 
 
 def run_due() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import shlex
 import shutil
 import signal
@@ -100,6 +101,9 @@ class Relay:
         while waiting.is_alive():
             waiting.join(0.25)
         code = self._child.returncode
+        if code == 0 and self._has_handed_over():
+            while output.is_alive() and not self._was_signalled:
+                output.join(0.25)
         output.join(_LAST_OUTPUT)
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         self._copies.put(pipe.ENDED, f"The server's process {how}.".encode())
@@ -114,6 +118,16 @@ class Relay:
         # In a container, the reporter ends with us.
         reporting.join(_PATIENCE)
         return code
+
+    def _has_handed_over(self) -> bool:
+        """Whether the command was a launcher, which has left its server running with our input."""
+        if os.name != "posix":
+            return False
+        # A pipe that nobody can read reports an error, and one that the client has closed raises.
+        with contextlib.suppress(ValueError):
+            (trouble := select.poll()).register(self._to_server, 0)
+            return not trouble.poll(0)
+        return False
 
     def _pass_on(self, number: int, frame: object) -> None:
         self._was_signalled |= number in (signal.SIGINT, signal.SIGTERM) or self._child.returncode is not None
