@@ -1,5 +1,6 @@
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -15,6 +16,10 @@ PEERS_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") /
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A shell ignores SIGINT for a job in the background, and so would every process that we start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Below those that the kernel gives to outgoing connections, and to whoever asks for port 0.
+_PORTS = range(20_000, 32_000)
+_CLAIMS_HELD = 50
+_claims = []
 
 
 def need(program):
@@ -23,8 +28,21 @@ def need(program):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that nobody else takes before its server starts, or while that restarts."""
+    for _ in range(1000):
+        port, claim = secrets.choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            # Holding the UDP port of that number keeps it from the suite's other processes.
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _CLAIMS_HELD:
+            _claims.pop(0).close()
+        return port
+    raise RuntimeError("No port is free.")
 
 
 def eventually(check, timeout=20, every=0.1):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests.support.agent import NEW, OLD
+from tests.support.processes import free_port
 
 CREATED_AT = "2027-01-01T10:00:00Z"
 DONE = {"content": [{"type": "text", "text": "done"}]}
@@ -63,14 +64,14 @@ class Scripted:
     response, or None for the usual behaviour.
     """
 
-    def __init__(self, version=OLD, port=0):
+    def __init__(self, version=OLD):
         self.version, self.on, self.received = version, {}, []
         self.tasks, self.sessions, self.tools = {}, set(), []
         self.ids = (f"task-{number}" for number in itertools.count(1))
         self.poll_hint, self.capabilities = 500, {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
-        self.port = port
+        self.port = free_port()
         self.start()
         self.url = f"http://127.0.0.1:{self.port}/mcp"
 
@@ -81,9 +82,8 @@ class Scripted:
             )
             await self._runner.setup()
             await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
-            return self._runner.addresses[0][1]
 
-        self.port = asyncio.run_coroutine_threadsafe(listen(), self.loop).result()
+        asyncio.run_coroutine_threadsafe(listen(), self.loop).result()
 
     def stop(self):
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self.loop).result()
