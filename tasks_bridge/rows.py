@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from operator import itemgetter
-from typing import Any, TypeVar
+from types import GenericAlias
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 from django.core.exceptions import EmptyResultSet
@@ -18,6 +19,12 @@ from django.db.models.expressions import RawSQL
 
 Row = TypeVar("Row", bound=models.Model)
 Converters = list[tuple[int, Callable[[Any], Any]]]
+# How a field goes into SQLite's JSON, and the type that it is read back as.
+_PACKED: dict[type, tuple[str, object]] = {
+    models.DateTimeField: ("{} || 'Z'", datetime | None),
+    models.BooleanField: ("{}", bool | None),
+    models.JSONField: ("json({})", Any),
+}
 
 
 @cache
@@ -48,9 +55,14 @@ def new_row(model: type[Row], **values: Any) -> Row:
     return _instance(model, fixed | values)
 
 
+def listed(numbers: Iterable[int]) -> str:
+    """For SQL's IN."""
+    return ",".join(map(str, map(int, numbers))) or "NULL"
+
+
 def among(numbers: Iterable[int]) -> RawSQL:
     """For `__in`. Given a list, the ORM prepares each number by itself."""
-    return RawSQL(",".join(map(str, map(int, numbers))) or "NULL", ())
+    return RawSQL(listed(numbers), ())
 
 
 def _converted(rows: Iterable[Sequence[Any]], converters: Converters) -> Iterable[Sequence[Any]]:
@@ -90,12 +102,32 @@ def _write_at_once(table: str, sql: str, rows: list[dict[str, Any]]) -> None:
         )
 
 
+class _Reading(NamedTuple):
+    columns: str
+    names: list[str]
+    # From rows that have the key and then `columns`, to the values of `names`.
+    values: Callable[[list[tuple[Any, ...]]], Iterable[Sequence[Any]]]
+
+
 @cache
-def _select(model: type[models.Model], vendor: str) -> str:
-    """As text with an offset, SQLite's times need one call each, and not Django's four."""
-    table, zoned = model._meta.db_table, " || '+00:00'" * (vendor == "sqlite")
-    fields = _fields(model).items()
-    return ", ".join(f'"{table}"."{name}"{zoned * isinstance(field, models.DateTimeField)}' for name, field in fields)
+def _reading(model: type[models.Model], vendor: str) -> _Reading:
+    fields = _fields(model)
+    columns = {name: f'"{model._meta.db_table}"."{name}"' for name in fields}
+    if vendor != "sqlite":
+        converters = _converters(model, fields, None, msgspec.json.decode)
+        return _Reading(
+            ", ".join(columns.values()), [*fields], lambda rows: _converted([row[1:] for row in rows], converters)
+        )
+    # Python's sqlite3 gives up the GIL for each column, so they come as one. SQLite's JSON would round the floats.
+    floats = [name for name, field in fields.items() if isinstance(field, models.FloatField)]
+    packed = {name: _PACKED.get(type(field), ("{}", Any)) for name, field in fields.items() if name not in floats}
+    array = ", ".join(sql.format(columns[name]) for name, (sql, _) in packed.items())
+    decode = msgspec.json.Decoder(GenericAlias(tuple, tuple(kind for _, kind in packed.values())), strict=False).decode
+    return _Reading(
+        ", ".join([f"json_array({array})", *(columns[name] for name in floats)]),
+        [*packed, *floats],
+        lambda rows: [decode(row[1]) + row[2:] for row in rows],
+    )
 
 
 def fetch(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -114,14 +146,18 @@ class Prepared:
         except EmptyResultSet:
             self.sql, self.parameters = "", ()
 
+    def inside(self, outer: str) -> Self:
+        """Makes it a part of `outer`, which has {} in its place."""
+        self.sql = self.sql and outer.format(self.sql)
+        return self
+
     def fetch(self) -> list[tuple[Any, ...]]:
         return fetch(self.sql, self.parameters) if self.sql else []
 
 
 def _load(model: type[Row], start: str, rest: str, parameters: Sequence[Any]) -> list[Row]:
-    names, columns = list(_fields(model)), _select(model, connections["default"].vendor)
-    converters = _converters(model, names, datetime.fromisoformat, msgspec.json.decode)
-    found = _converted([row[1:] for row in fetch(f"{start}, {columns} FROM {rest}", parameters)], converters)
+    columns, names, values = _reading(model, connections["default"].vendor)
+    found = values(fetch(f"{start}, {columns} FROM {rest}", parameters))
     return [_instance(model, dict(zip(names, row, strict=False))) for row in found]
 
 
@@ -136,7 +172,7 @@ def load_by_id(model: type[Row], ids: Collection[int], *, lock: bool = False) ->
     """In the order of their ids, which is also the order in which they are locked."""
     table, key = model._meta.db_table, model._meta.pk.column
     locking = " FOR NO KEY UPDATE" * (lock and connections["default"].vendor != "sqlite")
-    rest = f'"{table}" WHERE "{key}" IN ({among(ids).sql}) ORDER BY 1{locking}'
+    rest = f'"{table}" WHERE "{key}" IN ({listed(ids)}) ORDER BY 1{locking}'
     return _load(model, f'SELECT "{key}"', rest, ()) if ids else []
 
 

@@ -151,12 +151,12 @@ def test_many_pages_and_many_changes_share_few_renderings():
 
     async def watch():
         hub, pages = Hub(), [asyncio.Event() for _ in range(200)]
-        (feed,) = {hub.subscribe(Region(render, gap=0.01, refresh=60), page) for page in pages}
+        assert len({hub.subscribe(Region(render, gap=0.01, refresh=60), page) for page in pages}) == 1
         for _ in range(2):
             await asyncio.gather(*(page.wait() for page in pages))
             for page in pages:
                 page.clear()
-                feed.outdated.set()
+                hub.note_change()
 
     asyncio.run(watch())
     assert len(renderings) == 2

@@ -1,5 +1,8 @@
 """Jinja, for the few templates that are rendered hundreds of times a second. Django's engine is much slower."""
 
+from functools import cache
+from typing import Any
+
 import jinja2
 from django.conf import settings
 from django.utils.text import capfirst
@@ -25,5 +28,7 @@ _environment.globals = {name: getattr(display, name) for name in _TAGS.split()}
 _environment.globals.update(clipped=_clipped, capfirst=capfirst, why_not_cancellable=why_not_cancellable)
 
 
-def render_quickly(template: str, **context: object) -> str:
-    return _environment.get_template(template).render(context)
+@cache
+def macros(template: str) -> Any:
+    """Calling one spares making a context each time."""
+    return _environment.get_template(template).module

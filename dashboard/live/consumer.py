@@ -14,7 +14,8 @@ from django.urls import Resolver404, resolve
 from django.utils.html import format_html
 
 from dashboard.accounts.actors import access_of, actor_for_user, session_access
-from dashboard.live.hub import Feed, hub
+from dashboard.live.feed import Feed
+from dashboard.live.hub import hub
 from dashboard.live.regions import Fragments, Region, Rows, Viewer, regions_for
 from dashboard.templatetags.display import time_of
 from tasks_bridge import origins

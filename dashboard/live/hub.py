@@ -7,15 +7,13 @@ import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from channels.layers import get_channel_layer
-from django.http import Http404
-from django.utils import timezone
 
+from dashboard.live.feed import Feed
 from dashboard.live.regions import Fragments, Region
+from dashboard.live.rounds import one_round
 from tasks_bridge.broadcast import GROUP
-from tasks_bridge.database import UNAVAILABLE, reconnect
 
 logger = logging.getLogger(__name__)
 
@@ -24,118 +22,96 @@ _URGENT = 0.15
 # One that takes this many seconds, such as a search that no index helps, mustn't hold up the rest.
 _HEAVY = 0.3
 _LONGEST_PAUSE = 3
-_PREPARED_LASTS = 2.0
 _OVERDUE = 4
 _REJOIN_EVERY = 3600
 
 
-@dataclass
+@dataclass(eq=False)
 class Lane:
-    """A thread. However many feeds it renders, each waits `thrift` times as long as rendering them all takes."""
+    """A thread that renders its feeds in rounds, and works for at most one part in `thrift` of the time."""
 
     thrift: float
+    feeds: set[Feed] = field(default_factory=set)
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
     thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "live pages"))
-    costs: dict["Feed", float] = field(default_factory=dict)
+    rested_at: float = 0
 
+    def due_at(self, feed: Feed, changed_at: float) -> float:
+        if feed.rendered_at == -math.inf:
+            return 0
+        # CPU time leaves out the work of a database on another machine.
+        spared_until = feed.rendered_at + min(self.thrift * feed.took, _LONGEST_PAUSE)
+        return max(feed.due_at(changed_at), self.rested_at, spared_until)
 
-class Lanes(NamedTuple):
-    urgent: Lane
-    ordinary: Lane
-    heavy: Lane
-
-
-def _are_same(one: Fragments, other: Fragments) -> bool:
-    """Equal dictionaries may still hold their rows in another order."""
-    return one == other and all(list(rows) == list(other[key]) for key, rows in one.items() if isinstance(rows, dict))
-
-
-class Feed:
-    """A region's latest rendering, for as long as any page shows it."""
-
-    def __init__(self, region: Region) -> None:
-        self.region = region
-        self.fragments: Fragments = {}
-        self.failing = False
-        self.true_at = timezone.now()
-        self.listeners: set[asyncio.Event] = set()
-        self.outdated = asyncio.Event()
-        self.task: asyncio.Task[None] | None = None
-        self._prepared: tuple[object, ...] = ()
-        self._prepared_at = -math.inf
-
-    async def keep_fresh(self, lanes: Lanes) -> None:
-        usual, took = lanes.urgent if self.region.gap <= _URGENT else lanes.ordinary, 0.0
-        try:
-            while True:
-                started, lane = time.monotonic(), lanes.heavy if took > _HEAVY else usual
-                cpu, took = await self._refresh(lane)
-                usual.costs[self] = cpu if took <= _HEAVY else 0
-                pause = min(lane.thrift * max(sum(lane.costs.values()), took), _LONGEST_PAUSE)
-                pause = max(self.region.gap, pause)
-                await asyncio.sleep(1 if self.failing else pause - min(time.monotonic() - started, pause / 2))
-                # What was prepared before the last change may not cover it.
-                is_settled = not self._prepared or self._prepared_at >= started
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0 if self.failing else self.region.refresh if is_settled else 1):
-                        await self.outdated.wait()
-        finally:
-            usual.costs.pop(self, None)
-
-    async def _refresh(self, lane: Lane) -> tuple[float, float]:
-        self.outdated.clear()
-        loop = asyncio.get_running_loop()
-        # A database that hangs gives no error, and the page would pass for live.
-        overdue = loop.call_later(_OVERDUE, self._publish, None)
-        try:
-            fragments, cpu, took = await loop.run_in_executor(lane.thread, self._render)
-        finally:
-            overdue.cancel()
-        self._publish(fragments)
-        return cpu, took
-
-    def _publish(self, fragments: Fragments | None) -> None:
-        if (fragments is None) != self.failing or (fragments and not _are_same(fragments, self.fragments)):
-            self.failing, self.fragments = fragments is None, fragments or self.fragments
-            for listener in self.listeners:
-                listener.set()
-        if fragments is not None:
-            self.true_at = timezone.now()
-
-    def _render(self) -> tuple[Fragments | None, float, float]:
-        """With the CPU seconds and the seconds that it took."""
-        started, cpu = time.monotonic(), time.thread_time()
-        try:
-            if started - self._prepared_at > _PREPARED_LASTS:
-                self._prepared, self._prepared_at = self.region.prepared(), started
-            return self.region.fragments(self._prepared), time.thread_time() - cpu, time.monotonic() - started
-        except Exception as error:
-            if not self.failing and not isinstance(error, (Http404, *UNAVAILABLE)):
-                logger.exception("Couldn't render a live region")
-            reconnect()
-            return None, 0, 0
+    def render(self, feeds: list[Feed]) -> dict[Feed, Fragments | None]:
+        """Those that a round has no time for are the first in the next."""
+        began, cpu, rendered = time.monotonic(), time.thread_time(), {}
+        with one_round():
+            for feed in sorted(feeds, key=lambda feed: feed.rendered_at):
+                rendered[feed] = feed.render(began)
+                if time.monotonic() - began > _HEAVY:
+                    break
+        owed = self.thrift * (time.thread_time() - cpu)
+        self.rested_at = min(max(self.rested_at, began) + owed, began + _LONGEST_PAUSE)
+        return rendered
 
 
 class Hub:
     def __init__(self) -> None:
         self._feeds: dict[Region, Feed] = {}
-        self._lanes = Lanes(Lane(thrift=1.5), Lane(thrift=6), Lane(thrift=6))
-        self._listening: asyncio.Task[None] | None = None
+        self._lanes = self._urgent, self._ordinary, self._heavy = Lane(thrift=2), Lane(thrift=6), Lane(thrift=6)
+        self._changed_at = -math.inf
+        self._running: list[asyncio.Task[None]] = []
 
     def subscribe(self, region: Region, listener: asyncio.Event) -> Feed:
-        if self._listening is None:
-            self._listening = asyncio.create_task(self._listen())
+        if not self._running:
+            self._running = [asyncio.create_task(work) for work in (self._listen(), *map(self._work, self._lanes))]
         feed = self._feeds.get(region)
         if feed is None:
             feed = self._feeds[region] = Feed(region)
-            feed.task = asyncio.create_task(feed.keep_fresh(self._lanes))
+            self._place(feed)
         feed.listeners.add(listener)
         return feed
 
     def unsubscribe(self, feed: Feed, listener: asyncio.Event) -> None:
         feed.listeners.discard(listener)
-        if not feed.listeners and feed.task:
-            feed.task.cancel()
+        if not feed.listeners:
             del self._feeds[feed.region]
+            for lane in self._lanes:
+                lane.feeds.discard(feed)
+
+    def note_change(self) -> None:
+        self._changed_at = time.monotonic()
+        for lane in self._lanes:
+            lane.wake.set()
+
+    def _place(self, feed: Feed) -> None:
+        lane = self._heavy if feed.took > _HEAVY else self._urgent if feed.region.gap <= _URGENT else self._ordinary
+        lane.feeds.add(feed)
+        lane.wake.set()
+
+    async def _work(self, lane: Lane) -> None:
+        while True:
+            lane.wake.clear()
+            now, times = time.monotonic(), {feed: lane.due_at(feed, self._changed_at) for feed in lane.feeds}
+            if due := [feed for feed, at in times.items() if at <= now]:
+                await self._refresh(lane, due)
+                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(times.values()) - now if times else None):
+                    await lane.wake.wait()
+
+    async def _refresh(self, lane: Lane, due: list[Feed]) -> None:
+        rendering = asyncio.get_running_loop().run_in_executor(lane.thread, lane.render, due)
+        # A database that hangs gives no error, and the page would pass for live.
+        while (await asyncio.wait([rendering], timeout=_OVERDUE))[1]:
+            for feed in lane.feeds:
+                feed.publish(None)
+        for feed, fragments in rendering.result().items():
+            if feed in lane.feeds:
+                feed.publish(fragments)
+                lane.feeds.remove(feed)
+                self._place(feed)
 
     async def _listen(self) -> None:
         layer = get_channel_layer()
@@ -148,8 +124,7 @@ class Hub:
                     async with asyncio.timeout(_REJOIN_EVERY):
                         await layer.group_add(GROUP, channel)
                         while await layer.receive(channel):
-                            for feed in self._feeds.values():
-                                feed.outdated.set()
+                            self.note_change()
                 await layer.group_discard(GROUP, channel)
             except Exception as error:
                 logger.warning("Can't hear of changes, so pages update on their timers: %s", error)

@@ -9,9 +9,10 @@ from django.utils import timezone
 
 from dashboard import saved_views
 from dashboard.accounts.actors import actor_of
-from dashboard.display.quick import render_quickly
+from dashboard.display.quick import macros
 from dashboard.display.rows import task_rows
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.live.rounds import known
 from dashboard.lookups import view_or_404
 from dashboard.models import SavedView
 from dashboard.pages.forms import confirmation, dialog, go_to, posted
@@ -42,6 +43,7 @@ _FIXED_VALUES = {
 _TITLES = {"is": "State", "attention": "Needs attention", "status": "Live, by status", "outcome": "Ended, by outcome"}
 
 
+@lru_cache(maxsize=256)
 def list_url(query: str, sort: str = Sort.NEWEST, cursor: str = "") -> str:
     given = {"q": query, "sort": "" if sort == Sort.NEWEST else sort, "cursor": cursor}
     return f"/tasks?{urlencode({name: value for name, value in given.items() if value})}".removesuffix("?")
@@ -70,7 +72,8 @@ def _rows(
 ) -> Fragments:
     if finding is None:
         return {}
-    page = finding.page()
+    pages = known("pages")
+    page = pages[finding.key] = pages.get(finding.key) or finding.page()
     waiting = len(set(page.ids) - set(held)) if held is not None else 0
     next_cursor = page.next_cursor
     if held and waiting and next_cursor:
@@ -91,11 +94,22 @@ def _choice_url(query: str, sort: Sort, field: str, value: str | None) -> str:
     return list_url(facets.without(query, field) if value is None else facets.choosing(query, field, value), sort)
 
 
-def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
+@lru_cache(maxsize=256)
+def _sidebar(groups: tuple[object, ...]) -> str:
+    return str(macros("tasks/facets.jinja").facets(groups))
+
+
+def _counter(scope: Scope, query: str, sort: Sort) -> facets.FacetCounter | None:
     try:
-        counts = facets.facet_counts(scope, query)
+        return facets.FacetCounter(scope, query)
     except QueryError:
+        return None
+
+
+def _facets(counter: facets.FacetCounter | None, scope: Scope, query: str, sort: Sort) -> Fragments:
+    if counter is None:
         return {}
+    counts = counter.count()
     groups, matches = [], counts.pop("total")
     for field, found in counts.items():
         chosen, fixed = facets.chosen(query, field), _FIXED_VALUES.get(field, [])
@@ -104,25 +118,25 @@ def _facets(scope: Scope, query: str, sort: Sort) -> Fragments:
         others = sorted(
             {*by_size[:_VALUES_SHOWN], *(value for value in by_size if value.casefold() in chosen)} - set(fixed)
         )
-        choices = [
+        choices = tuple(
             (value, found.by_value[value], is_chosen, _choice_url(query, sort, field, None if is_chosen else value))
             for value in fixed + others
             for is_chosen in [value.casefold() in chosen]
-        ]
+        )
         more = max(len(by_size) - len(choices), 0)
         groups.append((field, _TITLES.get(field, field.capitalize()), choices, found.is_capped, bool(fixed), more))
     groups.sort(key=lambda group: facets.FACETS.index(group[0]))
     total, is_capped = matches.total, matches.is_capped
     return {
-        "facets": render_quickly("tasks/facets.jinja", groups=groups),
+        "facets": _sidebar(tuple(groups)),
         "total": f"{total:,}{'+' * is_capped} task{'s' * (total != 1)}",
     }
 
 
 def _regions(viewer: Viewer) -> list[Region]:
     query, sort, cursor = _read(viewer.query)
-    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor), prepare=_finder)
-    return [rows, Region(_facets, (viewer.actor.scope, query, sort), gap=0.5)]
+    rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor), gap=0.05, prepare=_finder)
+    return [rows, Region(_facets, (viewer.actor.scope, query, sort), gap=0.5, prepare=_counter)]
 
 
 @live(_regions)

@@ -24,6 +24,9 @@ class Role(models.TextChoices):
     ADMIN = "admin"
 
 
+_RANKS = {role: rank for rank, role in enumerate(Role.values)}
+
+
 class Need(NamedTuple):
     role: Role
     # It affects every server, so it isn't open to those who are limited to some.
@@ -44,7 +47,7 @@ class Actor:
 
     def lacks(self, need: Need) -> str:
         """Why this actor doesn't meet the need, if so."""
-        if Role.values.index(self.role) < Role.values.index(need.role):
+        if _RANKS[self.role] < _RANKS[need.role]:
             return f"This needs the {need.role} role, and yours is {self.role}."
         return "This needs access to every server, and yours is limited." if need.everywhere and self.scope.text else ""
 

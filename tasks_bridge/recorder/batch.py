@@ -34,7 +34,7 @@ from tasks_bridge.models import (
 )
 from tasks_bridge.protocol.facts import Client
 from tasks_bridge.recorder import summaries
-from tasks_bridge.rows import among, fetch, insert_rows, load_by_id, load_rows, new_row, update_rows
+from tasks_bridge.rows import among, fetch, insert_rows, listed, load_by_id, load_rows, new_row, update_rows
 from tasks_bridge.search import indexing, trigrams
 
 Row = TypeVar("Row", bound=models.Model)
@@ -149,7 +149,7 @@ class Batch:
     def _load_tools(self, name: str) -> None:
         """With those of all the batch's tasks, which are likely to be asked for next."""
         names = [*{name, *(tracked.task.tool for tracked in self.tasks.values())}]
-        sql = _TOOLS.format(among(self.servers).sql, ", ".join(["%s"] * len(names)))
+        sql = _TOOLS.format(listed(self.servers), ", ".join(["%s"] * len(names)))
         for pk, server, found, durations in fetch(sql, names):
             if (server, found) not in self._tools:
                 tool = new_row(Tool, id=pk, server_id=server, name=found, durations=msgspec.json.decode(durations))

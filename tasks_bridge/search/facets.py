@@ -1,6 +1,6 @@
 """How many tasks each choice in the sidebar would show."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet, Value
 from django.utils import timezone
 
 from tasks_bridge.models import Attention, Tally, Task
-from tasks_bridge.rows import Prepared, fetch
+from tasks_bridge.rows import Prepared
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.fields import term_condition
 from tasks_bridge.search.finding import few_tasks, stuck
@@ -48,19 +48,25 @@ def _is_tallied(term: Term) -> bool:
     )
 
 
-def _count(scope: Scope, terms: dict[Term, Q], facets: list[str]) -> dict[str, Counts]:
-    if is_tallied := all(map(_is_tallied, terms)):
-        kinds = Prepared(scope.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*_COLUMNS, "count"))
-    else:
-        newest = scope.rows(Task).filter(*terms.values()).order_by("-created_at")
-        kinds = Prepared(newest.values_list(*_COLUMNS, Value(1))[:COUNTED_AT_MOST])
-    found: dict[str, Counter[str]] = {facet: Counter() for facet in (*facets, "total")}
-    sums = " UNION ALL ".join(f"SELECT '{facet}', {_SUMS[facet]}" for facet in found)
-    named = f"WITH kinds({', '.join(_COLUMNS)}, tasks) AS ({kinds.sql})"
-    for facet, value, count in fetch(f"{named} {sums}", kinds.parameters) if kinds.sql else ():
-        found[facet][value] += int(count or 0)
-    is_capped = not is_tallied and found["total"].total() == COUNTED_AT_MOST
-    return {facet: Counts(found[facet], is_capped) for facet in facets}
+class _Sums:
+    """The facets that share their terms, in one query."""
+
+    def __init__(self, scope: Scope, terms: dict[Term, Q], facets: list[str]) -> None:
+        self._facets, self._is_tallied = facets, all(map(_is_tallied, terms))
+        if self._is_tallied:
+            kinds = Prepared(scope.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*_COLUMNS, "count"))
+        else:
+            newest = scope.rows(Task).filter(*terms.values()).order_by("-created_at")
+            kinds = Prepared(newest.values_list(*_COLUMNS, Value(1))[:COUNTED_AT_MOST])
+        sums = " UNION ALL ".join(f"SELECT '{facet}', {_SUMS[facet]}" for facet in sorted({*facets, "total"}))
+        self._query = kinds.inside(f"WITH kinds({', '.join(_COLUMNS)}, tasks) AS ({{}}) {sums}")
+
+    def count(self) -> dict[str, Counts]:
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        for facet, value, count in self._query.fetch():
+            found[facet][value] += int(count or 0)
+        is_capped = not self._is_tallied and found["total"].total() == COUNTED_AT_MOST
+        return {facet: Counts(found[facet], is_capped) for facet in self._facets}
 
 
 def _others(query: str, field: str) -> tuple[Term, ...]:
@@ -90,26 +96,47 @@ def with_shorthand(query: str, parameters: Iterable[tuple[str, list[str]]]) -> s
     return " ".join([query, *terms]).strip()
 
 
-def attention_counts(tasks: QuerySet[Task]) -> Counter[str]:
+def _masks(tasks: QuerySet[Task]) -> Prepared:
+    return Prepared(stuck(tasks).values_list("attention")).inside("SELECT *, count(*) FROM ({}) AS masks GROUP BY 1")
+
+
+def _by_reason(masks: Prepared) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for (mask,), count in Counter(Prepared(stuck(tasks).values_list("attention")).fetch()).items():
+    for mask, count in masks.fetch():
         counts.update({"any": count, **{reason.value: count for reason in Attention.in_mask(mask)}})
     return counts
 
 
+def attention_counts(tasks: QuerySet[Task]) -> Counter[str]:
+    return _by_reason(_masks(tasks))
+
+
+class FacetCounter:
+    """Counts as often as asked. Each facet leaves out its own choice, so that it shows what switching would give."""
+
+    def __init__(self, scope: Scope, query: str) -> None:
+        """Raises QueryError."""
+        now, rest = timezone.now(), {facet: _others(query, facet) for facet in (*FACETS, "total")}
+        conditions = {term: term_condition(scope, term, now) for term in parse(query)}
+        self._sums = [
+            _Sums(scope, {term: conditions[term] for term in terms}, [each for each in _SUMS if rest[each] == terms])
+            for terms in {rest[facet] for facet in _SUMS}
+        ]
+
+        def tasks_for(facet: str) -> QuerySet[Task]:
+            return scope.rows(Task).filter(*map(conditions.__getitem__, rest[facet]))
+
+        self._masks = _masks(tasks_for("attention"))
+        snoozed = Prepared(tasks_for("is").filter(few_tasks(snoozed_until__isnull=False)).values_list("pk"))
+        self._snoozed = snoozed.inside("SELECT count(*) FROM ({}) AS snoozed")
+
+    def count(self) -> dict[str, Counts]:
+        counts = {facet: found for sums in self._sums for facet, found in sums.count().items()}
+        counts["attention"] = Counts(_by_reason(self._masks))
+        counts["is"].by_value["snoozed"] = sum(count for (count,) in self._snoozed.fetch())
+        counts["total"].by_value.setdefault("all", 0)
+        return {facet: counts[facet] for facet in (*FACETS, "total")}
+
+
 def facet_counts(scope: Scope, query: str) -> dict[str, Counts]:
-    """Each facet is counted without its own choice, so that its other values show what switching would give."""
-    now, rest = timezone.now(), {facet: _others(query, facet) for facet in (*FACETS, "total")}
-    conditions = {term: term_condition(scope, term, now) for term in parse(query)}
-    counts: dict[str, Counts] = {}
-    for terms in {rest[facet] for facet in _SUMS}:
-        facets = [facet for facet in _SUMS if rest[facet] == terms]
-        counts |= _count(scope, {term: conditions[term] for term in terms}, facets)
-
-    def tasks_for(facet: str) -> QuerySet[Task]:
-        return scope.rows(Task).filter(*map(conditions.__getitem__, rest[facet]))
-
-    counts["attention"] = Counts(attention_counts(tasks_for("attention")))
-    counts["is"].by_value["snoozed"] = tasks_for("is").filter(few_tasks(snoozed_until__isnull=False)).count()
-    counts["total"].by_value.setdefault("all", 0)
-    return {facet: counts[facet] for facet in rest}
+    return FacetCounter(scope, query).count()

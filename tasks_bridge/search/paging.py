@@ -68,6 +68,8 @@ class Finder:
             self._orders = _orders(tasks, sort, after, size + 1, self._now)
         except OverflowError:
             raise BadCursor from None
+        # Equal for finders that find the same.
+        self.key = repr([(rows.sql, rows.parameters) for rows, _ in self._orders])
 
     def places(self) -> list[Place]:
         places = [Place(key_of(value), pk) for rows, key_of in self._orders for value, pk in rows.fetch()]

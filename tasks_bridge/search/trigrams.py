@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from django.db import connection
 from django.db.models import Q
 
-from tasks_bridge.rows import fetch
+from tasks_bridge.rows import fetch, listed
 from tasks_bridge.search.rarity import is_rare, starting_from
 
 TABLE = "tasks_bridge_trigrams"
@@ -45,10 +45,10 @@ def _add(condition: str, values: list[int]) -> None:
 def index(ids: Collection[int]) -> None:
     """Brings the index up to date for these tasks, which have ended or no longer exist."""
     if ids:
-        listed = f"IN ({','.join(map(str, map(int, ids)))})"
+        these = f"IN ({listed(ids)})"
         with connection.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {TABLE} WHERE rowid {listed}")
-        _add(listed, [])
+            cursor.execute(f"DELETE FROM {TABLE} WHERE rowid {these}")
+        _add(these, [])
 
 
 def index_from(first: int = 0) -> None:

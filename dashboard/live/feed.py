@@ -1,0 +1,69 @@
+"""A region's latest rendering, for as long as any page shows it."""
+
+import asyncio
+import logging
+import math
+import random
+import time
+
+from django.http import Http404
+from django.utils import timezone
+
+from dashboard.live.regions import Fragments, Region
+from tasks_bridge.database import UNAVAILABLE, reconnect
+
+logger = logging.getLogger(__name__)
+
+_PREPARED_LASTS = 2.0
+_RETRY_AFTER = 1.0
+
+
+def _are_same(one: Fragments, other: Fragments) -> bool:
+    """Equal dictionaries may still hold their rows in another order."""
+    return one == other and all(list(rows) == list(other[key]) for key, rows in one.items() if isinstance(rows, dict))
+
+
+class Feed:
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.fragments: Fragments = {}
+        self.failing = False
+        self.true_at = timezone.now()
+        self.listeners: set[asyncio.Event] = set()
+        # When the round that last rendered it began, and the seconds that it took itself.
+        self.rendered_at, self.took = -math.inf, 0.0
+        self._prepared: tuple[object, ...] = ()
+        self._prepared_at = self._prepared_until = -math.inf
+
+    def due_at(self, changed_at: float) -> float:
+        # What was prepared before the last change may not cover it.
+        is_unsettled = self._prepared and self._prepared_at < self.rendered_at
+        if self.failing:
+            return self.rendered_at + _RETRY_AFTER
+        if changed_at >= self.rendered_at:
+            return self.rendered_at + self.region.gap
+        return self.rendered_at + self.region.gap + (_RETRY_AFTER if is_unsettled else self.region.refresh)
+
+    def render(self, round_began: float) -> Fragments | None:
+        """On a lane's thread. None if it failed."""
+        started, fragments = time.monotonic(), None
+        try:
+            if started > self._prepared_until:
+                self._prepared, self._prepared_at = self.region.prepared(), started
+                # Otherwise all would be prepared in the same round.
+                self._prepared_until = started + _PREPARED_LASTS * random.uniform(0.75, 1.25)
+            fragments = self.region.fragments(self._prepared)
+        except Exception as error:
+            if not self.failing and not isinstance(error, (Http404, *UNAVAILABLE)):
+                logger.exception("Couldn't render a live region")
+            reconnect()
+        self.rendered_at, self.took = round_began, 0 if fragments is None else time.monotonic() - started
+        return fragments
+
+    def publish(self, fragments: Fragments | None) -> None:
+        if (fragments is None) != self.failing or (fragments and not _are_same(fragments, self.fragments)):
+            self.failing, self.fragments = fragments is None, fragments or self.fragments
+            for listener in self.listeners:
+                listener.set()
+        if fragments is not None:
+            self.true_at = timezone.now()
