@@ -59,7 +59,7 @@ class Lane:
 class Hub:
     def __init__(self) -> None:
         self._feeds: dict[Region, Feed] = {}
-        self._lanes = self._urgent, self._ordinary, self._heavy = Lane(thrift=2), Lane(thrift=6), Lane(thrift=6)
+        self._lanes = self._urgent, self._ordinary, self._heavy = Lane(thrift=2), Lane(thrift=12), Lane(thrift=6)
         self._changed_at = -math.inf
         self._running: list[asyncio.Task[None]] = []
 

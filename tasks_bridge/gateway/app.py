@@ -55,7 +55,8 @@ class Gateway:
         self._session = http.new_session(decompress=False)
         self._protection = Protection(self._memory, self._session)
         self._relays: dict[Relay, str] = {}
-        self._unwatched: list[Relay] = []
+        self._unwatched: set[Relay] = set()
+        self._watching: asyncio.TimerHandle | None = None
         self._chores = [asyncio.create_task(self._directory.keep_fresh()), asyncio.create_task(self._make_rounds())]
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, unmetered: Send) -> None:
@@ -127,13 +128,13 @@ class Gateway:
             return await send_empty(send)
         relay = Relay(upstream.name, observer, self._journal, rechallenge, receive, send)
         self._relays[relay] = key_hash
-        if not self._unwatched:
-            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._watch_lasting)
-        self._unwatched.append(relay)
+        self._unwatched.add(relay)
+        self._watching = self._watching or asyncio.get_running_loop().call_later(_WATCH_AFTER, self._watch_lasting)
         try:
             await relay.run(self._session, exchange.method, exchange.url, fields)
         finally:
             del self._relays[relay]
+            self._unwatched.discard(relay)
 
     async def _holds_session(self, exchange: Exchange) -> bool:
         upstream, session = exchange.upstream, dict(exchange.fields).get(SESSION_HEADER)
@@ -144,7 +145,7 @@ class Gateway:
     def _watch_lasting(self) -> None:
         for relay in self._unwatched:
             relay.watch()
-        self._unwatched = []
+        self._unwatched, self._watching = set(), None
 
     async def _refuse(self, send: Send, address: str, words: str, why: str) -> None:
         await send_error(send, 403, words)
