@@ -239,6 +239,28 @@ def test_following_a_lost_task_looks_for_it_again(lens, connect):
     lens.task(name, "task-1", id=lost["id"], outcome="succeeded", result=DONE)
 
 
+@pytest.mark.parametrize("outcome", ["succeeded", "lost"])
+def test_following_an_ended_tasks_id_finds_the_task_that_has_it_now(lens, connect, outcome):
+    server, name, agent = connect(NEW)
+    server.on["tasks/get"] = lambda *_: NOT_FOUND if outcome == "lost" else None
+    server.finish(agent.start("work"))
+    old = lens.task(name, "task-1", outcome=outcome)
+    polls = len(server.ours("tasks/get"))
+    lens.post("/tasks", server=name, task_id="task-1")
+    eventually(lambda: len(server.ours("tasks/get")) > polls)
+    eventually(lambda: not lens.sql(f"SELECT 1 FROM tasks_bridge_watch WHERE task_id = {old['id']}"))
+    assert len(lens.tasks(f"server:{name}")) == 1
+
+    server.tasks["task-1"] = {"status": "working", "createdAt": "2027-03-01T00:00:00Z"}
+    server.on.clear()
+    lens.post("/tasks", server=name, task_id="task-1")
+    new = lens.task(name, "task-1", status="working", outcome=None, source="api")
+    assert lens.post("/tasks", server=name, task_id="task-1")["id"] == new["id"]
+    after = lens.get(f"/tasks/{old['id']}")
+    assert "to a new task" in after["events"][-1]["message"]
+    assert [after[key] for key in ("outcome", "result", "note")] == [old[key] for key in ("outcome", "result", "note")]
+
+
 def test_a_session_id_that_the_server_quotes_is_not_shown(lens, connect):
     server, name, agent = connect()
     server.on["tasks/get"] = lambda r, _: web.Response(

@@ -9,7 +9,7 @@ from tasks_bridge import limits, recorder, tasks
 from tasks_bridge.actions.checks import checked_reason
 from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, about, action
 from tasks_bridge.actions.servers import ask_for_check
-from tasks_bridge.models import Action, Attention, Cancel, EventKind, Outcome, Server, Task, Watch
+from tasks_bridge.models import Action, Attention, Cancel, EventKind, Server, Task, Watch
 from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.recorder import arrivals, cancels, endings, identity
 from tasks_bridge.recorder.review import reassess
@@ -35,7 +35,7 @@ def cancel_task(actor: Actor, task: Task, reason: str) -> None:
 
 @action("task.follow", Role.OPERATOR, needs_url=True)
 def follow_task(actor: Actor, server: Server, task_id: str) -> Task:
-    """A task that we already know is returned as it is. If it is lost, we look for it once more."""
+    """A task that we already know is returned as it is. If it has ended, we ask the server about its id once more."""
     if not 0 < len(task_id) <= limits.STORED_MESSAGE:
         raise Refused(f"Give the task's id, of {limits.STORED_MESSAGE:,} characters at most.", "task_id")
     wire_id, now = wire_id_of(task_id), timezone.now()
@@ -43,10 +43,12 @@ def follow_task(actor: Actor, server: Server, task_id: str) -> Task:
         known = Task.objects.filter(server=server, id_key=identity.id_key(wire_id)).order_by("-pk").first()
         if known:
             (tracked,) = batch.load(Q(pk=known.pk))
-            if known.outcome != Outcome.LOST or tracked.watch:
+            if tracked.watch:
                 return known
             tracked.watch = Watch(server=server, wire_id=wire_id, poll_at=now)
-        task = known or arrivals.followed(batch, server.pk, wire_id, now, actor.name).task
+        task = (
+            known or arrivals.followed(batch, server.pk, wire_id, now, f"{actor.name} asked to follow this task.").task
+        )
         fields = {"actor": actor.name, "address": actor.address, "target": task.task_id, "result": "done"}
         batch.audit(server.pk, task, at=now, action="task.follow", **fields)
         if not server.own_access:

@@ -77,10 +77,10 @@ def found(batch: Batch, observation: Observation, fact: Seen) -> Tracked | None:
     return tracked
 
 
-def followed(batch: Batch, server_id: int, wire_id: str, at: datetime, by: str) -> Tracked:
+def followed(batch: Batch, server_id: int, wire_id: str, at: datetime, words: str) -> Tracked:
     task = identity.new_task(server_id, wire_id, at, scope=identity.OWN_SCOPE, source=Source.API)
     task.protocol = batch.servers[server_id].protocol
     tracked = batch.add_task(task)
     tracked.watch = Watch(server_id=server_id, wire_id=wire_id, poll_at=at)
-    tracked.add_event(EventKind.FOUND, at, f"{by} asked to follow this task.")
+    tracked.add_event(EventKind.FOUND, at, words)
     return tracked

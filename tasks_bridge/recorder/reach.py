@@ -69,11 +69,6 @@ def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failur
         if failure.is_gone and (caller.scope, caller.identity) == (task.scope, watch.identity):
             watch.gone_since, watch.doubt_at = watch.gone_since or at, at
         return
-    if task.outcome == Outcome.LOST:
-        # Somebody asked us to look again.
-        tracked.watch = None
-        tracked.add_event(EventKind.LOG, at, f"Tasklens looked again, and still can't read it. {failure.message}")
-        return
     on_trial = observation.used != watch.access
     if failure.is_gone and not on_trial and _proves_gone(batch, tracked, watch):
         watch.gone_since = watch.gone_since or at

@@ -19,14 +19,13 @@ def first(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Sn
 
 def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -> None:
     task, snapshot = tracked.task, fact.snapshot
-    if (watch := tracked.watch) and observation.task:
-        is_borrowed = observation.used != watch.access or task.outcome == Outcome.LOST
-        if identity.is_another_task(task, snapshot, strictly=is_borrowed):
-            if watch.trial_access and observation.used == watch.trial_access:
-                reach.trial_failed(watch)
-            elif observation.used in ("", watch.access):
-                endings.vanish(batch, tracked, observation.at, endings.ID_REUSED)
-            return
+    watch, used = tracked.watch, observation.used
+    if watch and observation.task and identity.is_another_task(task, snapshot, strictly=used != watch.access):
+        if watch.trial_access and used == watch.trial_access:
+            reach.trial_failed(watch)
+        elif used in ("", watch.access):
+            endings.vanish(batch, tracked, observation.at, endings.ID_REUSED)
+        return
     if task.outcome == Outcome.LOST:
         if not snapshot.is_terminal and task.ended_at and observation.asked_at <= task.ended_at:
             return

@@ -22,6 +22,7 @@ from tasks_bridge.recorder import (
     reach,
     readings,
     replies,
+    second_looks,
     servers,
     sessions,
 )
@@ -160,6 +161,8 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
     if observation.task and isinstance(fact, facts.Seen | facts.ReadFailed):
         failure = fact.failure if isinstance(fact, facts.ReadFailed) else None
         servers.contacted(batch.servers[observation.server], observation, failure)
+        if second_looks.is_under_way(tracked) and second_looks.settle(batch, tracked, observation, fact):
+            return
     match fact:
         case facts.Seen():
             readings.seen(batch, tracked, observation, fact)
