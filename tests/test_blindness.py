@@ -64,7 +64,7 @@ def test_a_missing_worker_is_named_while_its_leases_last(healthy):
 def test_late_polls_name_their_server_to_those_who_may_see_it(healthy, story):
     story.create()
     Watch.objects.update(poll_at=ago(50))
-    assert blindness(EVERYWHERE, NOW) == [("Polls are running late, most of all on billing.", ago(50), True)]
+    assert blindness(EVERYWHERE, NOW) == [("late_polls", "Polls are running late, most of all on billing.", ago(50))]
     assert system(EVERYWHERE).lags == [Lag("billing", 1, ago(50))]
     assert (blindness(Scope("other"), NOW), system(Scope("other")).lags) == ([], [])
     Server.objects.update(problem="Can't connect")
