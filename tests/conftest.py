@@ -1,17 +1,22 @@
 import contextlib
 import os
 import re
+import sqlite3
 
 import pytest
+from django.db import connection
+from django.db.backends.signals import connection_created
 from hypothesis import settings
 
 from tests.support.agent import OLD
 from tests.support.cluster import Cluster
+from tests.support.empty_stores import empty_sqlite
 from tests.support.instance import POSTGRES_URL, Tasklens
 from tests.support.issuer import Issuer
 from tests.support.peers import Peer
 from tests.support.receivers import Inbox
 from tests.support.scripted import Scripted
+from tests.support.services import TEMPLATE
 from tests.support.story import Story
 
 pytest.register_assert_rewrite("tests.faults")
@@ -43,6 +48,22 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if not is_repeated(item)])
         items[:] = filter(is_repeated, items)
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(django_db_modify_db_settings_parallel_suffix):
+    """The tests' own database starts as a copy, which leaves Django nothing to migrate."""
+    if POSTGRES_URL:
+        connection.settings_dict["TEST"]["TEMPLATE"] = TEMPLATE
+        return
+
+    def fill(connection, **_):
+        if connection.is_in_memory_db():
+            connection_created.disconnect(fill)
+            with contextlib.closing(sqlite3.connect(f"{empty_sqlite().as_uri()}?immutable=1", uri=True)) as empty:
+                empty.backup(connection.connection)
+
+    connection_created.connect(fill, weak=False)
 
 
 @pytest.fixture(scope="session")

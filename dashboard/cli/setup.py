@@ -25,6 +25,8 @@ def demo_option(about: str = "Use the demo's data.") -> Callable[[Callable[..., 
 def with_django(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
+        # Imports and batches make many objects, of which few are garbage.
+        gc.set_threshold(20_000)
         import django
         from django.core.exceptions import ImproperlyConfigured
         from django.db import OperationalError, ProgrammingError, connection
@@ -39,9 +41,8 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
         except ImproperlyConfigured as error:
             raise click.ClickException(str(error)) from None
 
-        # Batches make many short-lived objects, and the collector would keep walking all that was imported.
+        # The collector would keep walking all that was imported.
         gc.freeze()
-        gc.set_threshold(20_000)
 
         from tasks_bridge.actions.gate import Refused
         from tasks_bridge.secrets import WrongSecret

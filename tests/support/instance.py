@@ -4,18 +4,18 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import uuid
-from functools import cache
 from pathlib import Path
 
 import httpx2
 import psycopg
 
 from tests.support.agent import Agent
+from tests.support.empty_stores import empty_sqlite
 from tests.support.processes import ROOT, Process, eventually, free_port
 from tests.support.services import Redis, new_database
 
@@ -26,16 +26,6 @@ COMMAND = [sys.executable, "-m", "dashboard"]
 
 def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:6]}"
-
-
-@cache
-def _migrated():
-    """An empty store. Copying it is quicker than migrating each."""
-    with tempfile.TemporaryDirectory() as folder:
-        env = {**os.environ, "TASKLENS_DATA_DIR": folder, "DJANGO_SETTINGS_MODULE": "dashboard.settings"}
-        subprocess.run([sys.executable, "manage.py", "migrate", "-v0", "--skip-checks"], env=env, cwd=ROOT, check=True)
-        with contextlib.closing(sqlite3.connect(Path(folder) / "tasklens.sqlite3")) as database:
-            return database.serialize()
 
 
 class Tasklens:
@@ -52,8 +42,7 @@ class Tasklens:
             self.env |= {"DATABASE_URL": new_database(POSTGRES_URL), "REDIS_URL": "" if restarts else self._redis.url}
         elif not (arguments or self.env.get("DATABASE_URL") or self.data.exists()):
             self.data.mkdir(mode=0o700)
-            (self.data / "tasklens.sqlite3").touch(0o600)
-            (self.data / "tasklens.sqlite3").write_bytes(_migrated())
+            Path(shutil.copy(empty_sqlite(), self.data)).chmod(0o600)
         self._command, self._arguments = command, arguments
         self.start()
         if sibling:

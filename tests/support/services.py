@@ -1,12 +1,10 @@
 """PostgreSQL and Redis of our own, on free loopback ports."""
 
-import atexit
 import contextlib
 import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import uuid
 from functools import cache
@@ -16,7 +14,8 @@ import psutil
 import psycopg
 from psycopg import sql
 
-from tests.support.processes import ROOT, Process, free_port, need
+from tests.support.empty_stores import made_once, migrate
+from tests.support.processes import Process, free_port, need
 
 # It has the tables and nothing else. Copying it is much quicker than migrating.
 TEMPLATE = "migrated"
@@ -39,17 +38,21 @@ class Redis:
         self.process.stop()
 
 
+def _programs():
+    # Debian keeps the server's programs off the PATH.
+    debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return Path(shutil.which("initdb") or (debians[-1] if debians else need("initdb"))).parent
+
+
 class Postgres:
     def __init__(self, *options, folder=None):
         """A `folder` that was used before keeps its databases."""
-        # Debian keeps the server's programs off the PATH.
-        debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-        self._programs = Path(shutil.which("initdb") or (debians[-1] if debians else need("initdb"))).parent
+        self._programs = _programs()
         # It refuses to run as root, and so can't use pytest's private folders.
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}
         self._folder, self.port, self._options = folder or Path(tempfile.mkdtemp()), free_port(), options
         self.url = f"postgres://tasklens@127.0.0.1:{self.port}/postgres"
-        if not (folder or options):
+        if not folder:
             subprocess.run(["cp", "-a", f"{_prepared()}/.", self._folder], check=True)
         self.start() if (self._folder / "data").exists() else self._create()
 
@@ -60,9 +63,7 @@ class Postgres:
         create = ["-U", "tasklens", "-A", "trust", "-E", "UTF8", "--no-sync", self._folder / "data"]
         subprocess.run([self._programs / "initdb", *create], check=True, capture_output=True, cwd="/", **self._as)
         self.start()
-        env = {**os.environ, "DJANGO_SETTINGS_MODULE": "dashboard.settings", "TASKLENS_DATA_DIR": str(self._folder)}
-        env["DATABASE_URL"] = new_database(self.url, "template1", TEMPLATE)
-        subprocess.run([sys.executable, "manage.py", "migrate", "-v0", "--skip-checks"], env=env, cwd=ROOT, check=True)
+        migrate(self._folder, DATABASE_URL=new_database(self.url, "template1", TEMPLATE))
 
     def start(self):
         options = ["-D", self._folder / "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", 300, *self._options]
@@ -96,12 +97,16 @@ class Postgres:
 
 @cache
 def _prepared():
-    """A stopped server's folder. Copying it is much quicker than making one."""
-    original = Postgres(folder=(folder := Path(tempfile.mkdtemp())))
-    atexit.register(original.close)
-    original.process.popen.send_signal(signal.SIGINT)
-    original.process.popen.wait(60)
-    return folder
+    """A stopped server's folder."""
+
+    def make(kept):
+        with contextlib.closing(Postgres(folder=(folder := Path(tempfile.mkdtemp())))) as original:
+            original.process.popen.send_signal(signal.SIGINT)
+            original.process.popen.wait(60)
+            subprocess.run(["cp", "-a", folder, kept], check=True)
+
+    version = subprocess.check_output([_programs() / "initdb", "--version"], text=True).split()[2]
+    return made_once(f"postgres-{version}", make)
 
 
 def new_database(server_url, template=TEMPLATE, name=None):
