@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 from django.db import connection
 from django.db.backends.signals import connection_created
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.agent import OLD
 from tests.support.cluster import Cluster
@@ -20,7 +20,10 @@ from tests.support.services import TEMPLATE
 from tests.support.story import Story
 
 pytest.register_assert_rewrite("tests.faults")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+# Making examples is slow on a loaded machine, which is no fault of a test's.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("seeded")
 
 

@@ -6,15 +6,19 @@ from types import SimpleNamespace
 
 import pytest
 from django.db import connection
+from django.http import QueryDict
 from django.test import Client
+from django.urls import resolve
 from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from dashboard.live.hub import Hub
-from dashboard.live.regions import Region
+from dashboard.live.feed import Feed
+from dashboard.live.hub import Hub, Lane
+from dashboard.live.regions import Region, Viewer, regions_for
 from dashboard.models import User
 from tasks_bridge import audit, fingerprints, recorder
+from tasks_bridge.actions.gate import Actor
 from tasks_bridge.gateway.directory import Upstream
 from tasks_bridge.gateway.memory import Memory
 from tasks_bridge.gateway.observer import Exchange, Observer
@@ -22,11 +26,12 @@ from tasks_bridge.models import AuditEntry, Server
 from tasks_bridge.polling.dispatcher import Dispatcher
 from tasks_bridge.protocol import facts, keeping
 from tasks_bridge.protocol.privacy import Privacy
+from tasks_bridge.scope import Scope
 from tasks_bridge.search import facets, paging, rarity
 from tests.support.agent import NEW
 from tests.support.messages import json_values
 from tests.support.processes import eventually
-from tests.support.story import RESULT
+from tests.support.story import RESULT, Story
 from tests.support.users import new_user, socket_for
 
 QUERIES = [
@@ -160,6 +165,26 @@ def test_many_pages_and_many_changes_share_few_renderings():
 
     asyncio.run(watch())
     assert len(renderings) == 2
+
+
+def test_a_round_reads_once_for_every_role_and_shows_each_only_its_own(story, django_assert_num_queries, monkeypatch):
+    # A loaded machine must neither cut the round short nor outlast what was prepared.
+    monkeypatch.setattr("dashboard.live.hub._HEAVY", 60)
+    monkeypatch.setattr("dashboard.live.feed._PREPARED_LASTS", 600)
+    Story("ledger", "other").create("theirs")
+    mine, view = story.create("mine"), resolve("/tasks").func
+    actors = [Actor("", "viewer"), Actor("", "operator"), Actor("", "operator", scope=Scope("billing"))]
+    regions = [regions_for(view, Viewer(actor, QueryDict(), ""), {}) for actor in actors]
+    feeds = [Feed(next(region for region in each if "rows" in region.fragments())) for each in regions]
+    Lane(1).render(feeds)
+    recorder.record([story.sighting(5, "mine", message="halfway")])
+    # Each scope's ids, and then the revisions and the changed task for all.
+    with django_assert_num_queries(4):
+        rendered = Lane(1).render(feeds)
+    shown = [rendered[feed]["rows"] for feed in feeds]
+    assert [len(rows) for rows in shown] == [2, 2, 1]
+    html = [rows[f"task-{mine.pk}"] for rows in shown]
+    assert [("halfway" in row, "checkbox" in row) for row in html] == [(True, False), (True, True), (True, True)]
 
 
 def test_one_change_sends_a_page_one_row(lens, connect):

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.browser.steps import dialog, row, submit, visit
 from tests.support.agent import NEW
 from tests.support.instance import unique
+from tests.support.processes import eventually
 
 
 def test_search_facets_mistakes_and_saved_views(lens, page, connect):
@@ -138,8 +139,9 @@ def test_a_late_suggestion_keeps_the_one_that_was_chosen(page):
     search.fill("is:")
     expect(page.locator("#suggestions").get_by_role("option")).to_have_count(5)
     page.route("**/tasks/suggestions*", lambda route: held.append(route))
-    with page.expect_request("**/tasks/suggestions*"):
-        search.press("l")
+    search.press("l")
+    # Playwright calls the route only while it is asked for something.
+    eventually(lambda: search.is_visible() and held)
     search.press("ArrowDown")
     held[0].continue_()
     expect(page.locator("#suggestions").get_by_role("option")).to_have_count(1)
