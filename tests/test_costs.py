@@ -157,14 +157,27 @@ def test_many_pages_and_many_changes_share_few_renderings():
     async def watch():
         hub, pages = Hub(), [asyncio.Event() for _ in range(200)]
         assert len({hub.subscribe(Region(render, gap=0.01, refresh=60), page) for page in pages}) == 1
-        for _ in range(2):
-            await asyncio.gather(*(page.wait() for page in pages))
-            for page in pages:
-                page.clear()
-                hub.note_change()
+        await asyncio.gather(*(page.wait() for page in pages))
+        for page in pages:
+            page.clear()
+            hub.note_change()
+        await asyncio.gather(*(page.wait() for page in pages))
 
     asyncio.run(watch())
     assert len(renderings) == 2
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(
+    ("took", "failing", "lane_rests_until", "due_at"),
+    [(10, False, 0, 113), (0.01, False, 200, 103.01), (0.01, False, 0, 100.5), (0.1, True, 0, 101.1)],
+)
+def test_a_slow_region_rests_and_none_waits_long_for_its_lane(took, failing, lane_rests_until, due_at):
+    feed = Feed(Region(dict, gap=0.5))
+    lane = Lane(6, rested_at=lane_rests_until)
+    assert lane.due_at(feed, changed_at=0) < 0
+    feed.rendered_at, feed.took, feed.failing = 100, took, failing
+    assert lane.due_at(feed, changed_at=100) == pytest.approx(due_at)
 
 
 def test_a_round_reads_once_for_every_role_and_shows_each_only_its_own(story, django_assert_num_queries, monkeypatch):

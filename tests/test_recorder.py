@@ -8,10 +8,11 @@ import msgspec
 import pytest
 from django.utils import timezone
 
+from dashboard.accounts.actors import COMMAND_LINE
 from tasks_bridge import recorder
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.actions.servers import remove_server
-from tasks_bridge.actions.tasks import cancel_task
+from tasks_bridge.actions.tasks import cancel_task, follow_task
 from tasks_bridge.database import store_each
 from tasks_bridge.models import Agent, Tally, Task, TaskEvent, Watch
 from tasks_bridge.periods import PERIODS
@@ -223,3 +224,38 @@ def test_an_acknowledged_cancel_settles_when_the_server_goes_away(story):
 def test_a_task_recorded_after_its_server_was_removed_keeps_no_credential(story):
     remove_server(Actor("ops", "admin"), story.server)
     assert (story.create().outcome, Watch.objects.count()) == ("lost", 0)
+
+
+def looked_at_again(story, **ending):
+    story.create(created_at=story.at(0))
+    ended = story.poll(1, created_at=story.at(0), **ending)
+    follow_task(COMMAND_LINE, story.server, "t")
+    return ended
+
+
+def test_a_second_look_invents_no_task_where_created_at_wanders(story):
+    looked_at_again(story, status="completed", result=RESULT)
+    for at in (10, 12):
+        story.poll(at, status="completed", created_at=story.at(at))
+    assert (story.server.tasks.get().outcome, Watch.objects.count()) == ("succeeded", 0)
+
+
+def test_a_second_look_waits_for_a_connection_and_says_when_it_gives_up(story):
+    looked_at_again(story, status="cancelled")
+    pauses, down = [], facts.Failure(facts.Trouble.DOWN, "No way in")
+    for at in range(10, 15):
+        task = story.poll(at, failure=down)
+        pauses += [(watch.poll_at - story.at(at)).seconds for watch in Watch.objects.all()]
+    assert (pauses, "still can't read it" in task.events.last().message) == ([1, 2, 4, 8], True)
+
+
+@pytest.mark.parametrize("meanwhile", ["creation", "sighting"])
+def test_an_agents_traffic_during_a_second_look_leaves_the_ended_task_as_it_was(story, meanwhile):
+    ended = looked_at_again(story, status="cancelled")
+    said = {
+        "creation": story.creation(at=20, created_at=story.at(20)),
+        "sighting": story.sighting(20, status="cancelled", created_at=story.at(0)),
+    }
+    recorder.record([said[meanwhile]])
+    after = story.server.tasks.get(pk=ended.pk)
+    assert (after.outcome, after.note, after.checked_at) == ("cancelled", "", story.at(1))

@@ -177,6 +177,19 @@ def test_a_server_goes_on_after_the_launcher_that_started_it(tmp_path, is_signal
     eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.one_store
+@pytest.mark.parametrize("has_answered", [True, False])
+def test_a_helper_that_a_server_leaves_behind_does_not_keep_wrap_running(tmp_path, has_answered):
+    said = '{"result": 1}' if has_answered else "starting"
+    wrap = unwatched(tmp_path, f"import subprocess; print(subprocess.Popen(['sleep', '60']).pid, {said!r})")
+    helper = psutil.Process(int(wrap.stdout.readline().split()[0]))
+    if not has_answered:
+        time.sleep(0.5)
+        wrap.stdin.close()
+    assert wrap.wait(20) == 0
+    helper.kill()
+
+
 def test_a_log_line_is_no_reply_and_a_request_too_large_for_its_id_is_still_matched():
     observer, call = (
         Observer(),

@@ -64,7 +64,7 @@ class PageConsumer(AsyncWebsocketConsumer):
             return await self.close()
         self._actor, self._granted = actor_for_user(user, "").rights, access_of(user)
         self._origin = settings.PUBLIC_URL or headers["origin"]
-        self._access = Region(_access, (scope["session"].session_key, user.pk), gap=2, refresh=0.1)
+        self._access = Region(_access, (scope["session"].session_key, user.pk), gap=2, refresh=0.1, is_guard=True)
         await self.accept()
         self._show(None)
         self._pushing = asyncio.create_task(self._push())

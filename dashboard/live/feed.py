@@ -36,13 +36,19 @@ class Feed:
         self._prepared_at = self._prepared_until = -math.inf
 
     def due_at(self, changed_at: float) -> float:
-        # What was prepared before the last change may not cover it.
-        is_unsettled = self._prepared and self._prepared_at < self.rendered_at
+        """`changed_at` is when anything last changed."""
         if self.failing:
-            return self.rendered_at + _RETRY_AFTER
+            return self.finished_at + _RETRY_AFTER
         if changed_at >= self.rendered_at:
             return self.rendered_at + self.region.gap
-        return self.rendered_at + self.region.gap + (_RETRY_AFTER if is_unsettled else self.region.refresh)
+        # What was prepared before the last change may not cover it.
+        is_unsettled = self._prepared and self._prepared_at < self.rendered_at
+        return self.finished_at + self.region.gap + (_RETRY_AFTER if is_unsettled else self.region.refresh)
+
+    @property
+    def finished_at(self) -> float:
+        """Less the time that it waited for others, so that those of one round stay together."""
+        return self.rendered_at + self.took
 
     def render(self, round_began: float) -> Fragments | None:
         """On a lane's thread. None if it failed."""
@@ -57,7 +63,7 @@ class Feed:
             if not self.failing and not isinstance(error, (Http404, *UNAVAILABLE)):
                 logger.exception("Couldn't render a live region")
             reconnect()
-        self.rendered_at, self.took = round_began, 0 if fragments is None else time.monotonic() - started
+        self.rendered_at, self.took = round_began, time.monotonic() - started
         return fragments
 
     def publish(self, fragments: Fragments | None) -> None:

@@ -37,11 +37,9 @@ class Lane:
     rested_at: float = 0
 
     def due_at(self, feed: Feed, changed_at: float) -> float:
-        if feed.rendered_at == -math.inf:
-            return 0
-        # CPU time leaves out the work of a database on another machine.
-        spared_until = feed.rendered_at + min(self.thrift * feed.took, _LONGEST_PAUSE)
-        return max(feed.due_at(changed_at), self.rested_at, spared_until)
+        # The lane's rest goes by CPU time, which leaves out the work of a database on another machine.
+        rested_at = max(self.rested_at, feed.finished_at + (self.thrift - 1) * feed.took)
+        return max(feed.due_at(changed_at), min(rested_at, feed.finished_at + _LONGEST_PAUSE))
 
     def render(self, feeds: list[Feed]) -> dict[Feed, Fragments | None]:
         """Those that a round has no time for are the first in the next."""
@@ -86,7 +84,8 @@ class Hub:
             lane.wake.set()
 
     def _place(self, feed: Feed) -> None:
-        lane = self._heavy if feed.took > _HEAVY else self._urgent if feed.region.gap <= _URGENT else self._ordinary
+        usual = self._urgent if feed.region.gap <= _URGENT or feed.region.is_guard else self._ordinary
+        lane = self._heavy if feed.took > _HEAVY and not (feed.failing or feed.region.is_guard) else usual
         lane.feeds.add(feed)
         lane.wake.set()
 

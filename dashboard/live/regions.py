@@ -28,6 +28,8 @@ class Region:
     # It is rendered no more often than `gap`, and at least as often as `refresh`.
     gap: float = field(default=0.1, compare=False)
     refresh: float = field(default=3, compare=False)
+    # It decides whether the others may be shown, so it waits behind no counts or charts.
+    is_guard: bool = field(default=False, compare=False)
     # Takes the same arguments, and gives `render` a first one, which pushes reuse for a moment.
     prepare: Callable[..., object] | None = field(default=None, compare=False)
 

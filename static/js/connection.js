@@ -1,5 +1,5 @@
 // Shows whether the page is live. On each connection the server sends every region, which resyncs it.
-import { moveOn } from "./moving.js";
+import { isBusy, moveOn } from "./moving.js";
 import { now, tick } from "./time.js";
 
 const ACCESS_CHANGED = 4403;
@@ -31,12 +31,13 @@ document.addEventListener("htmx:ws:after:connection", (event) => (connection = e
 document.addEventListener("htmx:ws:after:message:incoming", () => {
   heardAt = now();
   if (!indicator.classList.contains("on")) show(true);
-  if (document.querySelector("[data-reload-when-tasks] #has-tasks") && !document.querySelector("dialog[open]")) moveOn();
+  // If it can't now, the next message asks again.
+  if (document.querySelector("[data-reload-when-tasks] #has-tasks") && !document.querySelector("dialog[open]") && !isBusy()) moveOn();
   const next = document.querySelector("[data-go-now]");
   if (next) moveOn(next.href);
 });
 document.addEventListener("htmx:ws:close", async ({ detail }) => {
-  if (detail.code === ACCESS_CHANGED) return moveOn();
+  if (detail.code === ACCESS_CHANGED) return isBusy() && show(false), moveOn();
   // Hidden tabs and pages being left close their sockets on purpose.
   if (document.hidden || detail.code === 1000) return;
   show(false);

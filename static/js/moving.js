@@ -6,10 +6,11 @@ let waiting;
 
 addEventListener("beforeunload", () => (leftAt = performance.now()));
 
+export const isBusy = () => performance.now() - leftAt < PATIENCE_MS || document.querySelector(".htmx-request");
+
 export function moveOn(url) {
   clearTimeout(waiting);
-  const isBusy = performance.now() - leftAt < PATIENCE_MS || document.querySelector(".htmx-request");
-  if (isBusy) waiting = setTimeout(moveOn, 200, url);
+  if (isBusy()) waiting = setTimeout(moveOn, 200, url);
   else if (url) location.replace(url);
   else location.reload();
 }

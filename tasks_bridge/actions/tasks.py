@@ -45,7 +45,7 @@ def follow_task(actor: Actor, server: Server, task_id: str) -> Task:
             (tracked,) = batch.load(Q(pk=known.pk))
             if tracked.watch:
                 return known
-            tracked.watch = Watch(server=server, wire_id=wire_id, poll_at=now)
+            tracked.watch = Watch(server=server, wire_id=wire_id, poll_at=now, checked_at=known.checked_at)
         task = (
             known or arrivals.followed(batch, server.pk, wire_id, now, f"{actor.name} asked to follow this task.").task
         )

@@ -69,6 +69,8 @@ class Lookout:
             incidents = dict(Incident.objects.values_list("subject", "since"))
             if self._told:
                 _open_incident(_TASKLENS, self._looked_at)
+                # In this order, or `watch_database` could tell them again.
+                self._looked_at = now
                 self._told, self._is_blind = set(), True
             self._watch_tasklens(incidents.pop(_TASKLENS, None), now)
             _watch_servers(incidents, now)

@@ -55,6 +55,11 @@ class Tracked:
         self.payload: dict[str, str] = {}
         self.events: list[TaskEvent] = []
 
+    @property
+    def is_second_look(self) -> bool:
+        """It has ended, and is watched only because somebody asked to follow its id."""
+        return bool(self.task.outcome and self.watch and not self.watch.result_attempts)
+
     def add_event(self, kind: EventKind, at: datetime, message: str = "", raw: str = "") -> None:
         task = self.task
         self.events.append(

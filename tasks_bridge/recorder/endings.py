@@ -158,7 +158,9 @@ def conclude(batch: Batch, tracked: Tracked, at: datetime, *, keep_watching: boo
 def vanish(batch: Batch, tracked: Tracked, at: datetime, cause: str) -> None:
     """The task can't be read any more. It is lost, unless we already know how it ended."""
     task = tracked.task
-    if task.status in TERMINAL_STATUSES:
+    if tracked.is_second_look:
+        tracked.watch = None
+    elif task.status in TERMINAL_STATUSES:
         result_unavailable(batch, tracked, at, cause)
     elif task.result_kind in (ResultKind.VALUE, ResultKind.TOOL_ERROR):
         conclude(batch, tracked, at)

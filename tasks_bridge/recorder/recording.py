@@ -161,7 +161,7 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
     if observation.task and isinstance(fact, facts.Seen | facts.ReadFailed):
         failure = fact.failure if isinstance(fact, facts.ReadFailed) else None
         servers.contacted(batch.servers[observation.server], observation, failure)
-        if second_looks.is_under_way(tracked) and second_looks.settle(batch, tracked, observation, fact):
+        if tracked.is_second_look and second_looks.settle(batch, tracked, observation.at, fact):
             return
     match fact:
         case facts.Seen():

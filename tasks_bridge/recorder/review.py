@@ -31,7 +31,7 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
         watch.cancel_at = None
         if not tracked.task.ended_at:
             cancels.request(batch, tracked, Action(actor="tasklens", reason="The run's poll_timeout has passed."))
-    if watch.leased_until and watch.leased_until > observation.at:
+    if tracked.is_second_look or (watch.leased_until and watch.leased_until > observation.at):
         return
     if watch.doubt_at or (tracked.task.ended_at and not watch.result_attempts):
         watch.poll_at = min(watch.poll_at, observation.at)

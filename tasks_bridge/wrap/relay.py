@@ -22,6 +22,7 @@ _PR_SET_PDEATHSIG = 1
 # The most seconds that the client waits for the reporter, over a task's handle or at the end.
 _PATIENCE = 1.0
 _LAST_OUTPUT = 0.2
+_AFTER_INPUT = 3.0
 _CHUNK = 256 * limits.KIB
 
 
@@ -81,7 +82,7 @@ class Relay:
         # The ids of our requests start with this, which no client can guess.
         self._mark = f"tasklens-{os.urandom(8).hex()}-"
         self._unfinished = bytearray()
-        self._awaits_client = self._was_signalled = False
+        self._awaits_client = self._was_signalled = self._has_answered = False
         for name in filter(vars(signal).__contains__, _PASSED_ON):
             signal.signal(getattr(signal, name), self._pass_on)
         python = [sys.executable, "-P", *["-E"] * sys.flags.ignore_environment]
@@ -101,9 +102,8 @@ class Relay:
         while waiting.is_alive():
             waiting.join(0.25)
         code = self._child.returncode
-        if code == 0 and self._has_handed_over():
-            while output.is_alive() and not self._was_signalled:
-                output.join(0.25)
+        if code == 0 and not self._has_answered and self._is_input_held():
+            self._outlast_launcher(output)
         output.join(_LAST_OUTPUT)
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         self._copies.put(pipe.ENDED, f"The server's process {how}.".encode())
@@ -119,8 +119,14 @@ class Relay:
         reporting.join(_PATIENCE)
         return code
 
-    def _has_handed_over(self) -> bool:
-        """Whether the command was a launcher, which has left its server running with our input."""
+    def _outlast_launcher(self, output: threading.Thread) -> None:
+        """The command has left its server running. That gets a little time to finish once its input has ended."""
+        left = _AFTER_INPUT
+        while output.is_alive() and left > 0 and not self._was_signalled:
+            output.join(0.25)
+            left -= 0.25 * (not self._is_input_held())
+
+    def _is_input_held(self) -> bool:
         if os.name != "posix":
             return False
         # A pipe that nobody can read reports an error, and one that the client has closed raises.
@@ -165,7 +171,7 @@ class Relay:
         if self._answers_us(line):
             return self._copies.put(pipe.REPLY, line)
         self._copies.put(pipe.TO_CLIENT, line)
-        self._awaits_client = True
+        self._awaits_client, self._has_answered = True, self._has_answered or b'"result"' in line
         if b"taskId" in line:
             self._copies.flush()
         unwritten = memoryview(line)
