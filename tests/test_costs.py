@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import platform
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -30,7 +33,7 @@ from tasks_bridge.scope import Scope
 from tasks_bridge.search import facets, paging, rarity
 from tests.support.agent import NEW
 from tests.support.messages import json_values
-from tests.support.processes import eventually
+from tests.support.processes import ROOT, eventually
 from tests.support.story import RESULT, Story
 from tests.support.users import new_user, socket_for
 
@@ -223,3 +226,14 @@ _texts = st.lists(st.sampled_from(_TELLING), max_size=4).map("".join)
 def test_the_short_cut_for_harmless_messages_changes_nothing(value):
     walked = keeping._Copier(10_000, keeping.USUAL).copy(value, 0, False)
     assert keeping.keep(value, 10_000) == keeping.dump(walked)
+
+
+@pytest.mark.one_store
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="glibc isn't installed")
+def test_threads_share_the_memory_that_they_free():
+    script = """import ctypes, threading
+from dashboard.cli.setup import with_django
+allocating = threading.Thread(target=bytearray, args=[100_000])
+with_django(lambda: (allocating.start(), allocating.join(), ctypes.CDLL(None).malloc_stats()))()"""
+    said = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stderr
+    assert said.count("Arena") == 1, said

@@ -11,6 +11,9 @@ from typing import Any
 
 import click
 
+# From glibc's malloc.h.
+_M_ARENA_MAX = -8
+
 
 def _use_demo(context: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
     if wanted:
@@ -36,6 +39,7 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
         os.umask(0o077)
         logging.captureWarnings(True)
         _allow_many_files()
+        _share_freed_memory()
         try:
             django.setup()
         except ImproperlyConfigured as error:
@@ -66,6 +70,16 @@ def _allow_many_files() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def _share_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread's arena, and each request has a thread of its own."""
+    if sys.platform == "linux":
+        import ctypes
+
+        # Other C libraries have neither the function nor the habit.
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def prepare_database(*, migrate: bool | None = None) -> None:
