@@ -28,7 +28,7 @@ _REJOIN_EVERY = 3600
 
 @dataclass(eq=False)
 class Lane:
-    """A thread that renders its feeds in rounds, and works for at most one part in `thrift` of the time."""
+    """A thread that renders its feeds in rounds, and short of overload works one part in `thrift` of the time."""
 
     thrift: float
     feeds: set[Feed] = field(default_factory=set)

@@ -46,9 +46,8 @@ def follow_task(actor: Actor, server: Server, task_id: str) -> Task:
             if tracked.watch:
                 return known
             tracked.watch = Watch(server=server, wire_id=wire_id, poll_at=now, checked_at=known.checked_at)
-        task = (
-            known or arrivals.followed(batch, server.pk, wire_id, now, f"{actor.name} asked to follow this task.").task
-        )
+        words = f"{actor.name} asked to follow this task."
+        task = known or arrivals.followed(batch, server.pk, wire_id, now, words).task
         fields = {"actor": actor.name, "address": actor.address, "target": task.task_id, "result": "done"}
         batch.audit(server.pk, task, at=now, action="task.follow", **fields)
         if not server.own_access:
