@@ -86,7 +86,7 @@ def test_a_backup_taken_while_running_restores_and_carries_on(start_tasklens, sc
     assert lens.get("/audit/verify")["intact"]
 
 
-@pytest.mark.parametrize("kept_in", ["file", "environment"])
+@pytest.mark.parametrize("kept_in", [pytest.param("file", marks=pytest.mark.one_store), "environment"])
 def test_rotating_the_secret_key_keeps_everything_working(start_tasklens, scripted, kept_in):
     old, new = "o" * 40, "n" * 40
     lens, server = start_tasklens(env={"TASKLENS_SECRET_KEY": old} if kept_in == "environment" else {}), scripted()

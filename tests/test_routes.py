@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -138,6 +139,10 @@ def world(db):
     }
 
 
+# A new one would load the middleware again, which takes longer than a request.
+shared_client = cache(Client)
+
+
 def responses(route, world, user=None, headers=None):
     method, _, path = route.rpartition(":")
     kind = next((part for part in path.split("/") if part in world), None)
@@ -154,7 +159,7 @@ def responses(route, world, user=None, headers=None):
     )
     for verb in [method] if method else ["GET", "POST"]:
         with transaction.atomic():
-            client = Client()
+            (client := shared_client()).cookies.clear()
             if method:
                 body = BODIES.get(route, {}) if method != "GET" else None
                 response = client.generic(

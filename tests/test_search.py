@@ -17,7 +17,7 @@ from tasks_bridge.search.suggestions import suggest
 from tasks_bridge.search.syntax import QueryError
 from tests.support.story import Story
 
-with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 
 
 @pytest.fixture
