@@ -3,7 +3,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-PARTS = ("gateway", "wide", "polling", "live", "tools", "history")
+PARTS = ("gateway", "wide", "polling", "live", "tools", "history", "false_alarms")
 STORES = ("sqlite", "postgres")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

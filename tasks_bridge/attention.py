@@ -1,23 +1,28 @@
 """Decides why a live task looks stuck.
 
 It judges only by readings: a reason needs the server's word, given after the threshold, that the task is still
-live. Time that Tasklens spent not watching doesn't count.
+live. Time in which Tasklens wasn't watching, or the server wasn't answering, doesn't count.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from tasks_bridge.models import Attention, Server, Task, Watch
+from tasks_bridge.models import Attention, Server, Source, Task, Watch
+from tasks_bridge.protocol import versions
+from tasks_bridge.protocol.facts import OUTAGES
 
 RUNS_FOR_USUAL = 5
 RUNS_FOR_SLOW = 20
 REMEMBERED_RUNS = 200
 HINTS_FOR_ABANDONED = 10
-# Durations are only as exact as polling, so a very quick tool would otherwise look slow all the time.
-SHORTEST_SLOW = 5.0
+INTERVALS_FOR_ABANDONED = 3
+# A quick tool's runs vary by a large factor, and nobody needs to hear of a few seconds.
+SHORTEST_SLOW = 30.0
+# About one healthy run in 200 is longer than the last 200, so the longest alone would flag too many.
+BEYOND_LONGEST = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,21 @@ def thresholds_for(server: Server, tool: str) -> Thresholds:
 
 
 class Usual(NamedTuple):
+    """A tool's recent successful runs. The percentiles are zero while there are too few."""
+
     runs: int = 0
     p50: float = 0
     p95: float = 0
+    longest: float = 0
+    longest_upper_bound: float = -1
+
+    @property
+    def p50_is_upper_bound(self) -> bool:
+        return self.p50 <= self.longest_upper_bound
+
+    @property
+    def p95_is_upper_bound(self) -> bool:
+        return self.p95 <= self.longest_upper_bound
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
@@ -49,22 +66,38 @@ def percentile(ordered: Sequence[float], share: float) -> float:
     return ordered[max(math.ceil(share * len(ordered)) - 1, 0)]
 
 
-def usual(durations: Sequence[float]) -> Usual:
-    if len(durations) < RUNS_FOR_USUAL:
-        return Usual(len(durations))
+def usual(durations: Sequence[float], upper_bounds: Sequence[float]) -> Usual:
     ordered = sorted(durations)
-    return Usual(len(ordered), percentile(ordered, 0.5), percentile(ordered, 0.95))
+    if len(ordered) < RUNS_FOR_USUAL:
+        return Usual(len(ordered), longest=max(ordered, default=0))
+    p50, p95 = percentile(ordered, 0.5), percentile(ordered, 0.95)
+    return Usual(len(ordered), p50, p95, ordered[-1], max(upper_bounds, default=-1))
+
+
+Period = tuple[datetime, datetime]
+
+
+def unwatched_seconds(watch: Watch, our_outages: Iterable[Period], start: datetime, end: datetime) -> float:
+    """How much of a period the task went unseen, because Tasklens or its server was away."""
+    outages = [*our_outages, *(tuple(datetime.fromtimestamp(at, UTC) for at in pair) for pair in watch.outages or ())]
+    if watch.failing_since and watch.trouble in OUTAGES:
+        outages.append((watch.failing_since, end))
+    seconds, reached = 0.0, start
+    for since, until in sorted(outages):
+        if (length := (min(until, end) - max(since, reached)).total_seconds()) > 0:
+            seconds, reached = seconds + length, until
+    return seconds
 
 
 class Assessment(NamedTuple):
     evidence: dict[str, dict[str, Any]]
-    # Seconds until the next threshold, when a new reading is wanted.
+    # Seconds from the last reading to the next threshold, when a new reading is wanted.
     next_in: float
 
 
-def assess(
-    task: Task, watch: Watch, limits: Thresholds, norm: Usual, unwatched: Callable[[datetime, datetime], float]
-) -> Assessment:
+def assess(server: Server, task: Task, watch: Watch, norm: Usual, our_outages: Iterable[Period]) -> Assessment:
+    """`our_outages` is read only once a threshold has passed, because it may take a query."""
+    limits = thresholds_for(server, task.tool)
     evidence: dict[str, dict[str, Any]] = {}
     remaining = [math.inf]
 
@@ -73,7 +106,7 @@ def assess(
             return
         watched = (watch.checked_at - since).total_seconds()
         if watched >= limit:
-            watched -= unwatched(since, watch.checked_at)
+            watched -= unwatched_seconds(watch, our_outages, since, watch.checked_at)
         if watched >= limit:
             evidence[reason.value] = {"since": since.isoformat(), **figures}
         else:
@@ -84,21 +117,42 @@ def assess(
             "since": watch.failing_since.isoformat(),
             "trouble": watch.trouble,
             "problem": watch.problem,
+            "agent_can_read": watch.sees_as_agent is False,
         }
     if watch.ignores_cancel and not task.is_being_cancelled:
         evidence[Attention.CANCEL_IGNORED.value] = {}
     if watch.waiting_since:
+        # While a person thinks, the tool does nothing, and some clients stop polling.
         judge(Attention.WAITING, watch.waiting_since, limits.waiting_after)
-    else:
-        # Time spent waiting for a person is no sign of trouble with the tool.
-        started = task.created_at + timedelta(seconds=watch.waited)
-        quiet_since = max(task.changed_at, watch.resumed_at or task.changed_at)
-        usual_left = norm.p95 - (quiet_since - started).total_seconds()
-        judge(Attention.SILENT, quiet_since, max(limits.silent_after, usual_left), usual=norm.p50)
-        if norm.runs >= RUNS_FOR_SLOW:
-            too_long = max(limits.slow_factor * norm.p95, SHORTEST_SLOW)
-            judge(Attention.SLOW, started, too_long, p95=norm.p95, runs=norm.runs)
-    if watch.agent_seen_at:
-        patience = max(limits.abandoned_after, HINTS_FOR_ABANDONED * (watch.poll_hint or 0))
-        judge(Attention.ABANDONED, watch.agent_seen_at, patience, session_closed=watch.session_closed)
+        return Assessment(evidence, min(remaining))
+
+    started = task.created_at + timedelta(seconds=watch.waited + watch.wait_margin)
+    quiet_since = max(task.changed_at, watch.resumed_at or task.changed_at)
+    usual_left = _longest_usual_run(norm, limits) - (quiet_since - started).total_seconds()
+    judge(
+        Attention.SILENT,
+        quiet_since,
+        max(limits.silent_after, usual_left),
+        usual=norm.p50,
+        is_upper_bound=norm.p50_is_upper_bound,
+        has_progressed=watch.has_progressed,
+    )
+    if norm.runs >= RUNS_FOR_SLOW:
+        too_long = max(limits.slow_factor * norm.p95, BEYOND_LONGEST * norm.longest, SHORTEST_SLOW)
+        judge(Attention.SLOW, started, too_long, p95=norm.p95, runs=norm.runs)
+    if watch.agent_seen_at and not _listens_on_stdio(server, task):
+        since = max(filter(None, (watch.agent_seen_at, watch.listening_until, watch.resumed_at)))
+        polls = max(HINTS_FOR_ABANDONED * (watch.poll_hint or 0), INTERVALS_FOR_ABANDONED * watch.agent_interval)
+        judge(Attention.ABANDONED, since, max(limits.abandoned_after, polls), session_closed=watch.session_closed)
     return Assessment(evidence, min(remaining))
+
+
+def _longest_usual_run(norm: Usual, limits: Thresholds) -> float:
+    """Up to this age, silence is normal for the tool. One odd run among many mustn't hide every later hang."""
+    beyond_longest = BEYOND_LONGEST * norm.longest
+    return min(beyond_longest, limits.slow_factor * norm.p95) if norm.p95 else beyond_longest
+
+
+def _listens_on_stdio(server: Server, task: Task) -> bool:
+    """On stdio, the stream of notifications is open for as long as the task's process lives."""
+    return task.source == Source.STDIO and server.pushes_status and not versions.is_sessionless(task.protocol)

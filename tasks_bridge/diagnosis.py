@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from django.utils import timezone
 
+from tasks_bridge.access import unseal_access
 from tasks_bridge.models import OnClose, Server, Tally
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import Trouble
@@ -15,8 +16,12 @@ from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.wording import counted
 
 _RECENT = timedelta(days=7)
+# A server is visited every 30 s, so good news that is older than this is no longer news.
+_STALE = timedelta(minutes=2)
+_CHECK_THE_URL = "Check that the URL is the server's Streamable HTTP endpoint, which usually ends in /mcp."
 _IN_STRANDS = "In Strands, pass tasks_config to MCPClient."
 _IN_FASTMCP = "In FastMCP 4, import fastmcp_tasks, and give each server a Client of its own."
+_KEY_IN_A_HEADER = "OAuth can't go with a key in the URL: send the key in the Tasklens-Key header."
 _USE_THE_GATEWAY = "Point your agents at the gateway URL, where Tasklens sees each task as it is created."
 
 
@@ -26,34 +31,44 @@ class Finding(NamedTuple):
     title: str
     detail: str = ""
     fix: str = ""
+    # When the evidence for it came, where that matters.
+    at: datetime | None = None
 
 
 def health(server: Server) -> Finding:
+    """The latest evidence. A fault stands until a later request disproves it."""
     if server.is_stdio:
         detail = "Each client starts its own copy through “tasklens wrap”, and its tasks end with that process."
         if server.traffic_at:
-            return Finding("good", "stdio", "Runs through wrap", detail)
+            return Finding("good", "stdio", "Runs through wrap", detail, at=server.reached_at)
         return Finding("info", "stdio_unused", "Not started yet", detail, "Restart the client with its new settings.")
+    if server.trouble == Trouble.NO_ENDPOINT:
+        detail = f"Something answers at its URL, but not as an MCP server: {server.problem}."
+        return Finding("bad", "wrong_url", "Wrong URL", detail, _CHECK_THE_URL, server.failed_at)
     if server.problem:
         fix = "Check that the server is running, and that Tasklens can reach its URL."
-        return Finding("bad", "unreachable", "Unreachable", f"{server.problem}.", fix)
+        return Finding("bad", "unreachable", "Unreachable", f"{server.problem}.", fix, server.failed_at)
     if server.check_trouble == Trouble.UNAUTHORISED:
+        # Without a credential of its own, Tasklens expects to be refused.
+        has_credential = server.bearer or unseal_access(server.address).headers
         return Finding(
-            "info" if server.traffic_at else "warn",
+            "info" if server.traffic_at and not has_credential else "warn",
             "unauthorised",
-            "Needs a credential",
+            "Credential refused" if has_credential else "Needs a credential",
             f"It refuses Tasklens's own requests ({server.check_problem}). Tasks that come through the gateway "
-            "aren't affected: they are read with their agent's credential.",
+            "are read with their agent's credential.",
             "To list, follow or run tasks, edit the server and give it a header, or set up OAuth.",
+            server.check_failed_at,
         )
     if server.check_problem:
-        fix = "Check that the URL is the server's Streamable HTTP endpoint, which usually ends in /mcp."
-        return Finding("warn", "check_failed", "Check failed", f"{server.check_problem}.", fix)
-    return (
-        Finding("good", "reachable", "Reachable")
-        if server.reached_at
-        else Finding("info", "unchecked", "Not checked yet")
-    )
+        detail = f"{server.check_problem}."
+        return Finding("warn", "check_failed", "Check failed", detail, _CHECK_THE_URL, server.check_failed_at)
+    if server.reached_at is None:
+        return Finding("info", "unchecked", "Not checked yet")
+    if timezone.now() - server.reached_at > _STALE:
+        detail = "It answered the last request, but Tasklens hasn't been able to check it since."
+        return Finding("warn", "stale", "Not known", detail, "Look at the System page.", server.reached_at)
+    return Finding("good", "reachable", "Reachable", at=server.reached_at)
 
 
 def diagnose(server: Server, gateway_url: str) -> list[Finding]:
@@ -63,6 +78,7 @@ def diagnose(server: Server, gateway_url: str) -> list[Finding]:
         health(server),
         *_unobserved(server),
         *_orphans(server),
+        *_limits_on_us(server),
         *_oauth(server, gateway_url),
         *_inline_calls(server, tools_with_tasks),
     ]
@@ -136,20 +152,53 @@ def _oauth(server: Server, gateway_url: str) -> Iterator[Finding]:
         yield Finding(
             "warn", "oauth_pending", "Not authorised yet", "", "Press Authorise, and sign in at its provider."
         )
-    if not server.protected_resource:
-        return
-    resource = keep_name(json.loads(server.protected_resource)["resource"])
+    if server.protected_resource:
+        yield _signing_in(json.loads(server.protected_resource).get("resource"), gateway_url)
+
+
+def _signing_in(resource: str | None, gateway_url: str) -> Finding:
+    if resource is None:
+        detail = (
+            "It has OAuth at its own origin, as in MCP 2025-03-26, and the gateway points agents there. A client that "
+            f"knows only that version looks at Tasklens's origin instead, and can't sign in. {_KEY_IN_A_HEADER}"
+        )
+        fix = "Upgrade such a client, give it a token for the server, or lend it the stored credential."
+        return Finding("info", "oauth_at_origin", "Newer clients can sign in through the gateway", detail, fix)
     if resource.rstrip("/") == gateway_url:
-        detail = "It names the gateway's URL as its audience, so it takes the tokens that agents get."
-        yield Finding("good", "oauth_audience_matches", "Agents can sign in through the gateway", detail)
-    else:
+        detail = (
+            f"It names the gateway's URL as its audience, so it takes the tokens that agents get. {_KEY_IN_A_HEADER}"
+        )
+        return Finding("good", "oauth_audience_matches", "Agents can sign in through the gateway", detail)
+    return Finding(
+        "warn",
+        "oauth_audience_differs",
+        "Agents may be unable to sign in through the gateway",
+        f"Its OAuth audience is {keep_name(resource)}, but an agent that signs in through the gateway gets a token for "
+        f"{gateway_url}. If the server takes only its own, no proxy at another URL can work. {_KEY_IN_A_HEADER}",
+        "Have the server and its issuer accept that audience too, give agents a token for the server, "
+        "or lend them the stored credential.",
+    )
+
+
+def _limits_on_us(server: Server) -> Iterator[Finding]:
+    until = max((datetime.fromtimestamp(until, UTC) for until, _ in server.rate_limits.values()), default=None)
+    if until and until > timezone.now():
+        detail = (
+            f"It refused a request for its rate. Until {until:%H:%M:%S} UTC, Tasklens reads that credential's tasks "
+            "only for a threshold, a cancel, a rule or an open page."
+        )
+        yield Finding("info", "rate_limited", "Tasklens is giving way to agents", detail)
+    if server.keeps_results is False:
+        detail = "Tasklens leaves each result to its agent, and reads one only when the task's ttl is nearly over."
+        yield Finding("info", "forgets_results", "Forgets a result once it is read", detail)
+    if server.hides_tasks:
         yield Finding(
-            "info",
-            "oauth_audience_differs",
-            "Its OAuth audience isn't the gateway's URL",
-            f"It names {resource}. An agent that signs in by discovery gets a token for {gateway_url}, "
-            "which works only if the server accepts that audience too.",
-            "Have it accept that audience, give agents a token for the server, or lend them the stored credential.",
+            "warn",
+            "hides_tasks",
+            "Shows some tasks only to their agent",
+            "It goes by something that Tasklens can't repeat, such as a signature. Tasklens can't cancel those tasks, "
+            "and sees them only when their agent polls.",
+            "Have it tell callers apart by a header or a _meta key that stays the same.",
         )
 
 

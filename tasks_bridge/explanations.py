@@ -4,8 +4,13 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tasks_bridge.models import Attention, Task
-from tasks_bridge.protocol.facts import Trouble
+from tasks_bridge.protocol.facts import PASSING_TROUBLES, Trouble
 from tasks_bridge.wording import span
+
+_NO_PROGRESS = (
+    "The server has shown no progress for it, so it may be at work. "
+    "Have the tool report a message: FastMCP doesn't pass on numbers alone."
+)
 
 
 class Sentence(NamedTuple):
@@ -24,7 +29,8 @@ class Sentence(NamedTuple):
 def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:
     """With the time since which it has been so. It has none of the task's own messages, which may hold its data."""
     if task.outcome:
-        return f"Its outcome is {task.outcome.replace('_', ' ')}.", task.ended_at or task.changed_at
+        unread = f" {task.note}" if task.awaits_result else ""
+        return f"Its outcome is {task.outcome.replace('_', ' ')}.{unread}", task.ended_at or task.changed_at
     if sentences := attention_sentences(task.evidence or {}, task.status):
         words = (each._replace(after=".") if each.reason is Attention.UNREACHABLE else each for each in sentences)
         return " ".join(each.at(now) for each in words), min(each.since or now for each in sentences)
@@ -43,8 +49,10 @@ def _sentence(reason: Attention, figures: dict[str, Any], status: str) -> Senten
     since = datetime.fromisoformat(figures["since"]) if "since" in figures else None
     match reason:
         case Attention.SILENT:
-            usual = f"; this tool usually takes {span(figures['usual'])}" if figures["usual"] else ""
-            return Sentence(reason, "No change for", since, f"{usual}.")
+            takes = span(figures["usual"], figures.get("is_upper_bound", False))
+            usual = f"; this tool usually takes {takes}" if figures["usual"] else ""
+            advice = "" if figures.get("has_progressed", True) else f" {_NO_PROGRESS}"
+            return Sentence(reason, "No change for", since, f"{usual}.{advice}")
         case Attention.SLOW:
             usual = f"; 95% of this tool's last {figures['runs']} runs took {span(figures['p95'])} or less."
             return Sentence(reason, "Running for", since, usual)
@@ -58,8 +66,12 @@ def _sentence(reason: Attention, figures: dict[str, Any], status: str) -> Senten
     return Sentence(reason, "Tasklens hasn't been able to read it for", since, f". {trouble_in_words(**figures)}")
 
 
-def trouble_in_words(trouble: str, problem: str, **_: object) -> str:
+def trouble_in_words(trouble: str, problem: str, agent_can_read: bool = False, **_: object) -> str:
     problem = problem.removesuffix(".")
+    if agent_can_read and trouble not in PASSING_TROUBLES:
+        return f"Its agent can, but the server refuses Tasklens ({problem}). What it shows is from the agent's polls."
+    if trouble == Trouble.RATE_LIMITED:
+        return f"The server limits requests ({problem}), so Tasklens leaves them to the agent."
     if trouble == Trouble.UNAUTHORISED:
         return f"Its credential has expired or is refused ({problem}). Polling resumes with the agent's next one."
     if trouble in (Trouble.NOT_FOUND, Trouble.SESSION_GONE):

@@ -9,11 +9,18 @@ import msgspec
 _BIN_WIDTH = math.log(1.1)
 
 
+def is_upper_bound(duration: float | None, end_margin: float) -> bool:
+    """Whether a task may have ended well before the reading that found it ended."""
+    return duration is not None and end_margin > duration / 10
+
+
 class Figures(msgspec.Struct, array_like=True):
     outcomes: dict[str, int] = {}
     # Successful runs only: by bin, how many and their total seconds.
     runs: dict[int, int] = {}
     seconds: dict[int, float] = {}
+    # By bin, how many of those durations are only upper bounds.
+    upper_bounds: dict[int, int] = {}
 
     @property
     def total(self) -> int:
@@ -35,12 +42,22 @@ class Figures(msgspec.Struct, array_like=True):
     def p95(self) -> float | None:
         return self._percentile(0.95)
 
-    def count(self, outcome: str, duration: float | None, sign: int) -> None:
+    @property
+    def p50_is_upper_bound(self) -> bool:
+        return self._is_upper_bound(0.5)
+
+    @property
+    def p95_is_upper_bound(self) -> bool:
+        return self._is_upper_bound(0.95)
+
+    def count(self, outcome: str, duration: float | None, end_margin: float, sign: int) -> None:
         self.outcomes[outcome] = self.outcomes.get(outcome, 0) + sign
         if outcome == "succeeded" and duration is not None:
             index = math.floor(math.log(max(duration, 0.001)) / _BIN_WIDTH)
             self.runs[index] = self.runs.get(index, 0) + sign
             self.seconds[index] = round(self.seconds.get(index, 0) + sign * duration, 3)
+            if is_upper_bound(duration, end_margin):
+                self.upper_bounds[index] = self.upper_bounds.get(index, 0) + sign
 
     def add(self, other: Self) -> Self:
         outcomes, runs, seconds = self.outcomes, self.runs, self.seconds
@@ -49,14 +66,25 @@ class Figures(msgspec.Struct, array_like=True):
         for index, count in other.runs.items():
             runs[index] = runs.get(index, 0) + count
             seconds[index] = seconds.get(index, 0) + other.seconds[index]
+        for index, count in other.upper_bounds.items():
+            self.upper_bounds[index] = self.upper_bounds.get(index, 0) + count
         return self
 
     def _percentile(self, share: float) -> float | None:
+        index = self._bin_at(share)
+        return None if index is None else self.seconds[index] / self.runs[index]
+
+    def _is_upper_bound(self, share: float) -> bool:
+        """A run that was really shorter moves a percentile only if it was counted at or above it."""
+        lowest = self._bin_at(share)
+        return lowest is not None and any(index >= lowest and count > 0 for index, count in self.upper_bounds.items())
+
+    def _bin_at(self, share: float) -> int | None:
         rank = math.ceil(share * sum(self.runs.values()))
         for index, count in sorted(self.runs.items()):
             rank -= count
             if count and rank <= 0:
-                return self.seconds[index] / count
+                return index
         return None
 
     def dump(self) -> str:

@@ -8,7 +8,7 @@ from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Result, Value
 
 
 class Caller(Value, frozen=True):
-    """Whose traffic showed it. `session` and `identity` are fingerprints; `access` is sealed."""
+    """Whose traffic showed it. `session`, `identity` and `credential` are fingerprints; `access` is sealed."""
 
     agent: int | None
     protocol: str
@@ -17,6 +17,7 @@ class Caller(Value, frozen=True):
     access: str = ""
     address: str = ""
     is_wrapped: bool = False
+    credential: str = ""
 
     @property
     def scope(self) -> str:
@@ -28,6 +29,13 @@ class NotSent(Fact, frozen=True):
     """A claimed poll or action was given back unsent."""
 
 
+class Listening(Fact, frozen=True):
+    """The agents of these sessions hold their streams of notifications open, or have just closed them."""
+
+    sessions: tuple[str, ...]
+    still: bool = True
+
+
 class Surveyed(Fact, frozen=True):
     """How a visit to a server under our own name ended."""
 
@@ -36,6 +44,8 @@ class Surveyed(Fact, frozen=True):
     checked: bool = False
     listed: int = 0
     failure: Failure | None = None
+    # If the server's URL needed its final slash corrected: the new address, sealed, and the URL to show.
+    corrected: tuple[str, str] | None = None
 
 
 class Replied(Fact, frozen=True):
@@ -57,7 +67,7 @@ class Released(Fact, frozen=True):
 
 class Observation(Value, frozen=True):
     server: int
-    fact: AnyFact | NotSent | Surveyed | Replied | Released
+    fact: AnyFact | NotSent | Listening | Surveyed | Replied | Released
     # The fact was true at some moment between these two.
     asked_at: datetime
     at: datetime
@@ -66,6 +76,8 @@ class Observation(Value, frozen=True):
     task: int | None = None
     action: int | None = None
     used: str = ""
+    # The same access with the cookies that the reply set, if it set any.
+    renewed: str = ""
 
 
 encode = msgspec.json.Encoder().encode

@@ -1,8 +1,10 @@
 """Lengths of time and counts, in words. The command line uses them without Django."""
 
 
-def span(seconds: float) -> str:
+def span(seconds: float, is_upper_bound: bool = False) -> str:
     """static/js/time.js writes ticking times the same way."""
+    if is_upper_bound:
+        return f"≤ {span(seconds)}"
     if seconds < 1:
         return f"{max(seconds, 0) * 1000:.0f} ms"
     if seconds < 10:

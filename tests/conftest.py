@@ -118,8 +118,8 @@ def start_peer(tmp_path):
 def scripted():
     started = []
 
-    def start(version=OLD):
-        started.append(Scripted(version))
+    def start(version=OLD, tls=None):
+        started.append(Scripted(version, tls))
         return started[-1]
 
     yield start

@@ -112,7 +112,7 @@ def test_apprise_follows_no_redirect_and_its_complaint_holds_no_secret(inbox, sc
 
 @pytest.mark.one_store
 def test_apprise_is_held_to_the_address_rule(monkeypatch, inbox):
-    def refuse(address):
+    def refuse(address, **_):
         raise senders.http.AddressRefused(13, f"{address} is refused")
 
     monkeypatch.setattr(senders.http, "check_address", refuse)

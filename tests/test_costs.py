@@ -14,6 +14,7 @@ from django.test import Client
 from django.urls import resolve
 from hypothesis import given
 from hypothesis import strategies as st
+from multidict import CIMultiDict
 from yarl import URL
 
 from dashboard.live.feed import Feed
@@ -139,12 +140,12 @@ def test_an_agent_that_polls_eagerly_is_journalled_once_for_each_change(db):
     fingerprints.load_key()
     journalled, url = [], URL("http://127.0.0.1:9/mcp")
     memory = Memory(SimpleNamespace(append=journalled.extend))
-    exchange = Exchange(Upstream(1, "s", url, Privacy(), frozenset(), {}, ""), 1, "", "POST", url, [], False)
+    exchange = Exchange(Upstream(1, "s", url, Privacy(), frozenset(), {}, ""), 1, "", "POST", url, [], False, "")
     for message in ("a", "a", "a", "b", "b", "a"):
         task = {"taskId": "t", "status": "working", "statusMessage": message, "pollInterval": 60_000}
         observer = Observer(memory, exchange)
         observer.request_chunk(b'{"id":1,"method":"tasks/get","params":{"taskId":"t"}}', True)
-        observer.reply_started(200, "application/json", "", "")
+        observer.reply_started(200, CIMultiDict({"content-type": "application/json"}))
         observer.reply_chunk(json.dumps({"id": 1, "result": task}).encode(), True)
     assert [each.fact.snapshot.message for each in journalled if isinstance(each.fact, facts.Seen)] == ["a", "b", "a"]
 

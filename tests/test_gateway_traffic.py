@@ -254,7 +254,7 @@ def test_notifications_on_the_agents_stream_are_recorded(lens, connect):
     server, name, agent = connect()
     server.poll_hint = 600_000
     task_id = agent.start("work", _meta={"progressToken": 7})
-    progress = [{"progressToken": token, "progress": done, "total": 4} for token, done in ((7, 2), (7, 1), ("7", 4))]
+    progress = [{"progressToken": token, "progress": done, "total": 4} for token, done in ((7, 2), (7, 2), ("7", 4))]
     status = {**server.snapshot(task_id), "status": "input_required"}
     messages = [{"method": "notifications/progress", "params": params} for params in progress]
     messages += [{"method": "notifications/tasks/status", "params": status}] * 2

@@ -101,7 +101,7 @@ def test_all_that_we_send(lens, connect):
     assert [received.method for received in ours if "mcp-session-id" not in received.headers] == ["initialize"]
     ids = [received.message["id"] for received in ours if "id" in received.message]
     assert len(set(ids)) == len(ids)
-    assert all(isinstance(request_id, str) and len(request_id) > 20 for request_id in ids)
+    assert all(10**9 < request_id < 2**31 for request_id in ids)
     borrowed = {r.method for r in ours if r.headers.get("mcp-session-id") == agent.http.headers["mcp-session-id"]}
     assert borrowed == {"tasks/get", "tasks/cancel", "tasks/result"}
 

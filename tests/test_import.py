@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -166,3 +167,25 @@ def test_an_edit_changes_only_what_it_sets(before, changes, indent):
     assert json.dumps(Document(document.edited()).root.value) == json.dumps(
         {**json.loads(json.dumps(before)), **changes}
     )
+
+
+def test_an_entry_that_would_stop_working_is_left_alone_with_the_reason(db, scripted, issuer):
+    protected, old, down = scripted(), scripted(), scripted()
+    issuer.protect(protected), down.stop()
+    old.on["POST"] = lambda *_: web.Response(status=405)
+    old.on["GET"] = lambda *_: web.Response(text="event: endpoint\ndata: /m\n\n", content_type="text/event-stream")
+    entries = {
+        "signs-in": {"url": protected.url},
+        "has-token": {"url": protected.url, "headers": {"Authorization": "Bearer ${TOKEN}"}},
+        "falls-back": {"url": old.url},
+        "sets-origin": {"url": down.url, "headers": {"Origin": "https://example.com"}},
+        "down": {"url": down.url},
+    }
+    for _ in range(2):
+        outcome = imported({"mcpServers": entries})
+        steps, rewritten = {step.entry: step for step in outcome.items}, json.loads(outcome.config)["mcpServers"]
+        assert [name for name in entries if rewritten[name] != entries[name]] == ["has-token", "down"]
+        assert ("OAuth" in steps["signs-in"].reason, "HTTP+SSE" in steps["falls-back"].reason) == (True, True)
+        assert ("connection refused" in steps["down"].warning, steps["has-token"].warning) == (True, None)
+    assert Server.objects.count() == 2
+    down.start()

@@ -21,11 +21,10 @@ def test_every_change_is_an_event_and_an_unchanged_poll_is_none(lens, connect, v
         server.tasks[task_id] |= {"statusMessage": message}
         changed = lens.task(name, task_id, status_message=message)
     server.tasks[task_id] |= {"lastUpdatedAt": "2027-01-01T11:00:00Z"}
-    polls = len(server.ours("tasks/get"))
-    eventually(lambda: len(server.ours("tasks/get")) > polls + 2)
-    unchanged = lens.task(name, task_id, changed_at=changed["changed_at"], events=changed["events"])
-    assert unchanged["checked_at"] > changed["checked_at"]
+    eventually(lambda: lens.task(name, task_id)["checked_at"] > changed["checked_at"])
+    lens.task(name, task_id, changed_at=changed["changed_at"], events=changed["events"], timeout=0)
     server.finish(task_id)
+    agent.status(task_id)
     task = lens.task(name, task_id, outcome="succeeded", result=DONE)
     assert [event["kind"] for event in task["events"]] == ["created", "progress", "progress", "status", "result"]
 

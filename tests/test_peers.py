@@ -9,7 +9,7 @@ from tests.support.peers import PEERS
 from tests.support.processes import eventually
 
 
-def finishes_and_cancels(lens, peer, server, agent):
+def finishes_and_cancels(lens, peer, server, agent, earlier=0):
     tool, arguments, expected_text = peer.finishing()
     finishing = agent.start(tool, arguments)
     lasting = agent.start(*peer.lasting())
@@ -28,15 +28,17 @@ def finishes_and_cancels(lens, peer, server, agent):
     assert (task["tool"], task["arguments"], task["source"]) == (tool, arguments, "gateway")
     assert (task["agent"], task["client"], task["protocol"]) == (lens.agent_name, "test-client 1.2", peer.version)
     assert expected_text in json.dumps(task["result"])
-    assert len(lens.tasks(f"server:{server}")) == 2
+    assert len(lens.tasks(f"server:{server}")) == earlier + 2
 
 
 @pytest.mark.parametrize("name", PEERS)
 def test_another_clients_task_appears_finishes_and_can_be_cancelled(lens, start_peer, name):
     peer = start_peer(name)
-    server = lens.add_server(peer.url)
+    server = lens.add_server(peer.url, is_known=False)
     agent = lens.agent(server, peer.version)
-    finishes_and_cancels(lens, peer, server, agent)
+    # From one result that its agent reads, Tasklens learns that the server keeps results.
+    agent.result(agent.start(*peer.finishing()[:2]))
+    finishes_and_cancels(lens, peer, server, agent, earlier=1)
     if name == "everything":
         return
 

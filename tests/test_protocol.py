@@ -221,7 +221,7 @@ def test_where_the_capability_is_found(capabilities, place):
         (404, {"code": -32601, "message": "Method not found"}, b"", "unsupported"),
         (500, {"code": -32603, "message": "Task not found"}, b"", "down"),
         (200, {"code": -32603, "message": "Failed to load task: host redis not found"}, b"", "rejected"),
-        (404, None, b"<html>nginx</html>", "rejected"),
+        (404, None, b"<html>nginx</html>", "no_endpoint"),
         (401, {"code": -32602, "message": "Task not found"}, b"", "unauthorised"),
     ],
 )

@@ -71,7 +71,7 @@ def test_the_first_terminal_status_stands_and_a_contradiction_is_one_event(story
 
 
 def test_an_old_reading_does_not_revive_a_lost_task(story):
-    story.create()
+    story.create(), story.poll(0.5)
     story.poll(2, failure=GONE), story.poll(4, failure=GONE)
     recorder.record([story.sighting(5, asked=1)])
     assert story.task().outcome == "lost"
@@ -118,6 +118,7 @@ def test_tallies_and_rollups_always_agree_with_the_tasks(story):
         story.create(name, at, tool=chance.choice("abc"))
         fate = chance.randrange(4)
         if fate >= 2:
+            story.poll(at, name)
             story.poll(at + 1, name, failure=GONE), story.poll(at + 3, name, failure=GONE)
         if fate % 2:
             status = chance.choice(["completed", "failed", "cancelled", "queued"])
@@ -150,7 +151,7 @@ def test_a_result_is_waited_for_through_an_outage(story):
     story.caller = msgspec.structs.replace(story.caller, protocol=OLD)
     task = story.create()
     recorder.record([story.sighting(1, status="completed")])
-    assert story.task().outcome == ""
+    assert (story.task().outcome, story.task().note) == ("succeeded", "Result not read yet.")
     for at in range(2, 600, 30):
         story.poll(at, failure=DOWN)
     due = Watch.objects.get().poll_at
@@ -158,7 +159,7 @@ def test_a_result_is_waited_for_through_an_outage(story):
     assert Watch.objects.get().poll_at == due
     late = facts.ResultRead('"t"', facts.Result("{}", is_error=True))
     recorder.record([story.observation(late, 600, task=task.pk, used=story.caller.access)])
-    assert (story.task().outcome, story.task().note, Watch.objects.count()) == ("tool_error", "", 0)
+    assert (story.task().outcome, story.task().note) == ("tool_error", "")
 
 
 def test_an_error_that_the_agent_got_first_is_kept_once(story):

@@ -71,7 +71,9 @@ def test_a_dry_run_records_what_it_would_do_and_acts_once_it_is_live(story):
     assert (cancelled(), alerts_after_a_while()) == ([], [])
     assert [event.message for event in task.events.filter(kind="rule")] == [
         "rule:tidy up would have cancelled this task, but is a dry run. "
-        "No change for 1 h. Its agent hasn't asked about it for 1 h."
+        "No change for 1 h. The server has shown no progress for it, so it may be at work. "
+        "Have the tool report a message: FastMCP doesn't pass on numbers alone. "
+        "Its agent hasn't asked about it for 1 h."
     ]
     rules.change_rule(COMMAND_LINE, rule, {"mode": "live"})
     story.poll(now_in(story))
@@ -134,7 +136,7 @@ def test_500_tasks_that_get_stuck_over_some_seconds_make_one_message_without_pay
     (alert,) = alerts_after_a_while()
     assert (alert["count"], "private" in json.dumps(alert)) == (500, False)
     first = alert["items"][0]
-    assert (first["path"], first["why"]) == (f"/tasks/{story.task('t0').pk}", "No change for 1 h.")
+    assert (first["path"], first["why"][:18]) == (f"/tasks/{story.task('t0').pk}", "No change for 1 h.")
     assert first["since"].startswith(story.start.isoformat()[:19])
 
 

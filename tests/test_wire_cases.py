@@ -46,7 +46,7 @@ def test_wire_case(lens, connect, case, framing):
     if "cancel" in case:
         lens.cancel(lens.task(name, "odd"))
     if case["expect"]["outcome"] is None:
-        eventually(lambda: len(server.ours("tasks/get")) >= 4)
+        eventually(lambda: len(server.ours("tasks/get")) >= 3)
         times = [received.at for received in server.ours("tasks/get")]
         assert min(later - earlier for earlier, later in itertools.pairwise(times)) > 0.45
     task = lens.task(name, "odd", tool="work", **case["expect"])

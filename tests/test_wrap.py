@@ -1,6 +1,8 @@
+import itertools
 import json
 import os
 import random
+import select
 import signal
 import sys
 import threading
@@ -10,13 +12,15 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from websockets.sync.server import serve
 
 from tasks_bridge import fingerprints
 from tasks_bridge.gateway.wrap_reports import Link, record_report
 from tasks_bridge.models import AuditEntry, Task
 from tasks_bridge.protocol import facts
-from tasks_bridge.wrap import wire
+from tasks_bridge.wrap import lines, wire
 from tasks_bridge.wrap.observer import Observer
 from tests.support.agent import NEW, OLD
 from tests.support.instance import unique
@@ -54,6 +58,7 @@ def reporter_of(wrap):
 def test_tasks_are_followed_cancelled_and_lost_with_their_process(lens, wrapped, peer):
     agent = wrapped(lens, server := unique("stdio"), peer)
     done, cancelled, left = agent.start("sleep", {"seconds": 1}), agent.start("hang"), agent.start("hang")
+    assert "slept 1" in str(agent.result(done))
     task = lens.task(server, done, outcome="succeeded", source="stdio", tool="sleep", agent=lens.agent_name)
     assert (task["arguments"], "slept 1" in str(task["result"]), task["client"]) == (
         {"seconds": 1},
@@ -66,7 +71,7 @@ def test_tasks_are_followed_cancelled_and_lost_with_their_process(lens, wrapped,
     agent.process.send_signal(signal.SIGKILL if peer == "ts2" else signal.SIGTERM)
     note = lens.task(server, left, outcome="lost")["note"]
     assert ("was killed" if peer == "ts2" else "was ended by signal 15") in note
-    assert "tasklens-" not in str(agent.heard)
+    assert all(message.get("id", 0) < 1000 for message in agent.heard if "method" not in message)
 
 
 def test_copies_share_a_name_and_each_gets_only_its_own_requests(lens, wrapped):
@@ -280,3 +285,31 @@ def test_a_report_is_recorded_once_by_our_clock_and_is_not_trusted(story):
     assert (task.tool, task.trace_id, "planted" in task.payload.arguments) == ("t\\u0000ol", "", False)
     assert [event.message for event in task.events.filter(kind="log")] == ["once"]
     assert AuditEntry.objects.get(action="history.gap").detail.startswith("2 of the observations")
+
+
+@pytest.mark.one_store
+def test_what_is_not_a_line_of_json_is_passed_on_at_once(tmp_path):
+    wrap = start_wrap(tmp_path, f"http://127.0.0.1:{free_port()}", "key", "s", ["cat"], bufsize=0)
+    for piece in (b"Password: ", b"Content-Length: 2\r\n\r\n{}", b'\n{"id": 1}', b'\n{"half', b"\xff"):
+        wrap.stdin.write(piece)
+        got = b""
+        while got != piece and select.select([wrap.stdout], [], [], 20)[0]:
+            got += os.read(wrap.stdout.fileno(), 100)
+        assert got == piece
+    wrap.stdin.close()
+    assert wrap.wait(20) == 0
+
+
+OUR_REPLY = b'{"result": {"a": [true, null, -1.5e+3, "\\u00e9\\"\xc3\xa9"]}, "id": 1234567890}\n'
+THEIRS = [b'{"id": 1, "result": "1234567890"}\n', b'{"id": 1234567890, "method": "ping"}\n', b"Loading... ", b"{oops\n"]
+
+
+@pytest.mark.one_store
+@given(st.permutations([OUR_REPLY, *THEIRS]), st.lists(st.integers(0, 200), max_size=30))
+def test_however_the_output_is_cut_the_client_gets_all_but_our_reply(parts, cuts):
+    ours, to_client, to_us, stream = lines.OwnRequests(), [], [], b"".join(parts)
+    ours.add(b'{"id": 1234567890}')
+    output = lines.ServerOutput(ours, lambda piece, _: to_client.append(piece), lambda _, reply: to_us.append(reply))
+    for start, end in itertools.pairwise([0, *sorted(cuts), len(stream)]):
+        output.feed(stream[start:end])
+    assert (b"".join(to_client), [*map(bytes.strip, to_us)]) == (stream.replace(OUR_REPLY, b""), [OUR_REPLY.strip()])

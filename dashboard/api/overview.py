@@ -38,7 +38,8 @@ class Views(Schema):
 
 
 def _figures(figures: Figures) -> dict[str, Any]:
-    return {"runs": figures.total, "outcomes": figures.outcomes, "p50": figures.p50, "p95": figures.p95}
+    percentiles = ("p50", "p95", "p50_is_upper_bound", "p95_is_upper_bound")
+    return {"runs": figures.total, "outcomes": figures.outcomes, **{n: getattr(figures, n) for n in percentiles}}
 
 
 @router.get("/facets")

@@ -52,6 +52,8 @@ class ServerItem(Schema):
     transport: Literal["http", "stdio"]
     gateway_url: str | None
     health: str
+    # When the evidence for `health` came.
+    health_at: datetime | None
     is_being_checked: bool
     protocol: str
     software: str
@@ -79,6 +81,10 @@ class ServerItem(Schema):
         return health(server).title
 
     @staticmethod
+    def resolve_health_at(server: Server) -> datetime | None:
+        return health(server).at
+
+    @staticmethod
     def resolve_is_being_checked(server: Server) -> bool:
         return server.check_asked_at is not None
 
@@ -97,6 +103,7 @@ class FindingItem(Schema):
     title: str
     detail: str
     fix: str
+    at: datetime | None
 
 
 class Findings(Schema):

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from dashboard.public import trace_url
 from tasks_bridge import explanations
+from tasks_bridge.figures import is_upper_bound
 from tasks_bridge.models import Attention, Task, TaskEvent
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.search.paging import Finder
@@ -44,6 +45,8 @@ class TaskItem(TypedDict):
     checked_at: datetime | None
     ended_at: datetime | None
     duration: float | None
+    # The task ended at some time before `ended_at`, and its server doesn't say when.
+    duration_is_upper_bound: bool
 
 
 class EventItem(TypedDict):
@@ -76,7 +79,7 @@ def parsed(text: str | None) -> Any:
 DETAILS = ("result", "error", "input_requests")
 _STREAMED_AT_ONCE = 20
 _PATHS = {"server": "server__name", "agent": "agent__name", "arguments": "payload__arguments"}
-_DERIVED = ("attention_details",)
+_DERIVED = ("attention_details", "duration_is_upper_bound")
 _STORED = tuple(name for name in TaskItem.__annotations__ if name not in _DERIVED)
 
 
@@ -88,10 +91,10 @@ def task_items(tasks: QuerySet[Task], payloads: Sequence[str] = ()) -> Iterator[
     """Each is a TaskItem, with the named payloads too. Only a few are in memory at a time."""
     now, names = timezone.now(), (*_STORED, *payloads)
     paths = [*(_PATHS.get(name, name) for name in _STORED), *(f"payload__{name}" for name in payloads)]
-    for *values, evidence, polled_at in tasks.values_list(*paths, "evidence", "watch__checked_at").iterator(
-        _STREAMED_AT_ONCE
-    ):
+    rows = tasks.values_list(*paths, "evidence", "end_margin", "watch__checked_at")
+    for *values, evidence, end_margin, polled_at in rows.iterator(_STREAMED_AT_ONCE):
         item = _named(names, values)
+        item["duration_is_upper_bound"] = is_upper_bound(item["duration"], end_margin)
         for name in ("arguments", *payloads):
             item[name] = parsed(item[name])
         item["checked_at"] = polled_at or item["checked_at"]

@@ -9,6 +9,7 @@ from dashboard.exports import sources
 from dashboard.exports.streaming import download
 from dashboard.lookups import server_or_404, task_or_404
 from tasks_bridge.actions import tasks as actions
+from tasks_bridge.polling.urgent import keep_fresh
 from tasks_bridge.search import facets
 from tasks_bridge.search.finding import finder
 from tasks_bridge.search.paging import Sort
@@ -67,8 +68,12 @@ def follow_task(request: Request, body: Follow) -> HttpResponse:
 
 
 @router.get("/{int:id}", response=TaskDetail)
-def get_task(request: Request, id: int) -> HttpResponse:
-    return respond(task_detail(task_or_404(request.auth, id)))
+def get_task(request: Request, id: int, watching: bool = False) -> HttpResponse:
+    """With `watching`, the task is read from its server every few seconds while you keep asking, as for its page."""
+    task = task_or_404(request.auth, id)
+    if watching:
+        keep_fresh(task)
+    return respond(task_detail(task))
 
 
 @router.post("/{int:id}/cancel", response={202: TaskItem})

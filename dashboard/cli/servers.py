@@ -58,12 +58,15 @@ def list_servers(api: Api, as_json: bool) -> None:
     from dashboard.cli import output
 
     found = api.get("/servers")["items"]
-    rows = [(s["name"], s["protocol"], s["health"], s["url"]) for s in found]
+    rows = [
+        (s["name"], s["protocol"], s["health"], s["health_at"] and f"{output.since(s['health_at'])} ago", s["url"])
+        for s in found
+    ]
     empty = output.cell("No servers yet. Try `tasklens servers add` or `tasklens servers import`.")
     if as_json:
         output.print_json(found)
     else:
-        output.show(output.table(("NAME", "PROTOCOL", "HEALTH", "URL"), rows, wraps=True) if rows else empty)
+        output.show(output.table(("NAME", "PROTOCOL", "HEALTH", "AS OF", "URL"), rows, wraps=True) if rows else empty)
     output.note_if_old(api.warnings())
 
 
@@ -104,6 +107,8 @@ def _show_steps(steps: list[dict[str, Any]], new: str) -> None:
             f"{result} {step['server']} ({step['target']})" if step["server"] else f"left as it is. {step['reason']}"
         )
         click.secho(output.printable(f"{step['entry']}: {words}"), err=True, fg=None if result else "yellow")
+        if step.get("warning"):
+            click.secho(output.printable(f"  {step['warning']}"), err=True, fg="yellow")
 
 
 @servers.command("import")

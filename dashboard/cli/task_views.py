@@ -17,7 +17,7 @@ _ROOM_FOR_AGENT = 120
 def _length(task: Task) -> str:
     if not task["ended_at"]:
         return since(task["created_at"])
-    return "" if task["duration"] is None else span(task["duration"])
+    return "" if task["duration"] is None else span(task["duration"], task.get("duration_is_upper_bound", False))
 
 
 def _remark(task: Task) -> object:

@@ -87,7 +87,7 @@ def show(api: Api, id: int, as_json: bool, watch: bool) -> None:
     """Show one task, by the ID in the list."""
     from dashboard.cli import task_views
 
-    _present(api, lambda: api.get(f"/tasks/{id}"), task_views.as_page, as_json, watch)
+    _present(api, lambda: api.get(f"/tasks/{id}", watching=watch), task_views.as_page, as_json, watch)
 
 
 @tasks.command()

@@ -74,8 +74,10 @@ def throughput_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
 
 def duration_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
     """Each mark reaches from the median up to the 95th percentile."""
-    columns = [(x, width, ended, figures.p50, figures.p95) for x, width, ended, figures in _columns(period, buckets)]
-    longest = max((p95 or 0 for *_, p95 in columns), default=0)
+    columns = [
+        (x, width, ended, figures.p50, figures.p95, figures) for x, width, ended, figures in _columns(period, buckets)
+    ]
+    longest = max((p95 or 0 for *_, p95, _ in columns), default=0)
     top = next((seconds for seconds in _ROUND_SECONDS if seconds >= longest), math.ceil(longest / 172800) * 172800)
     marks = [
         Mark(
@@ -84,10 +86,10 @@ def duration_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
             round(100 - 100 * p95 / top, 2),
             round(100 * (p95 - p50) / top, 2),
             "working",
-            f"p50 {span(p50)}, p95 {span(p95)}",
+            f"p50 {span(p50, figures.p50_is_upper_bound)}, p95 {span(p95, figures.p95_is_upper_bound)}",
             tasks_url(ended, outcome="succeeded") + "&sort=longest",
         )
-        for x, width, ended, p50, p95 in columns
+        for x, width, ended, p50, p95, figures in columns
         if p50 is not None and p95 is not None
     ]
     return Chart(marks, [span(top), span(top / 2), "0"], _times(period, buckets))
@@ -102,8 +104,8 @@ class Comparison(NamedTuple):
     slower_than: int
 
 
-def compare(seconds: float, earlier: list[float]) -> Comparison | None:
-    usual = attention.usual(earlier)
+def compare(seconds: float, earlier: list[float], upper_bounds: list[float]) -> Comparison | None:
+    usual = attention.usual(earlier, upper_bounds)
     if usual.runs < attention.RUNS_FOR_USUAL:
         return None
     longest = max(*earlier, seconds, 0.001)

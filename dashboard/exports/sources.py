@@ -20,7 +20,9 @@ from tasks_bridge.search.finding import matching
 Format = Literal["csv", "jsonl"]
 AUDIT_COLUMNS = (*SIGNED, "digest")
 _IDS_AT_ONCE = 2000
-_TASK_COLUMNS = (*shapes.TaskItem.__annotations__, "result", "error")
+# New columns go last, for the sake of programs that read a CSV file by position.
+_LATER_COLUMNS = ("duration_is_upper_bound",)
+_TASK_COLUMNS = (*(name for name in shapes.TaskItem.__annotations__ if name not in _LATER_COLUMNS), "result", "error")
 _EVENT_COLUMNS = tuple(shapes.EventItem.__annotations__)
 _NO_EVENT = dict.fromkeys(_EVENT_COLUMNS)
 
@@ -57,8 +59,9 @@ def export_tasks(actor: Actor, query: str, format: Format, with_events: bool) ->
     actor.log("export.tasks", target=keep_text(query), detail=f"As {format}{', with events' * with_events}.")
     if format == "jsonl":
         return (piece for item, events in records for piece in json_line(item, events))
-    columns = [*_TASK_COLUMNS, *(f"event_{name}" for name in _EVENT_COLUMNS if with_events)]
-    return csv_lines(columns, (row for item, events in records for row in _rows(item, events)))
+    columns = [*_TASK_COLUMNS, *(f"event_{name}" for name in _EVENT_COLUMNS if with_events), *_LATER_COLUMNS]
+    rows = ([*row, *map(item.get, _LATER_COLUMNS)] for item, events in records for row in _rows(item, events))
+    return csv_lines(columns, rows)
 
 
 def _rows(item: dict[str, Any], events: Iterator[Any] | None) -> Iterator[list[Any]]:

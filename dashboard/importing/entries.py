@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from dashboard.importing.document import Document, Node
 from tasks_bridge.actions.gate import Refused
+from tasks_bridge.protocol.credentials import credential_in
 from tasks_bridge.protocol.keeping import keep_name
 
 MOST_ENTRIES = 200
 _PLACES = (("mcpServers",), ("servers",), ("mcp", "servers"), ("customizations", "vscode", "mcp", "servers"))
 _HTTP = ("http", "streamablehttp")
-_OLD_TRANSPORT = "It uses the old HTTP+SSE transport. If the server offers Streamable HTTP, usually at /mcp, use that."
+OLD_TRANSPORT = "It uses the old HTTP+SSE transport. If the server offers Streamable HTTP, usually at /mcp, use that."
 _ALREADY = "It goes through Tasklens already."
 
 
@@ -28,6 +29,12 @@ class Entry(NamedTuple):
     @property
     def is_done(self) -> bool:
         return self.problem == _ALREADY
+
+    @property
+    def has_credential(self) -> bool:
+        """Whether it brings a token or key of its own, and so needn't sign in."""
+        headers = tuple((name.lower(), "") for name in self.node.value.get("headers") or ())
+        return bool(credential_in(headers) or self.node.value.get("headersHelper"))
 
     @property
     def server_name(self) -> str:
@@ -99,8 +106,10 @@ def _url(settings: dict[str, Any], kind: str) -> str:
         raise ValueError("It has neither a command nor a URL.")
     if "tasklens-key" in map(str.lower, settings.get("headers") or ()) or "/tl_key_" in url:
         raise ValueError(_ALREADY)
+    if own := next((name for name in settings.get("headers") or () if name.lower() in ("host", "origin")), None):
+        raise ValueError(f"It sets the header {own}, which the gateway would refuse.")
     if kind == "sse" or (not kind and re.search(r"/sse/?(\?|$)", url)):
-        raise ValueError(_OLD_TRANSPORT)
+        raise ValueError(OLD_TRANSPORT)
     if placeholder := re.search(r"\$\{[\w:.]{0,60}", url):
         raise ValueError(
             f"Its URL has {placeholder[0].removesuffix(':')}}}, which only the client can fill in. Write it out."

@@ -7,15 +7,17 @@ from typing import Any, Literal, NamedTuple
 
 from yarl import URL
 
+from dashboard.importing import compatibility
 from dashboard.importing.document import Document
 from dashboard.importing.entries import Entry, entries_in
 from dashboard.installation import own_command
 from dashboard.public import KEY_PLACEHOLDER, wrap_settings
-from tasks_bridge.access import STDIO, unseal_access
+from tasks_bridge.access import STDIO, Access, unseal_access
 from tasks_bridge.actions import agents, servers, stdio
 from tasks_bridge.actions.checks import checked_name
 from tasks_bridge.actions.gate import Actor, Refused, Role, action
 from tasks_bridge.client.http import masked_url
+from tasks_bridge.client.survey import Survey
 from tasks_bridge.gateway.app import PREFIX
 from tasks_bridge.models import Server
 from tasks_bridge.protocol.keeping import keep_name
@@ -31,6 +33,8 @@ class Step:
     # A masked URL, or "stdio".
     target: str | None = None
     reason: str | None = None
+    # What may keep the new settings from working.
+    warning: str | None = None
 
 
 class Imported(NamedTuple):
@@ -49,7 +53,8 @@ def _same(url: str) -> str:
 class _Planner:
     def __init__(self, origin: str) -> None:
         self._gateway = origin + PREFIX
-        self._addresses = {s.name: _same(unseal_access(s.address).url) for s in Server.objects.current()}
+        self._servers = {server.name: server for server in Server.objects.current()}
+        self._addresses = {name: _same(unseal_access(s.address).url) for name, s in self._servers.items()}
         # A stdio server has only its name to be known by, so two entries mustn't be spelt into one.
         self._labels: dict[str, str] = {}
 
@@ -64,8 +69,13 @@ class _Planner:
         except Refused as refusal:
             return Step(label, "skipped", reason=str(refusal))
         name = self._name_for(entry, address)
+        known = self._servers.get(name) if entry.url else None
+        if known and (why := compatibility.why_it_would_break(entry, known.protected_resource, self._gateway + name)):
+            return Step(label, "skipped", reason=why)
         is_new, self._addresses[name], self._labels[name] = name not in self._addresses, address, entry.label
-        return Step(label, "new" if is_new else "known", name, masked_url(entry.url) if entry.url else "stdio")
+        target = masked_url(entry.url) if entry.url else "stdio"
+        warning = compatibility.unreachable(known.problem) if known and known.problem else None
+        return Step(label, "new" if is_new else "known", name, target, warning=warning)
 
     def _name_for(self, entry: Entry, address: str) -> str:
         wanted, spellings = entry.server_name, {name.lower(): name for name in self._addresses}
@@ -84,22 +94,33 @@ def import_servers(actor: Actor, agent: str, config: str, origin: str, command: 
     steps = [*map(_Planner(origin).step, entries)]
     if preview:
         return Imported(steps)
-    refusals: dict[str | None, str] = {}
+    new = {step.server for step in steps if step.result == "new"}
+    surveys: dict[str, Survey] = {}
     for entry, step in zip(entries, steps, strict=True):
         try:
-            if step.server and step.result == "new" and entry.url:
-                servers.add_server(actor, step.server, entry.url)
+            if step.server in new and entry.url:
+                _add_http_server(actor, entry, step, origin, surveys)
             elif step.server and step.result == "new":
                 stdio.add_stdio_server(actor, step.server)
         except Refused as refusal:
-            refusals[step.server] = str(refusal)
-        if step.server in refusals:
-            step.result, step.reason, step.server = "skipped", refusals[step.server], None
+            step.result, step.reason, step.server = "skipped", str(refusal), None
     usable = [(entry, step.server) for entry, step in zip(entries, steps, strict=True) if step.server]
     key = agents.key_for_import(actor, agent) if usable else ""
     for entry, server in usable:
         _rewrite(document, entry, server, origin, key or KEY_PLACEHOLDER, command)
     return Imported(steps, document.edited(), bool(usable) and not key)
+
+
+def _add_http_server(actor: Actor, entry: Entry, step: Step, origin: str, surveys: dict[str, Survey]) -> None:
+    """Several entries may have one server, and differ in whether they would work. Raises Refused."""
+    name = str(step.server)
+    survey = surveys[name] = surveys.get(name) or servers.first_check(Access(servers.checked_url(entry.url)))
+    if why := compatibility.why_new_server_would_break(entry, survey, origin + PREFIX + name):
+        raise Refused(why)
+    step.warning = compatibility.warning_about(survey)
+    if not Server.objects.current().filter(name=name, address=survey.address).exists():
+        servers.add_server(actor, name, entry.url, survey=survey)
+        step.result = "new"
 
 
 def _rewrite(document: Document, entry: Entry, server: str, origin: str, key: str, command: str) -> None:

@@ -59,7 +59,8 @@ def _server(name: str, actor: Actor, origin: str) -> Fragments:
         "borrowers": credentials.borrowers(server),
         "limits": attention.thresholds_for(server, ""),
         "tools": [
-            (t, mode_of(server, t), attention.usual(t.durations), t.name in server.tool_thresholds) for t in tools
+            (t, mode_of(server, t), attention.usual(t.durations, t.upper_bounds), t.name in server.tool_thresholds)
+            for t in tools
         ],
     }
     return {

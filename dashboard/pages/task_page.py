@@ -14,6 +14,7 @@ from tasks_bridge import attention, explanations
 from tasks_bridge.actions import answers, launches
 from tasks_bridge.actions.gate import Actor
 from tasks_bridge.models import ActionKind, Attention, Outcome, Task, Tool
+from tasks_bridge.polling.urgent import keep_fresh
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.questions import questions_in
 from tasks_bridge.recorder.cancels import ALREADY_REQUESTED
@@ -40,22 +41,24 @@ def _payloads(pk: int, arguments: str, result: str, error: str, missing: str, sa
 def _why_no_result(task: Task) -> str:
     if task.outcome in (Outcome.CANCELLED, Outcome.LOST):
         return f"There is none: the task was {task.outcome}."
-    return task.note or ("Reading it now." if task.ended_at else "None yet.")
+    if task.awaits_result:
+        return "Not read yet. Some servers give a result only once, so Tasklens lets the agent read it first."
+    return task.note or "None yet."
 
 
 def _comparison(task: Task) -> charts.Comparison | None:
-    earlier = (
-        Tool.objects.filter(server=task.server_id, name=task.tool).values_list("durations", flat=True).first() or []
-    )
+    tools = Tool.objects.filter(server=task.server_id, name=task.tool)
+    earlier, upper_bounds = tools.values_list("durations", "upper_bounds").first() or ([], [])
     if task.outcome == Outcome.SUCCEEDED and round(task.duration or 0, 3) in earlier:
         earlier.remove(round(task.duration or 0, 3))
     so_far = task.confirmed_at and not task.ended_at and (task.confirmed_at - task.created_at).total_seconds()
     seconds = so_far or task.duration
-    return charts.compare(seconds, earlier) if seconds else None
+    return charts.compare(seconds, earlier, upper_bounds) if seconds else None
 
 
 def _task(pk: int, actor: Actor) -> Fragments:
     task = task_or_404(actor, pk)
+    keep_fresh(task)
     watch, payload = getattr(task, "watch", None), task.payload
     questions = questions_in(payload.input_requests)
     cancels = task.actions.filter(kind=ActionKind.CANCEL, state=task.cancel).exclude(state=ALREADY_REQUESTED)
@@ -67,7 +70,9 @@ def _task(pk: int, actor: Actor) -> Fragments:
         "why_not_cancel": actor.why_not_operate or explanations.why_not_cancellable(task),
         "why_not_rerun": actor.why_not_operate or launches.why_not_rerunnable(task),
         "is_unreachable": Attention.UNREACHABLE in (task.evidence or {}),
-        "trouble": watch and watch.problem and explanations.trouble_in_words(watch.trouble, watch.problem),
+        "trouble": watch
+        and watch.problem
+        and explanations.trouble_in_words(watch.trouble, watch.problem, watch.sees_as_agent is False),
         "cancel": cancels.last() if task.cancel else None,
         "cancel_at": watch and watch.cancel_at,
         "questions": questions,

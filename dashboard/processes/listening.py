@@ -9,6 +9,8 @@ import sys
 
 import click
 
+from tasks_bridge.keepalive import keep_alive
+
 BACKLOG = 4096
 _SO_ATTACH_FILTER = 26
 # Classic BPF: load the TCP flags, keep SYN and ACK, drop the packet if that leaves only SYN, and otherwise pass it.
@@ -20,8 +22,8 @@ def listen(host: str, port: int, *, at_once: bool) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         if at_once:
-            return socket.create_server((host, port), family=family, backlog=BACKLOG)
-        bound = socket.socket(family)
+            return keep_alive(socket.create_server((host, port), family=family, backlog=BACKLOG))
+        bound = keep_alive(socket.socket(family))
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
         bound.bind((host, port))
         return bound

@@ -17,6 +17,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 
 from dashboard.accounts import links
 from dashboard.asgi import application
+from dashboard.processes.http_protocol import HttpProtocol
 from dashboard.processes.listening import BACKLOG, begin_no_more_handshakes, local_url
 from tasks_bridge import limits
 from tasks_bridge.database import reconnect, surviving_outages
@@ -107,6 +108,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         timeout_keep_alive=620,
         timeout_lame_duck=_RETIRING * has_siblings,
         timeout_graceful_shutdown=settings.DRAIN_SECONDS + 1,
+        http=HttpProtocol,
         ws=_Socket,
         ws_max_size=limits.PAGE_MESSAGE,
         ws_per_message_deflate=False,

@@ -76,12 +76,7 @@ def result_badge(result: str) -> SafeString:
 
 @register.simple_tag
 def task_badge(task: Task) -> SafeString:
-    if task.outcome:
-        return badge(task.outcome)
-    if task.ended_at:
-        # "Completed" would suggest success, and the result may yet show a tool error.
-        return format_html('<span class="badge other">{}Reading result</span>', icon("dots"))
-    return badge(task.status)
+    return badge(task.outcome or task.status)
 
 
 @register.simple_tag
@@ -100,14 +95,12 @@ def time_of(at: datetime | None, style: str = "ago") -> SafeString:
 def duration_of(task: Task, at_most: str = "≤ ") -> SafeString:
     if task.ended_at is None:
         return time_of(task.created_at, "since")
-    # A poll found that it had ended, and the server didn't say when.
-    is_bound = task.end_margin > max(1.5, (task.duration or 0) / 10)
-    return format_html("{}{}", at_most * is_bound, span(task.duration))
+    return format_html("{}{}", at_most * task.duration_is_upper_bound, span(task.duration))
 
 
 @register.filter
-def span(seconds: float | None) -> str:
-    return "–" if seconds is None else wording.span(seconds)
+def span(seconds: float | None, is_upper_bound: bool = False) -> str:
+    return "–" if seconds is None else wording.span(seconds, is_upper_bound)
 
 
 @register.filter

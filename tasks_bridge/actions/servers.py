@@ -19,6 +19,7 @@ from tasks_bridge.client.survey import Survey
 from tasks_bridge.database import writing
 from tasks_bridge.models import HeldSession, OAuthValue, OnClose, Server, Watch
 from tasks_bridge.polling.claims import SURVEY_LEASE
+from tasks_bridge.polling.urgent import hurry
 from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.recorder import endings
 from tasks_bridge.wording import span
@@ -29,18 +30,30 @@ _LARGEST_THRESHOLD = 365 * 86400
 _LONGEST_HOLD = 7 * 86400
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SET_BY_US = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id"}
+_UNKNOWN_AT_NEW_ADDRESS = {
+    "own_access": "",
+    "check_trouble": "",
+    "check_problem": "",
+    "protected_resource": "",
+    "keeps_results": None,
+}
 
 
 @action("server.add", Role.ADMIN, everywhere=True)
 def add_server(
-    actor: Actor, name: str, url: str, headers: Mapping[str, str] = {}, thresholds: Mapping[str, float] = {}
+    actor: Actor,
+    name: str,
+    url: str,
+    headers: Mapping[str, str] = {},
+    thresholds: Mapping[str, float] = {},
+    survey: Survey | None = None,
 ) -> Server:
-    """A server that is down is added all the same, and says so."""
+    """A server that is down is added all the same, and says so. `survey` is its first check, if that has been made."""
     name, limits = checked_name(name), _checked_thresholds(thresholds)
     taken = Conflict(f"There is already a server named {name}.", "name")
     if Server.objects.current().filter(name__iexact=name).exists():
         raise taken
-    survey = _first_check(Access(checked_url(url), _checked_headers(headers)))
+    survey = survey or first_check(Access(checked_url(url), _checked_headers(headers)))
     with writing():
         server, is_new = Server.objects.get_or_create(
             name=name, removed_at=None, defaults={**_address_fields(survey), "thresholds": limits}
@@ -65,9 +78,9 @@ def change_address(actor: Actor, server: Server, url: str | None, headers: Mappi
     new = Access(new_url, old.headers if headers is None else _checked_headers(headers))
     if new == old:
         return
-    survey = _first_check(new, server.bearer)
+    survey = first_check(new, server.bearer)
     with writing():
-        Server.objects.filter(pk=server.pk).update(**_address_fields(survey), own_access="")
+        Server.objects.filter(pk=server.pk).update(**_address_fields(survey), **_UNKNOWN_AT_NEW_ADDRESS)
         _record(server, survey)
         actor.log("server.change", server=server.name, target=http.masked_url(unseal_access(survey.address).url))
 
@@ -85,8 +98,7 @@ def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[
             locked.tool_thresholds = {**others, tool: limits} if limits else others
         else:
             locked.thresholds = limits
-        now = timezone.now()
-        Watch.objects.filter(server=server, leased_until=None, poll_at__gt=now).update(poll_at=now)
+        hurry(Watch.objects.filter(server=server))
         detail = ", ".join(f"{name} {value:g}" for name, value in limits.items()) or "defaults"
         actor.log("server.thresholds", server=server.name, target=tool, detail=detail)
 
@@ -131,18 +143,15 @@ def remove_server(actor: Actor, server: Server) -> None:
             actor.log("server.remove", server=server.name, target=server.url)
 
 
-def _first_check(address: Access, bearer: str = "") -> Survey:
-    async def check(address: Access) -> Survey:
-        survey = Survey(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_PATIENCE, first_visit=True)
+def first_check(address: Access, bearer: str = "") -> Survey:
+    """Visits an address before it is stored. The survey's own address has the final slash corrected."""
+    survey = Survey(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_PATIENCE, first_visit=True)
+
+    async def run() -> None:
         async with http.new_session(decompress=True) as session:
             await survey.run(session)
-        return survey
 
-    survey = asyncio.run(check(address))
-    target, asked = URL(survey.redirect), URL(address.url)
-    if survey.redirect and target.with_path(target.path.rstrip("/")) == asked.with_path(asked.path.rstrip("/")):
-        fixed = asked.with_path(target.raw_path, encoded=True, keep_query=True)
-        survey = asyncio.run(check(Access(str(fixed), address.headers)))
+    asyncio.run(run())
     if survey.redirect:
         raise Refused(f"That URL redirects to {http.masked_url(survey.redirect)}. Use that one, if it is right.", "url")
     return survey
@@ -154,7 +163,8 @@ def _address_fields(survey: Survey) -> dict[str, object]:
 
 
 def _record(server: Server, survey: Survey) -> None:
-    recorder.record([msgspec.structs.replace(observation, server=server.pk) for observation in survey.observations])
+    ours = {"server": server.pk, "used": survey.address}
+    recorder.record([msgspec.structs.replace(observation, **ours) for observation in survey.observations])
 
 
 def checked_url(text: str) -> str:

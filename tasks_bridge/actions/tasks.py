@@ -12,7 +12,7 @@ from tasks_bridge.actions.servers import ask_for_check
 from tasks_bridge.models import Action, Attention, Cancel, EventKind, Server, Task, Watch
 from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.recorder import arrivals, cancels, endings, identity
-from tasks_bridge.recorder.review import reassess
+from tasks_bridge.recorder.review import plan_poll, reassess
 from tasks_bridge.wording import span
 
 LONGEST_SNOOZE = timedelta(days=30)
@@ -72,9 +72,9 @@ def snooze_task(actor: Actor, task: Task, seconds: float, note: str) -> None:
         tracked.task.snoozed_until, tracked.task.snooze_note = until, note if until else ""
         words = f"snoozed this task for {span(seconds)}" if until else "ended the snooze"
         tracked.add_event(EventKind.SNOOZE, now, f"{actor.name} {words}{': ' + note if note else '.'}")
-        reassess(batch, tracked, now)
-        if until and tracked.watch:
-            tracked.watch.poll_at = min(tracked.watch.poll_at, until)
+        needed_at = reassess(batch, tracked, now)
+        if needed_at and tracked.watch and not tracked.watch.leased_until:
+            plan_poll(batch, tracked.watch, tracked.watch.poll_at, needed_at)
         actor.log("task.snooze", reason=note, detail=f"{words.capitalize()}.", **about(task))
 
 

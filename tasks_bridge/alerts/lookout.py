@@ -121,8 +121,7 @@ def _behind(found: list[Blindness], now: datetime) -> Message:
 def _watch_servers(incidents: dict[int, datetime], now: datetime) -> None:
     failing = Server.objects.current().filter(problem_since__isnull=False)
     over = incidents.keys() - set(failing.values_list("pk", flat=True))
-    # One that asks its callers to slow down is up.
-    lasting = failing.filter(failed_at__gte=F("problem_since") + GRACE).exclude(problem__startswith="HTTP 429")
+    lasting = failing.filter(failed_at__gte=F("problem_since") + GRACE)
     newly_down = set(lasting.values_list("pk", flat=True)) - incidents.keys()
     if not (newly_down or over):
         return

@@ -49,7 +49,8 @@ async def launch(session: aiohttp.ClientSession, server: Server, action: int, wa
         session, access, "tools/call", params | wanted.resumed, patience=TIMEOUT, extra_headers=headers
     )
     fact: Created | Replied = Replied(reply.failure) if reply.failure else _read(reply, params, wanted)
-    caller = Caller(None, access.version, fingerprint(access.session), access=server.own_access)
+    sealed = own.with_cookies(reply.set_cookies).seal() if reply.set_cookies else server.own_access
+    caller = Caller(None, access.version, fingerprint(access.session), access=sealed)
     return Observation(server.pk, fact, reply.asked_at, reply.at, caller, action=action)
 
 

@@ -39,10 +39,17 @@ class Visit:
     address: str
     bearer: str
     due_at: datetime
+    credential: str = ""
+    # It is sent even while we give way to a rate limit.
+    is_needed: bool = False
+    # False while the result is left to the agent.
+    reads_result: bool = False
     action: int | None = None
 
     def observed(self, fact: AnyFact | Replied, reply: rpc.Reply, used: str) -> Observation:
-        return Observation(self.server, fact, reply.asked_at, reply.at, task=self.task, action=self.action, used=used)
+        renewed = unseal_access(used).with_cookies(reply.set_cookies).seal() if used and reply.set_cookies else ""
+        times = (reply.asked_at, reply.at)
+        return Observation(self.server, fact, *times, task=self.task, action=self.action, used=used, renewed=renewed)
 
     def opened(self, used: str) -> Access | None:
         sealed = used or self.own_access
@@ -59,7 +66,7 @@ class Visit:
 
 
 async def poll(session: aiohttp.ClientSession, visit: Visit) -> list[Observation]:
-    """Read the task and, if it has ended, its result."""
+    """Reads the task and, if it has ended and the visit allows, its result."""
     first = reading = await _read(session, visit, visit.trial_access or visit.access)
     observations = [reading]
     if isinstance(reading.fact, ReadFailed) and reading.fact.failure.kind is Trouble.SESSION_GONE:
@@ -72,12 +79,18 @@ async def poll(session: aiohttp.ClientSession, visit: Visit) -> list[Observation
     fact = reading.fact
     # Asking for an unfinished task's result would block, and could take a question meant for the agent.
     has_result = isinstance(fact, Seen) and fact.snapshot.status in ("completed", "failed") and not fact.snapshot.result
-    if has_result and (access := visit.opened(reading.used)) and versions.has_result_method(access.version):
+    used = reading.renewed or reading.used
+    if (
+        has_result
+        and visit.reads_result
+        and (access := visit.opened(used))
+        and versions.has_result_method(access.version)
+    ):
         taken = (reading.at - first.asked_at).total_seconds()
-        reply = await visit.ask(session, reading.used, "tasks/result", min(RESULT_TIMEOUT, _LONGEST_POLL - taken))
+        reply = await visit.ask(session, used, "tasks/result", min(RESULT_TIMEOUT, _LONGEST_POLL - taken))
         failure = reply.failure or (None if reply.whole else _TOO_LARGE)
         result = None if failure else snapshots.read_result(reply.message["result"])
-        observations.append(visit.observed(ResultRead(visit.wire_id, result, failure), reply, reading.used))
+        observations.append(visit.observed(ResultRead(visit.wire_id, result, failure), reply, used))
     return observations
 
 

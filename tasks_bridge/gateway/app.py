@@ -22,14 +22,14 @@ from tasks_bridge.gateway.lending import Loan
 from tasks_bridge.gateway.memory import Memory
 from tasks_bridge.gateway.observer import Exchange, Observer
 from tasks_bridge.gateway.protection import Protection
-from tasks_bridge.gateway.relay import Rechallenge, Relay
+from tasks_bridge.gateway.relay import Relay
 from tasks_bridge.gateway.replies import Message, Receive, Send, send_empty, send_error, send_json
 from tasks_bridge.gateway.wrap_socket import WrapSocket
 from tasks_bridge.metrics import meters
 from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.secrets import hash_key
 
-PREFIX = "/mcp/"
+PREFIX = headers.PREFIX
 PREFIXES = (PREFIX, WELL_KNOWN + PREFIX)
 _WATCH_AFTER = 0.05
 _ROUNDS_EVERY = 2.0
@@ -53,7 +53,7 @@ class Gateway:
         self._memory = Memory(self._journal)
         self._directory = Directory()
         self._session = http.new_session(decompress=False)
-        self._protection = Protection(self._memory, self._session)
+        self._protection = Protection(self._memory, self._directory)
         self._relays: dict[Relay, str] = {}
         self._unwatched: set[Relay] = set()
         self._watching: asyncio.TimerHandle | None = None
@@ -70,7 +70,7 @@ class Gateway:
                 meters.traffic.observe(meters.LATENCY, server, time.monotonic() - started)
             return unmetered(message)
 
-        fields = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in scope["headers"]]
+        fields = [(name.decode("latin-1"), value.decode(errors="surrogateescape")) for name, value in scope["headers"]]
         named, path = dict(fields), scope["path"]
         name, _, url_key = path.partition(PREFIX)[2].removesuffix("/").partition("/")
         host, key = named.get("host", ""), named.get(headers.KEY_HEADER) or url_key
@@ -85,7 +85,7 @@ class Gateway:
         agent, upstream = await self._directory.look_up(key_hash, name)
         if not path.startswith(PREFIX):
             # Clients send no key with discovery requests.
-            found = upstream and self._protection.metadata(upstream, f"{_origin(scope, host)}{PREFIX}{name}")
+            found = upstream and await self._protection.metadata(upstream, f"{_origin(scope, host)}{PREFIX}{name}")
             return await send_json(send, 200 if found else 404, found or {"error": "not_found"})
         if key and not self._directory.is_loaded:
             return await send_error(send, 503, "the database has been unavailable since the gateway started.")
@@ -99,19 +99,14 @@ class Gateway:
             return await send_error(send, 404, "that is a stdio server. Start it with `tasklens wrap` instead.")
         fields = headers.to_server(fields, named.get("connection", ""), key)
         borrows = agent in upstream.lent_to and not {"authorization", *upstream.stored_headers} & named.keys()
-        exchange = Exchange(upstream, agent, address, scope["method"], _url(upstream, scope), fields, borrows)
-
-        def rechallenge(theirs: str) -> Awaitable[str]:
-            return self._protection.challenge(upstream, _origin(scope, host), PREFIX + name, theirs)
-
-        await self._carry(exchange, key_hash, rechallenge, receive, send)
+        url, origin = _url(upstream, scope), _origin(scope, host)
+        exchange = Exchange(upstream, agent, address, scope["method"], url, fields, borrows, origin)
+        await self._carry(exchange, key_hash, receive, send)
 
     async def serve_wrap(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         await WrapSocket(self._directory, receive, send).serve(scope)
 
-    async def _carry(
-        self, exchange: Exchange, key_hash: str, rechallenge: Rechallenge, receive: Receive, send: Send
-    ) -> None:
+    async def _carry(self, exchange: Exchange, key_hash: str, receive: Receive, send: Send) -> None:
         fields, upstream = exchange.fields, exchange.upstream
         if exchange.borrows:
             loan = Loan(self._memory, self._directory, upstream.id, exchange.agent, fields)
@@ -126,12 +121,12 @@ class Gateway:
             observer.session_held()
             await self._journal.sync()
             return await send_empty(send)
-        relay = Relay(upstream.name, observer, self._journal, rechallenge, receive, send)
+        relay = Relay(exchange, observer, self._journal, self._protection, receive, send)
         self._relays[relay] = key_hash
         self._unwatched.add(relay)
         self._watching = self._watching or asyncio.get_running_loop().call_later(_WATCH_AFTER, self._watch_lasting)
         try:
-            await relay.run(self._session, exchange.method, exchange.url, fields)
+            await relay.run(self._session, fields)
         finally:
             del self._relays[relay]
             self._unwatched.discard(relay)
@@ -174,7 +169,8 @@ class Gateway:
                     if self._directory.agent_with(key_hash) is None:
                         relay.hang_up("the agent key was revoked or expired")
             for relay in self._relays:
-                relay.observer.still_waiting()
+                relay.observer.still_waiting(is_overdue=relay.is_lasting)
+            self._memory.listeners.remind()
 
 
 def _url(upstream: Upstream, scope: Mapping[str, Any]) -> URL:

@@ -73,11 +73,19 @@ class Directory:
 
     async def look_up(self, key_hash: str, name: str) -> tuple[int | None, Upstream | None]:
         may_be_new = key_hash and not (key_hash in self._agents and name in self._servers)
-        if (may_be_new or outdated.is_set() or self._is_catching_up) and not self.is_failing:
+        if may_be_new or outdated.is_set() or self._is_catching_up:
+            await self._reload()
+        return self.agent_with(key_hash), self._servers.get(name)
+
+    async def reloaded(self, upstream: Upstream) -> Upstream:
+        await self._reload()
+        return self._servers.get(upstream.name, upstream)
+
+    async def _reload(self) -> None:
+        if not self.is_failing:
             self._wanted.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._next_load.wait(), _LONGEST_WAIT + 2 * _SHORTEST_GAP)
-        return self.agent_with(key_hash), self._servers.get(name)
 
     def agent_with(self, key_hash: str) -> int | None:
         agent, expires = self._agents.get(key_hash, (None, 0))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+PREFIX = "/mcp/"
 KEY_HEADER = "tasklens-key"
 COOKIE_PREFIX = "tasklens_"
 
@@ -17,7 +18,15 @@ _HOP_BY_HOP = {
     "transfer-encoding",
     "upgrade",
 }
-_NOT_TO_SERVER = frozenset({*_HOP_BY_HOP, "host", "expect", "http2-settings", KEY_HEADER})
+# A proxy in front of us says in these how the agent reached us. The server would take them to be about itself.
+_ABOUT_OUR_ADDRESS = {
+    *("x-forwarded-proto", "x-forwarded-protocol", "x-forwarded-scheme", "x-forwarded-ssl", "x-forwarded-port"),
+    *("x-forwarded-host", "x-forwarded-server", "x-forwarded-prefix", "x-forwarded-path", "x-forwarded-uri"),
+    *("x-original-host", "x-original-proto", "x-original-uri", "x-original-url", "x-rewrite-url"),
+    *("x-scheme", "x-url-scheme", "front-end-https", "cf-visitor", "cloudfront-forwarded-proto"),
+}
+_NOT_TO_SERVER = frozenset({*_HOP_BY_HOP, *_ABOUT_OUR_ADDRESS, "host", "expect", "http2-settings", KEY_HEADER})
+_FORWARDED_CLIENT = re.compile(r'\bfor=(?:"[^"]*"|[^;,\s]+)', re.IGNORECASE)
 # These would let a server act on our whole origin, or on a reverse proxy in front of it.
 _ORIGIN_WIDE = {
     "alt-svc",
@@ -34,6 +43,7 @@ _ORIGIN_WIDE = {
 _NOT_TO_AGENT = frozenset(name.encode() for name in _HOP_BY_HOP | _ORIGIN_WIDE)
 POWERLESS = ((b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff"))
 _COOKIE_REACH = re.compile(rb";\s*(?:path|domain)\s*=[^;]*", re.IGNORECASE)
+_COOKIE_SECURE = re.compile(rb";\s*secure\s*(?=;|$)", re.IGNORECASE)
 
 
 def to_server(headers: list[tuple[str, str]], connection: str, key: str) -> list[tuple[str, str]]:
@@ -44,13 +54,15 @@ def to_server(headers: list[tuple[str, str]], connection: str, key: str) -> list
             value = "; ".join(c for cookie in value.split(";") if not (c := cookie.strip()).startswith(COOKIE_PREFIX))
             if not value:
                 continue
+        elif name == "forwarded" and not (value := ", ".join(_FORWARDED_CLIENT.findall(value))):
+            continue
         # A key in the URL also turns up in headers such as Referer and X-Original-URI.
         if name not in _NOT_TO_SERVER and name not in named and key not in value:
             forwarded.append((name, value))
     return forwarded
 
 
-def to_agent(headers: Iterable[tuple[bytes, bytes]], server: str) -> list[tuple[bytes, bytes]]:
+def to_agent(headers: Iterable[tuple[bytes, bytes]], server: str, *, is_secure: bool) -> list[tuple[bytes, bytes]]:
     forwarded = [*POWERLESS]
     for name, value in headers:
         name = name.lower()
@@ -58,7 +70,9 @@ def to_agent(headers: Iterable[tuple[bytes, bytes]], server: str) -> list[tuple[
             if COOKIE_PREFIX.encode() in value.partition(b";")[0].lower():
                 continue
             # All servers share our host, so an unscoped cookie would be sent to the others too.
-            value = _COOKIE_REACH.sub(b"", value) + b"; Path=/mcp/" + server.encode()
+            value = _COOKIE_REACH.sub(b"", value) + f"; Path={PREFIX}{server}".encode()
+            # An agent that reaches us without TLS would never send a secure cookie back.
+            value = value if is_secure else _COOKIE_SECURE.sub(b"", value)
         if name not in _NOT_TO_AGENT:
             forwarded.append((name, value))
     return forwarded

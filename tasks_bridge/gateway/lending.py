@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from tasks_bridge import audit, limits
-from tasks_bridge.client import http, rpc
+from tasks_bridge.client import rpc
 from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.directory import Directory
 from tasks_bridge.gateway.memory import Memory
@@ -88,20 +88,16 @@ class Loan:
     ) -> None:
         request_id = self._touches.request_id
         plain = [(name, value) for name, value in fields if name != "accept-encoding"]
+        reply = await rpc.post(session, url, plain, self._body, request_id)
+        listed = reply.result.get("tasks")
+        listed = [task for task in listed if task_id_in(member(task))] if isinstance(listed, list) else []
         try:
-            async with (
-                asyncio.timeout(rpc.TIMEOUT),
-                session.post(url, data=self._body, headers=plain, allow_redirects=False) as response,
-            ):
-                reply = await rpc.read_reply(response, request_id)
-            listed = reply.result.get("tasks")
-            listed = [task for task in listed if task_id_in(member(task))] if isinstance(listed, list) else []
             own = await self._own(set(map(task_id_in, listed)))
-        except (*http.NETWORK_ERRORS, Directory.Unavailable):
+        except Directory.Unavailable:
             return await send_error(send, 502, "the tasks couldn't be listed.", request_id)
         if reply.failure or not reply.whole:
             words = reply.failure.message if reply.failure else "the list is too large."
-            status = response.status if response.status >= 400 else 200
+            status = reply.status if reply.status >= 400 else 200 if reply.message else 502
             return await (
                 send_json(send, status, reply.message)
                 if "error" in reply.message

@@ -1,12 +1,14 @@
 """Reads a copy of one exchange and journals what it shows. Nothing here may fail the exchange."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import wraps
 from typing import Concatenate, NamedTuple, ParamSpec
 
 import msgspec
+from multidict import CIMultiDictProxy
 from yarl import URL
 
 from tasks_bridge import limits
@@ -19,9 +21,9 @@ from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol import credentials, facts, versions
 from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.facts import AnyFact, Failure
-from tasks_bridge.protocol.failures import failure_in
+from tasks_bridge.protocol.failures import failure_in, retry_after
 from tasks_bridge.protocol.framing import Frame, JsonFramer, SseFramer, framer_for
-from tasks_bridge.protocol.jsontext import parse_messages
+from tasks_bridge.protocol.jsontext import dump, parse_messages
 from tasks_bridge.protocol.keeping import keep_name
 
 logger = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ class Exchange(NamedTuple):
     fields: list[tuple[str, str]]
     # Whether the server's stored credential is added to it.
     borrows: bool
+    # Our own, as the agent knows it.
+    origin: str
 
 
 def _harmless(
@@ -63,7 +67,7 @@ class Observer:
         self._server = server = exchange.upstream.id
         self._asked_at = datetime.now(UTC)
         self._headers = named = dict(exchange.fields)
-        self._lasting = credentials.lasting_headers(named.items())
+        self._lasting = credentials.lasting_headers(exchange.fields)
         self._session = named.get(credentials.SESSION_HEADER, "")
         resumed = (
             memory.resumable.get((server, self._session, named["last-event-id"])) if "last-event-id" in named else None
@@ -75,26 +79,46 @@ class Observer:
         self._request_decoder: Decoder | None = None
         self._reply: JsonFramer | SseFramer | None = None
         self._reply_decoder: Decoder | None = None
-        self._status = 0
+        self._status, self._is_refusal = 0, False
         self._early_parses = _EARLY_PARSES
         self._ran_inline: facts.RanInline | None = None
         self._awaited: list[str] = []
+        self._cookies: tuple[str, ...] = ()
+        self._retry_after: float | None = None
+        # The session's fingerprint, while this is its stream of notifications.
+        self._listening = ""
 
     @property
     def _caller(self) -> Caller:
         """Sealing takes long, and the same few callers come again and again."""
         exchange, conversation = self._exchange, self.conversation
-        key = (self._agent, exchange.url, exchange.borrows, exchange.address, self._lasting, self._session)
-        known = self._memory.callers.get(key)
-        if known and known[:2] == (conversation.version, conversation.capabilities):
-            return known[2]
-        version, headers = keep_name(conversation.version) or versions.CORE_TASKS, dict(self._lasting)
-        access = Access(str(exchange.url), headers, version, conversation.capabilities, exchange.borrows)
-        sealed, identity = access.in_session(self._session).seal(), credentials.identity_in(self._lasting)
-        caller = Caller(
-            self._agent, version, fingerprint(self._session), fingerprint(identity), sealed, exchange.address
+        key = (
+            self._agent,
+            exchange.url,
+            exchange.borrows,
+            exchange.address,
+            self._lasting,
+            self._session,
+            self._cookies,
         )
-        self._memory.callers.remember(key, (conversation.version, conversation.capabilities, caller), 3 * len(sealed))
+        said = (conversation.version, conversation.capabilities, meta := conversation.meta)
+        known = self._memory.callers.get(key)
+        if known and known[0] == said:
+            return known[1]
+        version, headers = keep_name(conversation.version) or versions.CORE_TASKS, credentials.combined(self._lasting)
+        access = Access(str(exchange.url), headers, version, conversation.capabilities, exchange.borrows, meta)
+        sealed = access.in_session(self._session).with_cookies(self._cookies).seal()
+        identity = credentials.identity_in((*self._lasting, *((name, dump(value)) for name, value in meta.items())))
+        caller = Caller(
+            self._agent,
+            version,
+            fingerprint(self._session),
+            fingerprint(identity),
+            sealed,
+            exchange.address,
+            credential=fingerprint(credentials.credential_in(self._lasting)),
+        )
+        self._memory.callers.remember(key, (said, caller), 3 * len(sealed))
         return caller
 
     @_harmless
@@ -115,8 +139,8 @@ class Observer:
             self.still_waiting()
 
     @_harmless
-    def still_waiting(self) -> None:
-        self._awaited = self.conversation.awaited_tasks()
+    def still_waiting(self, *, is_overdue: bool = False) -> None:
+        self._awaited = self.conversation.awaited_tasks(is_overdue=is_overdue)
         if self._awaited:
             self._report(map(facts.AgentWaiting, self._awaited))
 
@@ -129,20 +153,29 @@ class Observer:
         self._contacted(failure)
 
     @_harmless
-    def reply_started(self, status: int, content_type: str, encoding: str, session: str) -> None:
-        self._status = status
-        if session and not self._session:
+    def reply_started(self, status: int, said: "CIMultiDictProxy[str]") -> None:
+        self._status, method, content_type = status, self._exchange.method, said.get("content-type", "")
+        self._cookies = tuple(said.getall("set-cookie", ()))
+        if not self._session and (session := said.get(credentials.SESSION_HEADER)):
             self._session = session
             self._note_owner(self._caller.session)
-        # A server that has no GET stream, or doesn't let clients end sessions, answers 405.
-        self._contacted(failure_in(status, None) if status >= 400 and status != 405 else None)
-        if status < 300 and self._exchange.method == "DELETE" and self._session:
+        self._is_refusal = status >= 400 or (
+            method == "POST" and content_type.startswith("text/html") and status != 202
+        )
+        if self._is_refusal:
+            self._retry_after = retry_after(said.get("retry-after", ""), datetime.now(UTC))
+        elif method == "POST" or "html" not in content_type:
+            self._contacted(None)
+        if status < 300 and method == "DELETE" and self._session:
             self._report([facts.SessionClosed()])
+        if status == 200 and method == "GET" and self._session:
+            self._listening = fingerprint(self._session)
+            self._memory.listeners.opened(self._server, self._listening)
         if status < 300 and (inline := self._ran_inline):
             caller = (self._agent, inline.client or self._session)
             if not self._memory.news.is_repeat(self._server, caller, inline):
                 self._report([inline])
-        self._reply_decoder = decoder_for(encoding)
+        self._reply_decoder = decoder_for(said.get("content-encoding", ""))
         self._reply = framer_for(content_type, limits.OBSERVED_MESSAGE)
 
     @_harmless
@@ -157,15 +190,18 @@ class Observer:
             self._reply = None
         for frame in frames:
             self._read_reply(frame)
-        if last and self._status >= 400:
-            self._report(self.conversation.failed(self._status, frames[-1].data if frames else b""))
+        if self._is_refusal and self._reply is None:
+            self._refused(frames[-1].data if frames else b"")
 
     @_harmless
     def ended(self) -> None:
+        if self._listening:
+            self._memory.listeners.closed(self._server, self._listening)
         if self._reply:
             self.reply_chunk(b"", True)
-        if self._awaited:
-            self._report(facts.AgentWaiting(wire_id, still=False) for wire_id in self._awaited)
+        # A poll that got no answer shows all the same that its agent is there.
+        if asked := {*self._awaited, *self.conversation.awaited_tasks(is_overdue=True)}:
+            self._report(facts.AgentWaiting(wire_id, still=False) for wire_id in asked)
 
     def give_up(self, error: Exception) -> None:
         self._reply, self._request = None, JsonFramer(0)
@@ -174,6 +210,17 @@ class Observer:
         cause = str(error) if isinstance(error, Unreadable) else facts.UNREADABLE
         now, caller = datetime.now(UTC), Caller(self._agent, "")
         self._memory.journal.append([Observation(self._server, facts.Unobserved(cause), now, now, caller)])
+
+    def _refused(self, body: bytes) -> None:
+        """Only the body tells an MCP server that refuses a request from a URL that has none."""
+        message = next(iter(parse_messages(body) or ()), None) if len(body) < limits.MESSAGE_HEAD else None
+        failure = failure_in(self._status, message, body, in_session=credentials.SESSION_HEADER in self._headers)
+        # A server need not offer a GET stream, or let clients end sessions, and may say so with any status.
+        if failure and (self._exchange.method == "POST" or failure.kind is facts.Trouble.RATE_LIMITED):
+            # The body may quote the request, and a server's health is shown to everybody.
+            self._contacted(Failure(failure.kind, f"HTTP {self._status}" if self._status >= 400 else failure.message))
+        if self._status >= 400:
+            self._report(self.conversation.failed(self._status, body))
 
     def _is_complete(self, framer: JsonFramer, piece: bytes) -> bool:
         """An agent may act on a JSON reply as soon as it closes, though the server hasn't ended the body."""
@@ -204,8 +251,11 @@ class Observer:
             self._memory.owners.remember((self._server, *what), self._agent)
 
     def _contacted(self, failure: Failure | None) -> None:
+        news, trouble = self._memory.news, failure and failure.kind
         subject = (self._server, self._agent, hash(credentials.identity_in(self._lasting)))
-        if self._memory.news.is_news(subject, failure and failure.kind, _CONTACT_EVERY):
+        # A change for the server as a whole is news too, whatever this caller last reported.
+        has_changed = news.is_news(("health", self._server), trouble in facts.OUTAGES, math.inf)
+        if news.is_news(subject, trouble, _CONTACT_EVERY) or has_changed:
             self._report([facts.Contacted(failure)])
 
     def _report(self, found: Iterable[AnyFact]) -> None:
@@ -216,6 +266,7 @@ class Observer:
             if isinstance(fact, facts.Created):
                 self._note_owner(self._caller.session, fact.wire_id)
             if failure := getattr(fact, "failure", None):
+                failure = msgspec.structs.replace(failure, retry_after=self._retry_after)
                 fact = msgspec.structs.replace(fact, failure=credentials.hiding(failure, self._headers))
             now, fact = datetime.now(UTC), self._exchange.upstream.privacy.apply(fact)
             is_pushed = isinstance(fact, facts.Seen) and fact.route is facts.Route.PUSHED
@@ -225,6 +276,8 @@ class Observer:
             self.must_sync |= _cannot_be_read_again(fact)
         if observations:
             self._memory.journal.append(observations)
+            if self._session and any(isinstance(observation.fact, facts.Created) for observation in observations):
+                self._memory.listeners.repeat(self._server, self._caller.session)
 
 
 def _cannot_be_read_again(fact: AnyFact) -> bool:

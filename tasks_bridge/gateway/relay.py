@@ -1,37 +1,40 @@
 """Carries one HTTP exchange between an agent and a server: same bytes, as they arrive, no retries."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 import aiohttp
-from yarl import URL
 
 from tasks_bridge.client import http
 from tasks_bridge.gateway import headers
 from tasks_bridge.gateway.journal import Journal
-from tasks_bridge.gateway.observer import Observer
+from tasks_bridge.gateway.observer import Exchange, Observer
+from tasks_bridge.gateway.protection import Protection
 from tasks_bridge.gateway.replies import Message, Receive, Send, send_error
-from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.protocol.facts import Failure
-
-Rechallenge = Callable[[str], Awaitable[str]]
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 
 class Relay:
     def __init__(
-        self, server: str, observer: Observer, journal: Journal, rechallenge: Rechallenge, receive: Receive, send: Send
+        self,
+        exchange: Exchange,
+        observer: Observer,
+        journal: Journal,
+        protection: Protection,
+        receive: Receive,
+        send: Send,
     ) -> None:
-        self._rechallenge = rechallenge
         self.observer = observer
-        self.is_open_ended = False
-        self._server, self._journal, self._receive, self._send = server, journal, receive, send
+        self.is_open_ended = self.is_lasting = False
+        self._exchange, self._journal, self._protection = exchange, journal, protection
+        self._receive, self._send = receive, send
         self._scope = asyncio.Timeout(None)
         self._watcher: asyncio.Task[None] | None = None
-        self._active = self._has_request = self._has_replied = self._is_lasting = False
+        self._active = self._has_request = self._has_replied = False
         self._why_cut = ""
 
-    async def run(self, session: aiohttp.ClientSession, method: str, url: URL, fields: list[tuple[str, str]]) -> None:
+    async def run(self, session: aiohttp.ClientSession, fields: list[tuple[str, str]]) -> None:
+        method, url = self._exchange.method, self._exchange.url
         first = await self._receive()
         if first["type"] != "http.request":
             return
@@ -40,7 +43,7 @@ class Relay:
                 self._active = True
                 body = self._stream_request(first) if first.get("more_body") else self._take(first) or None
                 try:
-                    response = await session.request(method, url, data=body, headers=fields, allow_redirects=False)
+                    response = await http.request(session, method, url, fields, body)
                 except (*http.NETWORK_ERRORS, ValueError) as error:
                     await self._fail(http.network_failure(error))
                     return
@@ -60,7 +63,7 @@ class Relay:
 
     def watch(self) -> None:
         """From now on, the agent's hanging up is passed on. Most exchanges are over before that is worth a task."""
-        self._is_lasting = True
+        self.is_lasting = True
         if self._active and self._has_request and not self._watcher:
             self._watcher = asyncio.create_task(self._watch_agent())
 
@@ -75,7 +78,7 @@ class Relay:
         last = not message.get("more_body")
         self.observer.request_chunk(chunk, last)
         self._has_request = last
-        if self._is_lasting:
+        if self.is_lasting:
             self.watch()
         return chunk
 
@@ -94,31 +97,21 @@ class Relay:
 
     async def _fail(self, failure: Failure) -> None:
         self.observer.unreachable(failure)
-        words = f"server '{self._server}' isn't available. {failure.message}."
+        words = f"server '{self._exchange.upstream.name}' isn't available. {failure.message}."
         await send_error(self._send, 502, words, self.observer.conversation.request_id)
 
     async def _forward(self, response: aiohttp.ClientResponse) -> None:
-        said, observer, content = response.headers, self.observer, response.content
-        if response.status in _REDIRECTS:
+        observer, content = self.observer, response.content
+        upstream, origin = self._exchange.upstream, self._exchange.origin
+        if response.status in http.REDIRECTS:
             # Following it would take the agent, and its key, past us.
-            await self._fail(http.redirect_failure(said.get("location", "")))
+            await self._fail(http.redirect_failure(response))
             return
-        content_type = said.get("content-type", "")
-        observer.reply_started(
-            response.status, content_type, said.get("content-encoding", ""), said.get(SESSION_HEADER, "")
-        )
+        observer.reply_started(response.status, response.headers)
         self.is_open_ended = response.method == "GET" or observer.conversation.is_listening
-        fields = headers.to_agent(response.raw_headers, self._server)
-        if response.status == 401:
-            fields = [
-                (
-                    name,
-                    (await self._rechallenge(value.decode("latin-1"))).encode("latin-1")
-                    if name == b"www-authenticate"
-                    else value,
-                )
-                for name, value in fields
-            ]
+        fields = headers.to_agent(response.raw_headers, upstream.name, is_secure=origin.startswith("https:"))
+        if response.status in (401, 403):
+            fields = await self._protection.with_our_metadata(upstream, origin, response.status, fields)
         self._has_replied = True
         await self._send({"type": "http.response.start", "status": response.status, "headers": fields})
         last = False

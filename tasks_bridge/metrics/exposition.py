@@ -52,7 +52,8 @@ class Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._live()
         yield self._counter(meters.OUTCOMES, "task_outcomes", "Tasks that ended.", outcome=Outcome.values)
-        yield self._histogram(meters.DURATION, "task_duration_seconds", "How long successful tasks ran.")
+        about = "How long successful tasks ran. Where a server doesn't say when one ended, an upper bound."
+        yield self._histogram(meters.DURATION, "task_duration_seconds", about)
         yield self._counter(meters.CANCELS, "cancels", "Cancels that reached each state.", state=Cancel.values)
         requests, callees = self._totals[meters.REQUESTS], [*self._names.values(), ""]
         about = "Replies through the gateway. The server is empty for a request that named none."

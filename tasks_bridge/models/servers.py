@@ -8,6 +8,7 @@ from tasks_bridge import secrets
 from tasks_bridge.access import STDIO
 from tasks_bridge.models.words import OnClose
 from tasks_bridge.protocol import descriptions, jsontext
+from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.privacy import Privacy
 
 
@@ -39,7 +40,9 @@ class Server(models.Model):
     capabilities = models.TextField(default="")
     traffic_at = models.DateTimeField(null=True)
     reached_at = models.DateTimeField(null=True)
+    # A fault that affects every caller, in words and as a facts.Trouble.
     problem = models.TextField(default="")
+    trouble = models.TextField(default="", db_default="")
     problem_since = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)
     paused_until = models.DateTimeField(null=True)
@@ -47,6 +50,18 @@ class Server(models.Model):
     unobserved_cause = models.TextField(default="")
     # Tasks that were lost to a closed session since `on_close` was last set.
     orphans = models.PositiveBigIntegerField(default=0)
+
+    # Whether a result can be read twice. Null until we have seen either.
+    keeps_results = models.BooleanField(null=True)
+    result_probed_at = models.DateTimeField(null=True)
+    # It has sent a task's status unasked, so an agent may listen and not poll.
+    pushes_status = models.BooleanField(default=False, db_default=False)
+    # It has shown a task to an agent, and not to us.
+    hides_tasks = models.BooleanField(default=False, db_default=False)
+    # By a credential's fingerprint: the Unix time until which we give way, and how many times in a row we have.
+    rate_limits = models.JSONField(default=dict, db_default={})
+    # By an agent's id: the seconds that it usually leaves between polls.
+    agent_intervals = models.JSONField(default=dict, db_default={})
 
     # OAuth settings and the access token that they last gave. Both sealed.
     oauth = models.TextField(default="")
@@ -65,6 +80,7 @@ class Server(models.Model):
     checked_at = models.DateTimeField(null=True)
     check_trouble = models.TextField(default="")
     check_problem = models.TextField(default="")
+    check_failed_at = models.DateTimeField(null=True)
     has_listed = models.BooleanField(default=False)
 
     objects = ServerQuerySet.as_manager()
@@ -81,6 +97,12 @@ class Server(models.Model):
     @property
     def is_stdio(self) -> bool:
         return self.url == STDIO
+
+    @property
+    def is_known_by_traffic(self) -> bool:
+        """Agents' traffic tells us all that we need, so we open no session, which is a risk to mcp 1.x servers."""
+        has_fault = self.check_problem or self.trouble == Trouble.NO_ENDPOINT
+        return bool(self.traffic_at and self.protocol and not has_fault)
 
     @cached_property
     def privacy(self) -> Privacy:
@@ -103,6 +125,8 @@ class Tool(models.Model):
     input_schema = models.TextField(default="")
     # Seconds taken by the latest successful runs, oldest first.
     durations = models.JSONField(default=list)
+    # Those of the durations that are only upper bounds.
+    upper_bounds = models.JSONField(default=list, db_default=[])
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["server", "name"], name="one_tool_a_name")]

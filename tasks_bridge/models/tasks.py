@@ -3,11 +3,14 @@ from datetime import datetime
 from django.db import models
 from django.db.models import Q
 
+from tasks_bridge.figures import is_upper_bound
 from tasks_bridge.models.agents import Agent
 from tasks_bridge.models.servers import Server
 from tasks_bridge.models.words import CANCEL_UNDER_WAY, Attention, Cancel, EventKind, Outcome, ResultKind, Source
 
 NOT_BY_GATEWAY = ~Q(source=Source.GATEWAY.value)
+# The note of a task whose outcome goes by its status alone, for now.
+RESULT_NOT_READ = "Result not read yet."
 
 
 class Task(models.Model):
@@ -100,6 +103,14 @@ class Task(models.Model):
     @property
     def is_live(self) -> bool:
         return not self.outcome
+
+    @property
+    def awaits_result(self) -> bool:
+        return self.note == RESULT_NOT_READ
+
+    @property
+    def duration_is_upper_bound(self) -> bool:
+        return is_upper_bound(self.duration, self.end_margin)
 
     @property
     def is_being_cancelled(self) -> bool:

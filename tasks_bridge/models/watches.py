@@ -14,8 +14,12 @@ class Watch(models.Model):
     # Sealed. Empty means the server's `own_access`.
     access = models.TextField(default="")
     identity = models.TextField(default="")
-    # Whether "not found" under this access proves that the task is gone.
+    # Tasks with the same credential share a rate limit.
+    credential = models.TextField(default="", db_default="")
+    # Whether this access is the creator's, without which "not found" proves nothing.
     is_creators = models.BooleanField(default=False)
+    # Whether the server answers us as it answers the agent. Null until either is known.
+    sees_as_agent = models.BooleanField(null=True)
     session_closed = models.BooleanField(default=False)
     # After a 401: the agent's newer credential, to be adopted only if it can read this task.
     trial_access = models.TextField(default="")
@@ -27,17 +31,30 @@ class Watch(models.Model):
     poll_hint = models.FloatField(null=True)
     # Something happened at this time that only a later reading can settle.
     doubt_at = models.DateTimeField(null=True)
+    # A reading is needed by this time, so neither the agent's rhythm nor a rate limit may put it off.
+    needed_at = models.DateTimeField(null=True)
+    # When a rule or an open page last asked for a fresh reading.
+    hurried_at = models.DateTimeField(null=True)
 
     # The reading that the task shows: when it was asked for, when it came, and its lastUpdatedAt.
     asked_at = models.DateTimeField(null=True)
     checked_at = models.DateTimeField(null=True)
     remote_updated_at = models.DateTimeField(null=True)
+    # For an ended task whose id is followed again: the createdAt of the task that seems to have the id now.
+    successor_created_at = models.DateTimeField(null=True)
 
     failures = models.PositiveIntegerField(default=0)
     failing_since = models.DateTimeField(null=True)
     trouble = models.TextField(default="")
     problem = models.TextField(default="")
     gone_since = models.DateTimeField(null=True)
+    # The latest periods in which the server didn't answer, as pairs of Unix times.
+    outages = models.JSONField(null=True)
+
+    # Set once the task has ended. Until this time, its result is left to the agent.
+    result_due_at = models.DateTimeField(null=True)
+    # No agent will ask for the result: we started the task, or the agent has had the result or left it to us.
+    owns_result = models.BooleanField(default=False, db_default=False)
     result_attempts = models.PositiveIntegerField(default=0)
     # What the agent got for `tasks/result` before we knew that the task had failed.
     possible_error = models.TextField(default="")
@@ -48,6 +65,7 @@ class Watch(models.Model):
     cancel_at = models.DateTimeField(null=True)
 
     progress_token = models.TextField(default="")
+    has_progressed = models.BooleanField(default=False, db_default=False)
     input_digest = models.TextField(default="")
     # The id of a request for input that went to the agent and is not answered yet.
     input_key = models.TextField(default="")
@@ -55,5 +73,12 @@ class Watch(models.Model):
     # When it last stopped waiting for input, and the seconds that it has waited in all.
     resumed_at = models.DateTimeField(null=True)
     waited = models.FloatField(default=0)
+    # `waited` may be wrong by this many seconds, because a wait began or ended between two readings.
+    wait_margin = models.FloatField(default=0, db_default=0)
     # In the future while the agent holds a request open. Null if we can't see the agent.
     agent_seen_at = models.DateTimeField(null=True)
+    # When the agent last asked about the task, and the seconds that it usually leaves between polls.
+    agent_asked_at = models.DateTimeField(null=True)
+    agent_interval = models.FloatField(default=0, db_default=0)
+    # In the future while the agent holds its session's stream of notifications open.
+    listening_until = models.DateTimeField(null=True)

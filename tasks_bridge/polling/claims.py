@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db import connection
-from django.db.models import Exists, F, OuterRef, Q
+from django.db.models import Case, Exists, F, OuterRef, Q, When
 
 from tasks_bridge.client.survey import Survey
 from tasks_bridge.client.visits import Visit
@@ -66,10 +66,13 @@ def _full(waiting: Mapping[int, int], room: int) -> list[int]:
     return [server for server, count in waiting.items() if count >= room]
 
 
-def _visits(watches: Q) -> list[Visit]:
+def _visits(watches: Q, now: datetime) -> list[Visit]:
     of_server = ("server__own_access", "server__address", "server__bearer")
-    columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at")
-    return [Visit(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns)]
+    is_needed = Q(needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
+    reads_result = Q(server__keeps_results=True) | Q(owns_result=True) | Q(result_due_at__lte=now + HORIZON)
+    flags = [Case(When(condition, then=True), default=False) for condition in (is_needed, reads_result)]
+    columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential")
+    return [Visit(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)]
 
 
 def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[Visit]:
@@ -81,7 +84,7 @@ def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[Visit]:
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
         chosen = Q(pk__in=among(_with_room(rows, waiting, POLLS_WAITING)))
-        visits = _visits(chosen)
+        visits = _visits(chosen, now)
         Watch.objects.filter(chosen).update(poll_at=now + LEASE, leased_until=now + LEASE)
     return visits
 
@@ -97,7 +100,8 @@ def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Actio
         servers = Server.objects.in_bulk({action.server_id for action in actions})
         for action in actions:
             action.server = servers[action.server_id]
-        visits = {visit.task: visit for visit in _visits(Q(pk__in=among(action.task_id or 0 for action in actions)))}
+        their_tasks = Q(pk__in=among(action.task_id or 0 for action in actions))
+        visits = {visit.task: visit for visit in _visits(their_tasks, now)}
     return [(action, visits.get(action.task_id or 0)) for action in actions]
 
 
@@ -107,27 +111,25 @@ def claim_surveys(now: datetime) -> list[Survey]:
     surveys = []
     with writing():
         for server in due.annotate(is_followed=Exists(followed)).select_for_update(skip_locked=True, no_key=True):
-            asked = server.check_asked_at is not None
-            # Traffic tells us all that we need, and a session of ours is a risk to mcp 1.x servers.
-            may_open = asked or server.is_followed or server.traffic_at is None
-            row = Server.objects.filter(pk=server.pk)
-            if not (server.own_access or may_open):
-                row.update(survey_at=now + _CHECK_EVERY, check_problem="", check_trouble="")
-                continue
-            row.update(survey_leased_until=now + SURVEY_LEASE)
-            surveys.append(
-                Survey(
-                    server.pk,
-                    server.address,
-                    server.own_access,
-                    may_open,
-                    bearer=server.bearer,
-                    check=asked or server.checked_at is None or now - server.checked_at > _CHECK_EVERY,
-                    lists=server.task_support.lists,
-                    expects_listed=server.has_listed or server.traffic_at is None,
-                )
-            )
+            Server.objects.filter(pk=server.pk).update(survey_leased_until=now + SURVEY_LEASE)
+            surveys.append(_survey_of(server, now, is_followed=server.is_followed))
     return surveys
+
+
+def _survey_of(server: Server, now: datetime, *, is_followed: bool) -> Survey:
+    is_asked_for = server.check_asked_at is not None
+    return Survey(
+        server.pk,
+        server.address,
+        server.own_access,
+        may_open=is_asked_for or is_followed or not server.is_known_by_traffic,
+        bearer=server.bearer,
+        check=is_asked_for or server.checked_at is None or now - server.checked_at > _CHECK_EVERY,
+        is_asked_for=is_asked_for,
+        declares_tasks=bool(server.task_support.declared_in),
+        lists=server.task_support.lists,
+        expects_listed=server.has_listed or server.traffic_at is None,
+    )
 
 
 def claim_renewals(now: datetime) -> list[int]:

@@ -26,7 +26,7 @@ from tasks_bridge.observations import NotSent, Observation
 from tasks_bridge.polling import claims, closing
 from tasks_bridge.polling.errands import carry_out
 from tasks_bridge.polling.lanes import Lanes
-from tasks_bridge.protocol.facts import ReadFailed
+from tasks_bridge.protocol.facts import ReadFailed, Trouble
 from tasks_bridge.pulse import Role, heart
 from tasks_bridge.recorder import bulk
 from tasks_bridge.schedule import LONGEST_SERVER_PAUSE
@@ -39,6 +39,7 @@ ACTIONS_IN_FLIGHT = 16
 _SLOT = 0.1
 # At a stop. A poll can be repeated, but the reply to a run can't be asked for again.
 _POLLS_STOP, _ACTIONS_STOP = 5.0, 30.0
+_UNTIL_RECORDED = timedelta(seconds=1)
 Errand = tuple[Action, Visit | None]
 
 
@@ -68,7 +69,8 @@ class Dispatcher:
         self._polls = Lanes(POLLS_IN_FLIGHT, self._poll, self._give_poll_back)
         # Apart from polls, so that a cancel never waits behind them.
         self._actions = Lanes(ACTIONS_IN_FLIGHT, self._act, self._give_action_back)
-        self._paused_until: dict[int, datetime] = {}
+        # By server, or by server and credential. It holds back claimed polls until the recorder has postponed them.
+        self._paused_until: dict[int | tuple[int, str], datetime] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._claiming = threading.Lock()
         self._unrecorded_since: datetime | None = None
@@ -150,16 +152,25 @@ class Dispatcher:
     async def _poll(self, visit: Visit) -> None:
         observations = []
         try:
-            if visit.server not in self._paused_until or self._paused_until[visit.server] <= timezone.now():
+            if not (self._paused_until and self._is_paused(visit)):
                 observations = await visits.poll(self._session, visit)
         except asyncio.CancelledError:
             pass
         if not observations:
             return self._give_poll_back(visit)
         first = observations[0]
-        if isinstance(first.fact, ReadFailed) and (wait := first.fact.failure.retry_after):
-            self._paused_until[visit.server] = first.at + timedelta(seconds=min(wait, LONGEST_SERVER_PAUSE))
+        failure = first.fact.failure if isinstance(first.fact, ReadFailed) else None
+        if failure and failure.kind is Trouble.RATE_LIMITED:
+            self._paused_until[visit.server, visit.credential] = first.at + _UNTIL_RECORDED
+        elif failure and failure.kind is Trouble.BUSY and failure.retry_after:
+            pause = min(failure.retry_after, LONGEST_SERVER_PAUSE)
+            self._paused_until[visit.server] = first.at + timedelta(seconds=pause)
         self._outbox.put(observations)
+
+    def _is_paused(self, visit: Visit) -> bool:
+        now = timezone.now()
+        paused = self._paused_until = {key: until for key, until in self._paused_until.items() if until > now}
+        return visit.server in paused or ((visit.server, visit.credential) in paused and not visit.is_needed)
 
     def _give_poll_back(self, visit: Visit) -> None:
         self._outbox.put([Observation(visit.server, NotSent(), visit.due_at, timezone.now(), task=visit.task)])

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 
 from tasks_bridge.protocol import descriptions, facts, snapshots, versions
+from tasks_bridge.protocol.credentials import lasting_meta
 from tasks_bridge.protocol.facts import AnyFact
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.jsontext import Json, member
@@ -16,6 +17,7 @@ ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/
 _ALWAYS_READ = ABOUT_ONE_TASK | {"tasks/list", "tools/list", "initialize", "server/discover"}
 _STATUS_NOTIFICATIONS = frozenset({"notifications/tasks/status", "notifications/tasks"})
 _MOST_ANNOUNCED = 20
+_LONGEST_REFUSAL = 1000
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
@@ -77,22 +79,28 @@ class Conversation:
         keys = list(self._requests)
         return json.loads(keys[0]) if len(keys) == 1 and keys[0] else None
 
+    @property
+    def meta(self) -> Json:
+        """The agent's own keys in its requests' `_meta`."""
+        return lasting_meta({key: value for request in self._requests.values() for key, value in request.meta.items()})
+
     def may_matter(self, data: bytes) -> bool:
         """False for a message that surely says nothing about tasks, which spares parsing it."""
         return (
             b"taskId" in data
             or b"task_id" in data
             or b"progressToken" in data
+            or (len(data) < _LONGEST_REFUSAL and b'"error"' in data)
             or bool(self._announced)
             or self._reads_all
         )
 
-    def awaited_tasks(self) -> list[str]:
-        """The tasks for which the agent holds this exchange open."""
+    def awaited_tasks(self, *, is_overdue: bool = False) -> list[str]:
+        """The tasks for which the agent holds this exchange open. Once it `is_overdue`, a mere poll counts too."""
         awaited = []
         for key in self._unanswered:
             request = self._requests[key]
-            if request.method == "tasks/result":
+            if request.method == "tasks/result" or (is_overdue and request.method in ABOUT_ONE_TASK):
                 awaited.append(task_id_in(request.params))
             elif request.method == "subscriptions/listen":
                 ids = member(request.params, "notifications").get("taskIds")
@@ -153,7 +161,8 @@ class Conversation:
             if wire_id := task_id_in(request.params):
                 yield from _about_task(wire_id, request, message, failure, whole)
         elif failure:
-            return
+            if failure.kind is facts.Trouble.RATE_LIMITED:
+                yield facts.Contacted(failure)
         elif request.method in ("initialize", "server/discover"):
             if request.method == "initialize":
                 info, declared = member(request.params, "clientInfo"), member(request.params, "capabilities")
@@ -224,8 +233,9 @@ def _about_task(
             yield facts.ReadFailed(wire_id, failure)
         case "tasks/get" if whole:
             yield snapshots.read_get_reply(wire_id, message)
-        case "tasks/result" if whole:
-            yield facts.ResultRead(wire_id, None if failure else snapshots.read_result(message["result"]), failure)
+        case "tasks/result":
+            result = snapshots.read_result(message["result"]) if whole and not failure else None
+            yield facts.ResultRead(wire_id, result, failure)
         case "tasks/cancel":
             yield facts.CancelReplied(wire_id, failure, "" if failure else keep_raw(message))
         case "tasks/update":

@@ -1,4 +1,4 @@
-"""Which of an agent's headers are needed to reach its task later."""
+"""Which parts of an agent's request are needed to reach its task later."""
 
 import json
 import re
@@ -7,35 +7,75 @@ from functools import lru_cache
 
 import msgspec
 
+from tasks_bridge import limits
 from tasks_bridge.protocol.facts import Failure
-from tasks_bridge.protocol.jsontext import parse_messages
+from tasks_bridge.protocol.jsontext import Json, dump, parse_messages
 from tasks_bridge.protocol.redaction import REDACTED, is_secret_name
 
+Headers = tuple[tuple[str, str], ...]
 _SHORTEST_SECRET = 8
 SESSION_HEADER = "mcp-session-id"
 
-# Headers that describe one request. Any other may carry identity or routing, as X-API-Key or X-Tenant do.
-_PER_REQUEST = re.compile(
-    r"^(accept|content-|mcp-(method|name|param-|protocol-version)|sec-|if-|x-forwarded-|x-b3-|x-datadog-)"
-    r"|^(user-agent|origin|referer|cache-control|pragma|last-event-id|baggage|b3|dpop|date|via|forwarded|x-real-ip)$"
-    r"|request-?id|correlation|idempotency|trace|nonce|signature|digest"
+_ONE_TIME = r"request[-_]?id|correlation|idempotency|trace|nonce|signature|digest"
+# These headers describe one request. Any other may carry identity or routing, as X-Tenant and X-Forwarded-User do.
+_PER_REQUEST_HEADER = re.compile(
+    r"^(accept(-encoding)?$|content-|mcp-(method|name|param-|protocol-version)|sec-|if-|x-b3-|x-datadog-)"
+    rf"|^(user-agent|cache-control|pragma|last-event-id|b3|dpop|date|via)$|{_ONE_TIME}"
 )
-_IDENTITY = re.compile(r"auth|key|token|cookie|secret|tenant|user")
+# The protocol's own keys describe one request too. Any other key of `_meta` may say whose task it is.
+_PER_REQUEST_META = re.compile(rf"modelcontextprotocol|^progressToken$|{_ONE_TIME}", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"auth|key|token|secret")
+_IDENTITY = re.compile(rf"{_CREDENTIAL.pattern}|cookie|tenant|user|email", re.IGNORECASE)
+_COOKIE_REMOVED = re.compile(r";\s*(?:max-age=(?:0|-\d+)\s*(?:;|$)|expires=[^;]*1970)", re.IGNORECASE)
 
 
 @lru_cache(maxsize=512)
 def _lasts(name: str) -> bool:
-    return not _PER_REQUEST.search(name)
+    return not _PER_REQUEST_HEADER.search(name)
 
 
-def lasting_headers(headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+def lasting_headers(headers: Iterable[tuple[str, str]]) -> Headers:
     return tuple([header for header in headers if _lasts(header[0])])
 
 
+def lasting_meta(meta: Json) -> Json:
+    """The keys of a request's `_meta` that our own requests about its task must repeat."""
+    lasting = {key: value for key, value in meta.items() if not _PER_REQUEST_META.search(key)}
+    return lasting if lasting and len(dump(lasting)) <= limits.STORED_RAW_MESSAGE else {}
+
+
+def combined(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Repeated headers become one, as RFC 9110, section 5.3, allows."""
+    joined: dict[str, str] = {}
+    for name, value in headers:
+        joined[name] = f"{joined[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in joined else value
+    return joined
+
+
+def with_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> dict[str, str]:
+    """The headers for the next request, after a reply that had these Set-Cookie headers."""
+    jar = {pair.partition("=")[0].strip(): pair.strip() for pair in headers.get("cookie", "").split(";") if pair}
+    for line in set_cookies:
+        pair = line.partition(";")[0].strip()
+        name = pair.partition("=")[0].strip()
+        if _COOKIE_REMOVED.search(line):
+            jar.pop(name, None)
+        elif name:
+            jar[name] = pair
+    others = {name: value for name, value in headers.items() if name != "cookie"}
+    return {**others, "cookie": "; ".join(jar.values())} if jar else others
+
+
 @lru_cache(maxsize=256)
-def identity_in(headers: tuple[tuple[str, str], ...]) -> str:
-    """Text that is equal for two requests exactly when they carry the same credentials."""
+def identity_in(headers: Headers) -> str:
+    """Text that is equal for two requests exactly when they claim to come from the same user."""
     return "\n".join(f"{name}:{value}" for name, value in sorted(headers) if _IDENTITY.search(name))
+
+
+@lru_cache(maxsize=256)
+def credential_in(headers: Headers) -> str:
+    """Text that is equal for requests that carry the same token or key, and so probably share a rate limit."""
+    return identity_in(tuple(header for header in headers if _CREDENTIAL.search(header[0])))
 
 
 def hiding(failure: Failure, headers: dict[str, str]) -> Failure:

@@ -54,9 +54,17 @@ class Trouble(StrEnum):
     UNSUPPORTED = "unsupported"
     REJECTED = "rejected"
     BUSY = "busy"
+    RATE_LIMITED = "rate_limited"
     REDIRECTED = "redirected"
+    # Something answers at the URL, but it isn't an MCP server.
+    NO_ENDPOINT = "no_endpoint"
     GARBLED = "garbled"
     DOWN = "down"
+
+
+# These mean that the server isn't answering anybody, as opposed to refusing one caller.
+OUTAGES = frozenset({Trouble.BUSY, Trouble.NO_ENDPOINT, Trouble.GARBLED, Trouble.DOWN})
+PASSING_TROUBLES = OUTAGES | {Trouble.RATE_LIMITED}
 
 
 class Failure(Value, frozen=True):
@@ -76,7 +84,7 @@ class Failure(Value, frozen=True):
 
     @property
     def may_pass(self) -> bool:
-        return self.kind in (Trouble.BUSY, Trouble.GARBLED, Trouble.DOWN)
+        return self.kind in PASSING_TROUBLES
 
 
 class Client(Value, frozen=True):
@@ -137,6 +145,8 @@ class ReadFailed(TaskFact, frozen=True):
 
 
 class ResultRead(TaskFact, frozen=True):
+    """With neither a result nor a failure, the agent got a result that was too large for us to read."""
+
     result: Result | None = None
     failure: Failure | None = None
 

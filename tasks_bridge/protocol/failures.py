@@ -1,10 +1,14 @@
 """Tells a task that is gone from a server that is merely in trouble."""
 
+import contextlib
+import email.utils
 import re
+from datetime import datetime
 
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.jsontext import Json, member
 from tasks_bridge.protocol.keeping import keep, keep_text
+from tasks_bridge.protocol.snapshots import number
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
@@ -15,6 +19,27 @@ _TASK_UNKNOWN = re.compile(
 )
 # The Python SDK also answers -32602 to any request that it can't validate.
 _REQUEST_INVALID = re.compile(r"invalid request parameters|initiali[sz]|_meta", re.IGNORECASE)
+# These must match from the start, because a tool's own error may mention a browser's session or an API's limit.
+_PREFIX = r"(?:[^:]{0,30}: )*(?:the |mcp |global )?"
+_SESSION_UNKNOWN = re.compile(
+    rf"{_PREFIX}(?:(?:server|session|connection) (?:is |was |has )?not (?:been )?initiali[sz]ed"
+    r"|received request before initiali[sz]ation"
+    r"|session(?: ?id)?:? (?:\S+ )?(?:was |is |has )?(?:not found|expired|invalid|unknown|terminated|closed)"
+    r"|(?:invalid|unknown|expired|no valid|no such|no active) (?:or \w+ )?session)",
+    re.IGNORECASE,
+)
+# FastMCP's middleware says this in a JSON-RPC error, with HTTP 200.
+_RATE_LIMITED = re.compile(rf"{_PREFIX}(?:rate[ -]?limit|too many requests)", re.IGNORECASE)
+_NO_SUCH_URL = (404, 405, 410)
+
+
+def retry_after(header: str, now: datetime) -> float | None:
+    """The seconds that a Retry-After header asks for. It holds a number or a date."""
+    seconds = number(header)
+    if seconds is None:
+        with contextlib.suppress(ValueError, TypeError):
+            seconds = (email.utils.parsedate_to_datetime(header) - now).total_seconds()
+    return seconds if seconds and seconds > 0 else None
 
 
 def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_session: bool = False) -> Failure | None:
@@ -36,28 +61,42 @@ def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_sessi
         words = f"{said} ({keep_text(code, 20)})" if code is not None else said
     else:
         words = f"The server sent no JSON-RPC reply, only: {said}" if said else "The server sent no JSON-RPC reply"
-    kind = _classify(status, code, said if error else None, in_session and not is_page, said)
+    if is_page and (status < 300 or status in _NO_SUCH_URL):
+        kind = Trouble.NO_ENDPOINT
+    else:
+        kind = _classify(status, code, said if error else None, in_session and not is_page, said)
     # A proxy says "404 page not found" while the server behind it is being replaced.
     is_doubtful = kind is Trouble.SESSION_GONE and bool(said) and not error and "session" not in said.lower()
-    return Failure(kind, words, error=keep(error) if error else "", is_doubtful=is_doubtful)
+    # A reply that we can't read, or a proxy's 502 or 504, doesn't show that the server did nothing.
+    may_have_arrived = kind in (Trouble.GARBLED, Trouble.DOWN)
+    stored_error = keep(error) if error else ""
+    return Failure(kind, words, error=stored_error, may_have_arrived=may_have_arrived, is_doubtful=is_doubtful)
 
 
 def _classify(status: int, code: object, rpc_error: str | None, in_session: bool, said: str) -> Trouble:
     if status in (401, 403):
         return Trouble.UNAUTHORISED
-    if status in (429, 503):
+    if status == 429:
+        return Trouble.RATE_LIMITED
+    if status == 503:
         return Trouble.BUSY
     if 300 <= status < 400:
         return Trouble.REDIRECTED
+    if in_session and rpc_error is not None and _SESSION_UNKNOWN.match(rpc_error):
+        return Trouble.SESSION_GONE
     if status >= 500:
         return Trouble.DOWN
     if code == METHOD_NOT_FOUND:
         return Trouble.UNSUPPORTED
     if rpc_error is not None and _TASK_UNKNOWN.search(rpc_error):
         return Trouble.NOT_FOUND
-    # The specification says 404; mcp 1.25 says 400 in plain text. An HTML 404 comes from a proxy.
+    if rpc_error is not None and _RATE_LIMITED.match(rpc_error):
+        return Trouble.RATE_LIMITED
+    # The specification says 404, and mcp 1.25 says 400 in plain text.
     if in_session and (status == 404 or (status == 400 and "session" in said.lower())):
         return Trouble.SESSION_GONE
+    if status in _NO_SUCH_URL and code is None:
+        return Trouble.NO_ENDPOINT
     if rpc_error is None:
         return Trouble.REJECTED if status >= 400 else Trouble.GARBLED
     if code == INVALID_PARAMS and not _REQUEST_INVALID.search(rpc_error):

@@ -65,6 +65,8 @@ class SseFramer:
         self._lines_whole = True
         self._event_id = ""
         self._after_cr = False
+        # The seconds that the server asks a client to wait before it reconnects.
+        self.retry: float | None = None
 
     def feed(self, chunk: bytes) -> list[Frame]:
         if not chunk:
@@ -99,6 +101,8 @@ class SseFramer:
             self._lines_whole = whole
         elif field == b"id":
             self._event_id = value[: limits.STORED_MESSAGE].decode(errors="replace")
+        elif field == b"retry" and value.isdigit():
+            self.retry = float(value) / 1000
 
     def _end_event(self) -> list[Frame]:
         data, whole, _ = self._data.frame()

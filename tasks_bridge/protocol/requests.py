@@ -1,6 +1,7 @@
 """Builds our own requests, strictly to the specification."""
 
 import base64
+import random
 import re
 from typing import Any
 
@@ -19,6 +20,14 @@ _NAME_PARAMETER = {
 }
 _TAKES_TASKS: Json = {"extensions": {versions.EXTENSION: {}}}
 _PLAIN_HEADER = re.compile(r"[!-~]([ -~]*[!-~])?")
+# Some servers take only 32-bit integers as ids. These are above any counter, and below the Unix time.
+_REQUEST_IDS = range(2**30, 2**30 + 2**29)
+_random = random.SystemRandom()
+
+
+def new_request_id() -> int:
+    """The id is random, because reusing one that the agent has in flight would take its reply."""
+    return _random.choice(_REQUEST_IDS)
 
 
 def merge(base: Json, extra: Json) -> Json:
@@ -38,7 +47,7 @@ def header_value(value: str) -> str:
 
 
 def build(
-    version: str, request_id: str | None, method: str, params: Json, capabilities: Json
+    version: str, request_id: int | str | None, method: str, params: Json, capabilities: Json
 ) -> tuple[dict[str, str], bytes]:
     """Headers and body. With no `request_id`, it is a notification."""
     headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
@@ -53,7 +62,7 @@ def build(
             versions.META_CLIENT: CLIENT_INFO,
             versions.META_CAPABILITIES: merge(capabilities, _TAKES_TASKS),
         }
-        params = {**params, "_meta": meta}
+        params = {**params, "_meta": {**params.get("_meta", {}), **meta}}
     message: dict[str, Any] = {"jsonrpc": "2.0", "method": method, "params": params}
     if request_id is not None:
         message["id"] = request_id

@@ -22,6 +22,8 @@ _FASTMCP2_HANDLE = "modelcontextprotocol.io/task"
 _RELATED_TASK = ("io.modelcontextprotocol/related-task", "modelcontextprotocol.io/related-task")
 _ORDINARY_RESULT_KEYS = ("content", "structuredContent", "messages", "contents")
 YEAR = 365 * 24 * 3600
+# FastMCP 3's status message for a task that it has queued.
+SUBMITTED = "Task submitted"
 
 
 def wire_id_of(value: Any) -> str:

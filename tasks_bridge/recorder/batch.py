@@ -1,10 +1,9 @@
 """The rows that one transaction reads and changes, written back together."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property
 from itertools import compress
 from operator import is_not
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ import msgspec
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
 
 from tasks_bridge import attention, audit, broadcast, pulse
 from tasks_bridge.database import writing
@@ -32,6 +32,7 @@ from tasks_bridge.models import (
     Tool,
     Watch,
 )
+from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Client
 from tasks_bridge.recorder import summaries
 from tasks_bridge.rows import among, fetch, insert_rows, listed, load_by_id, load_rows, new_row, update_rows
@@ -39,7 +40,8 @@ from tasks_bridge.search import indexing, trigrams
 
 Row = TypeVar("Row", bound=models.Model)
 _OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
-_TOOLS = "SELECT id, server_id, name, durations FROM tasks_bridge_tool WHERE server_id IN ({}) AND name IN ({})"
+_TOOLS = """SELECT id, server_id, name, durations, upper_bounds FROM tasks_bridge_tool
+    WHERE server_id IN ({}) AND name IN ({})"""
 _SEARCHED = {"tool", "trace_id", "status_message", "progress_message"}
 
 
@@ -58,7 +60,14 @@ class Tracked:
     @property
     def is_second_look(self) -> bool:
         """It has ended, and is watched only because somebody asked to follow its id."""
-        return bool(self.task.outcome and self.watch and not self.watch.result_attempts)
+        watch = self.watch
+        return bool(self.task.outcome and watch and not (watch.result_attempts or watch.result_due_at))
+
+    @property
+    def is_probe(self) -> bool:
+        """We have its result, and watch it only to learn whether the server keeps a result that has been read."""
+        task, watch = self.task, self.watch
+        return bool(task.outcome and task.result_kind and not task.note and watch and watch.result_due_at)
 
     def add_event(self, kind: EventKind, at: datetime, message: str = "", raw: str = "") -> None:
         task = self.task
@@ -89,6 +98,8 @@ class Batch:
         # How far each web node's journal has been recorded, once that has been asked.
         self.journals: list[datetime] | None = None
         self.meters = meters.Meters()
+        self.our_outages: Any = SimpleLazyObject(lambda: pulse.outages(timezone.now()))
+        self._last_steps: dict[Hashable, Callable[[], object]] = {}
         self._new_tasks: list[Tracked] = []
         self._tools: dict[tuple[int, str], Tool] = {}
         self._norms: dict[tuple[int, str], attention.Usual] = {}
@@ -155,23 +166,29 @@ class Batch:
         """With those of all the batch's tasks, which are likely to be asked for next."""
         names = [*{name, *(tracked.task.tool for tracked in self.tasks.values())}]
         sql = _TOOLS.format(listed(self.servers), ", ".join(["%s"] * len(names)))
-        for pk, server, found, durations in fetch(sql, names):
+        for pk, server, found, *lists in fetch(sql, names):
             if (server, found) not in self._tools:
-                tool = new_row(Tool, id=pk, server_id=server, name=found, durations=msgspec.json.decode(durations))
+                durations, upper_bounds = map(msgspec.json.decode, lists)
+                tool = new_row(
+                    Tool, id=pk, server_id=server, name=found, durations=durations, upper_bounds=upper_bounds
+                )
                 self._tools[server, found] = self.track(tool)
 
     def usual(self, task: Task) -> attention.Usual:
         key = (task.server_id, task.tool)
         if key not in self._norms:
-            self._norms[key] = attention.usual(self.tool(*key).durations if task.tool else [])
+            tool = self.tool(*key) if task.tool else None
+            self._norms[key] = attention.usual(tool.durations, tool.upper_bounds) if tool else attention.Usual()
         return self._norms[key]
 
-    def unwatched(self, start: datetime, end: datetime) -> float:
-        return sum(max((min(end, until) - max(start, since)).total_seconds(), 0) for since, until in self._outages)
+    def actor_of(self, observation: Observation) -> str:
+        """The agent whose traffic it is, as the audit log names it."""
+        assert observation.caller
+        return f"agent:{Agent.objects.get(pk=observation.caller.agent or 0).name}"
 
-    @cached_property
-    def _outages(self) -> list[tuple[datetime, datetime]]:
-        return pulse.outages(timezone.now())
+    def after_save(self, key: Hashable, step: Callable[[], object]) -> None:
+        """Runs a step in this transaction, once the rows are written. A later step replaces one with its key."""
+        self._last_steps[key] = step
 
     def audit(self, server_id: int, task: Task | None, **fields: Any) -> None:
         self._audit.append((new_row(AuditEntry, server=self.servers[server_id].name, **fields), task))
@@ -207,6 +224,8 @@ class Batch:
             changes[type(row)][row.pk] = self._changes(row)
         for model, rows in changes.items():
             update_rows(model, rows)
+        for step in self._last_steps.values():
+            step()
         # After the tasks' own rows, which it reads.
         trigrams.index(
             [t.task.pk for t in [*self.tasks.values(), *self._new_tasks] if t.task.outcome and (t.events or t.payload)]

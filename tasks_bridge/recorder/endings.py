@@ -3,49 +3,38 @@
 import math
 from datetime import datetime, timedelta
 
-from tasks_bridge import attention
 from tasks_bridge.metrics import meters
 from tasks_bridge.models import EventKind, Outcome, ResultKind, Watch
+from tasks_bridge.models.tasks import RESULT_NOT_READ
 from tasks_bridge.observations import Observation
+from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Result, ResultRead, Snapshot, Trouble
-from tasks_bridge.recorder import cancels
+from tasks_bridge.recorder import cancels, durations, result_timing
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 ID_REUSED = "The server gave this task's id to a new task, as it may after a restart."
 RESULT_ATTEMPTS = 5
-# A run whose end we can't place more exactly than this says nothing about its tool's usual duration.
-_LONGEST_MARGIN = 45
-_SAME_MOMENT = timedelta(seconds=0.1)
 _WAIT_FOR_RESULT = timedelta(days=1)
 _OUTCOMES = {"completed": Outcome.SUCCEEDED, "failed": Outcome.FAILED, "cancelled": Outcome.CANCELLED}
 _JSON_RPC_ANSWERS = (Trouble.NOT_FOUND, Trouble.REJECTED, Trouble.UNSUPPORTED)
 
 
-def note_end(tracked: Tracked, at: datetime, snapshot: Snapshot | None = None) -> None:
-    """The task ended between the last reading and `at`. The server's own figures say where, if they fit."""
-    task = tracked.task
-    if task.ended_at:
-        return
-    last_live = tracked.watch.checked_at if tracked.watch else None
-    ended_at = at
-    if snapshot and snapshot.created_at and snapshot.updated_at and snapshot.updated_at > snapshot.created_at:
-        claimed = task.created_at + (snapshot.updated_at - snapshot.created_at)
-        ended_at = min(max(claimed, last_live or claimed), at)
-    task.ended_at = max(ended_at, task.created_at)
-    # FastMCP gives the time of the poll as lastUpdatedAt, which tells us nothing.
-    is_servers_time = at - ended_at > _SAME_MOMENT
-    if last_live or task.birth or is_servers_time:
-        task.duration = (task.ended_at - task.created_at).total_seconds()
-        task.end_margin = 0 if is_servers_time else (at - (last_live or task.created_at)).total_seconds()
-
-
-def take_inline_result(batch: Batch, tracked: Tracked, at: datetime, snapshot: Snapshot) -> None:
+def take_final_status(batch: Batch, tracked: Tracked, at: datetime, snapshot: Snapshot) -> None:
+    """The status sets the outcome at once. A result that comes later may correct it."""
+    task, watch = tracked.task, tracked.watch
     if snapshot.result:
         _take_result(tracked, at, snapshot.result)
     if snapshot.error:
         _take_error(tracked, at, snapshot.error)
-    if tracked.task.result_kind or tracked.task.status == "cancelled":
-        conclude(batch, tracked, at)
+    if task.result_kind or task.status == "cancelled":
+        finish(batch, tracked, at)
+    elif watch and not task.outcome:
+        # From 2026-07-28 the result comes with the status, so reading it again takes nothing from the agent.
+        watch.owns_result |= not versions.has_result_method(task.protocol)
+        watch.result_due_at = result_timing.due_at(batch.servers[task.server_id], task, watch)
+        _set_outcome(batch, tracked, at)
+        task.note = RESULT_NOT_READ
+        _close(batch, tracked, at, keep_watching=True)
 
 
 def result_read(batch: Batch, tracked: Tracked, observation: Observation, fact: ResultRead) -> None:
@@ -53,25 +42,27 @@ def result_read(batch: Batch, tracked: Tracked, observation: Observation, fact: 
     # A reading that was accepted has made its access the task's. Under any other, this is another task's result.
     if observation.task and (watch is None or observation.used != watch.access):
         return
-    has_ended = task.status in TERMINAL_STATUSES
+    is_own = observation.task or (observation.caller and observation.caller.scope == task.scope)
     if fact.result:
         _take_result(tracked, at, fact.result)
-        if has_ended or (task.outcome == Outcome.LOST and not fact.result.empty):
-            conclude(batch, tracked, at)
+        if task.status in TERMINAL_STATUSES or (task.outcome == Outcome.LOST and not fact.result.empty):
+            finish(batch, tracked, at)
         elif watch:
             watch.doubt_at = at
-    elif (
-        fact.failure and watch and (observation.task or (observation.caller and observation.caller.scope == task.scope))
-    ):
+    elif watch and is_own and fact.failure:
         _result_refused(batch, tracked, watch, observation, fact.failure)
+    elif watch and is_own:
+        watch.owns_result, watch.doubt_at = True, at
 
 
 def _result_refused(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation, failure: Failure) -> None:
     # 2025-11-25, "Result Retrieval": a failed task answers with the error that its request ended in.
-    error = failure.error if failure.kind in _JSON_RPC_ANSWERS else ""
+    # We ask just after a reading that worked, so a session that has "expired" by then is one of the tool's own.
+    is_answer = failure.kind in _JSON_RPC_ANSWERS or (observation.task and failure.kind is Trouble.SESSION_GONE)
+    error = failure.error if is_answer else ""
     if tracked.task.status == "failed" and error:
         _take_error(tracked, observation.at, error)
-        conclude(batch, tracked, observation.at)
+        finish(batch, tracked, observation.at)
     elif observation.task:
         result_failed(batch, tracked, observation.at, failure)
     elif error and error != watch.possible_error and not tracked.task.ended_at:
@@ -110,6 +101,9 @@ def discard_early_result(tracked: Tracked) -> None:
 
 def result_failed(batch: Batch, tracked: Tracked, at: datetime, failure: Failure) -> None:
     """An outage or an expired token is waited out. A plain refusal gets only a few more tries."""
+    due_at = tracked.watch.result_due_at if tracked.watch else None
+    if due_at and at < due_at and not failure.is_gone:
+        return
     may_pass = failure.may_pass or failure.kind is Trouble.UNAUTHORISED
     patient = may_pass and at - (tracked.task.ended_at or at) < _WAIT_FOR_RESULT
     result_unavailable(batch, tracked, at, failure.message, attempts=math.inf if patient else RESULT_ATTEMPTS)
@@ -131,34 +125,43 @@ def result_unavailable(batch: Batch, tracked: Tracked, at: datetime, why: str, *
     task.note = f"The result couldn't be read. {why}"
 
 
+def finish(batch: Batch, tracked: Tracked, at: datetime) -> None:
+    """Concludes a task whose result we have, or that has none."""
+    if tracked.is_probe:
+        return
+    is_probed = not tracked.is_second_look and result_timing.start_probe(batch, tracked, at)
+    conclude(batch, tracked, at, keep_watching=is_probed)
+
+
 def conclude(batch: Batch, tracked: Tracked, at: datetime, *, keep_watching: bool = False) -> None:
     task = tracked.task
-    was_open = task.outcome in ("", Outcome.LOST)
-    note_end(tracked, at)
-    is_tool_error = task.result_kind == ResultKind.TOOL_ERROR
-    task.outcome = Outcome.TOOL_ERROR if is_tool_error else _OUTCOMES.get(task.status, Outcome.SUCCEEDED)
+    # A counter can't go down, so an outcome that the result may yet correct isn't counted.
+    is_uncounted = task.outcome in ("", Outcome.LOST) or task.awaits_result
+    _set_outcome(batch, tracked, at)
     if task.result_kind:
         task.note = ""
-    if was_open:
+    if is_uncounted:
         batch.meters.count(meters.OUTCOMES, task.server_id, task.outcome)
         if task.outcome == Outcome.SUCCEEDED and task.duration is not None:
             batch.meters.observe(meters.DURATION, task.server_id, task.duration)
-    if (
-        was_open
-        and task.outcome == Outcome.SUCCEEDED
-        and task.tool
-        and task.duration is not None
-        and task.end_margin <= _LONGEST_MARGIN
-    ):
-        tool, waited = batch.tool(task.server_id, task.tool), tracked.watch.waited if tracked.watch else 0
-        tool.durations = [*tool.durations, round(max(task.duration - waited, 0), 3)][-attention.REMEMBERED_RUNS :]
     _close(batch, tracked, at, keep_watching)
+
+
+def _set_outcome(batch: Batch, tracked: Tracked, at: datetime) -> None:
+    task, before = tracked.task, tracked.task.outcome
+    durations.note_end(tracked, at)
+    is_tool_error = task.result_kind == ResultKind.TOOL_ERROR
+    task.outcome = Outcome.TOOL_ERROR if is_tool_error else _OUTCOMES.get(task.status, Outcome.SUCCEEDED)
+    if task.outcome == Outcome.SUCCEEDED and not before:
+        durations.learn(batch, tracked)
+    elif before == Outcome.SUCCEEDED != task.outcome:
+        durations.unlearn(batch, tracked)
 
 
 def vanish(batch: Batch, tracked: Tracked, at: datetime, cause: str) -> None:
     """The task can't be read any more. It is lost, unless we already know how it ended."""
     task = tracked.task
-    if tracked.is_second_look:
+    if tracked.is_second_look or tracked.is_probe:
         tracked.watch = None
     elif task.status in TERMINAL_STATUSES:
         result_unavailable(batch, tracked, at, cause)

@@ -29,9 +29,12 @@ def held(batch: Batch, observation: Observation) -> list[Tracked]:
         defaults={**fields, "until": at + timedelta(seconds=seconds)},
     )
     plan = "cancels its tasks first" if must_cancel else f"keeps it open for this task, for up to {span(seconds)}"
-    tasks = [t for t in reach.in_scope(batch, observation.server, caller.scope) if is_new and not t.task.ended_at]
+    tasks = reach.in_scope(batch, observation.server, caller.scope) if is_new else []
     for tracked in tasks:
         assert tracked.watch
+        tracked.watch.owns_result |= tracked.task.agent_id == caller.agent
+        if tracked.task.ended_at:
+            continue
         if tracked.watch.identity == caller.identity:
             tracked.add_event(EventKind.SESSION_HELD, at, f"The agent closed its session. Tasklens {plan}.")
         elif tracked.task.agent_id == caller.agent:

@@ -4,79 +4,116 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
+from tasks_bridge import schedule
 from tasks_bridge.access import stored_access, unseal_access
+from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.models import EventKind, Outcome, ResultKind, Task, Watch
 from tasks_bridge.observations import Caller, Observation
-from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Route, Trouble
+from tasks_bridge.protocol.credentials import credential_in
+from tasks_bridge.protocol.facts import OUTAGES, PASSING_TROUBLES, TERMINAL_STATUSES, Failure, Route, Trouble
 from tasks_bridge.recorder import endings
 from tasks_bridge.recorder.batch import Batch, Tracked
 from tasks_bridge.rows import new_row
 
 # One "not found" may be a replica that is behind, or a race with creation.
-CONFIRM_GONE = timedelta(seconds=0.9)
-_CONFIRM_DOUBTFUL = timedelta(seconds=60)
+_CONFIRM_GONE = 0.9
+# If we have never read the task, the server may only be hiding it from us. The agent's next poll would show that.
+_CONFIRM_UNREAD = 8.0
+_CONFIRM_DOUBTFUL = 60.0
+_REMEMBERED_OUTAGES = 20
 
 
-def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> None:
+def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> Watch:
     watch = tracked.watch = new_row(Watch, server_id=observation.server, wire_id=wire_id, poll_at=observation.at)
     if caller := observation.caller:
         adopt_access(watch, caller)
         watch.is_creators = caller.scope == tracked.task.scope
+    return watch
 
 
 def adopt_access(watch: Watch, caller: Caller) -> None:
-    watch.access, watch.identity = caller.access, caller.identity
+    watch.access, watch.identity, watch.credential = caller.access, caller.identity, caller.credential
     watch.trial_access = watch.trial_identity = ""
 
 
 def read_worked(batch: Batch, tracked: Tracked, observation: Observation, route: Route) -> None:
     """A credential replaces the task's own only by having read the task."""
-    task, watch, caller = tracked.task, tracked.watch, observation.caller
+    task, watch, server = tracked.task, tracked.watch, batch.servers[tracked.task.server_id]
     if watch is None:
         return
-    if caller:
-        same_session = caller.session == (task.scope if not task.scope.startswith("@") else "")
-        if route is not Route.READ or not (same_session or watch.failures or watch.session_closed):
-            return
-        if (caller.identity, caller.scope) != (watch.identity, task.scope):
-            adopt_access(watch, caller)
-            # Only the creator's session keeps its say on whether the task is gone, unless that session has ended.
-            watch.is_creators &= same_session or watch.session_closed
-            if watch.is_creators:
-                task.scope, watch.session_closed = caller.scope, False
-    elif route is Route.LISTED and watch.access:
+    if observation.caller:
+        if route is Route.READ and _agents_read_worked(task, watch, observation, observation.caller):
+            _recover(watch, observation.at)
+        return
+    if route is Route.LISTED and watch.access:
         if not (watch.failures or watch.session_closed):
             return
-        watch.access = watch.identity = ""
+        watch.access = watch.identity = watch.credential = ""
         watch.is_creators &= watch.session_closed
     elif watch.trial_access and observation.used == watch.trial_access:
         watch.access, watch.identity = watch.trial_access, watch.trial_identity
+        watch.credential = fingerprint(credential_in(tuple(unseal_access(watch.access).headers.items())))
         watch.trial_access = watch.trial_identity = ""
         task.scope = f"@{watch.identity}" if task.scope.startswith("@") else task.scope
     elif not observation.used:
         # The creator's session has ended, and the server lets ours read the task.
-        watch.access = watch.identity = ""
-        task.protocol = task.protocol or batch.servers[task.server_id].protocol
+        watch.access = watch.identity = watch.credential = ""
+        task.protocol = task.protocol or server.protocol
+    else:
+        server.hides_tasks = False
+    if observation.renewed and observation.used == watch.access:
+        watch.access = observation.renewed
+    watch.sees_as_agent = True
+    _recover(watch, observation.at)
+
+
+def _agents_read_worked(task: Task, watch: Watch, observation: Observation, caller: Caller) -> bool:
+    """Returns whether our own next poll can be expected to work too."""
+    same_session = caller.session == (task.scope if not task.scope.startswith("@") else "")
+    if not (same_session or watch.failures or watch.session_closed):
+        return False
+    was_refused = bool(watch.failures) and watch.trouble not in PASSING_TROUBLES
+    if was_refused and watch.failing_since and observation.asked_at < watch.failing_since:
+        return False
+    is_new_caller = (caller.identity, caller.scope) != (watch.identity, task.scope)
+    if is_new_caller or was_refused:
+        adopt_access(watch, caller)
+    if is_new_caller:
+        # Only the creator's session keeps its say on whether the task is gone, unless that session has ended.
+        watch.is_creators &= same_session or watch.session_closed
+        if watch.is_creators:
+            task.scope, watch.session_closed = caller.scope, False
+        if was_refused:
+            watch.sees_as_agent = None
+    elif was_refused:
+        watch.sees_as_agent, watch.gone_since = False, None
+    return is_new_caller or not was_refused
+
+
+def _recover(watch: Watch, at: datetime) -> None:
+    if watch.failing_since and watch.trouble in OUTAGES:
+        outage = [watch.failing_since.timestamp(), at.timestamp()]
+        watch.outages = [*(watch.outages or ()), outage][-_REMEMBERED_OUTAGES:]
     watch.failures, watch.failing_since, watch.gone_since = 0, None, None
     watch.trouble = watch.problem = ""
 
 
 def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failure: Failure) -> None:
     task, watch, at = tracked.task, tracked.watch, observation.at
-    if watch is None or (watch.asked_at and observation.asked_at < watch.asked_at):
+    if watch is None or tracked.is_probe or (watch.asked_at and observation.asked_at < watch.asked_at):
         return
     if caller := observation.caller:
         if failure.is_gone and (caller.scope, caller.identity) == (task.scope, watch.identity):
-            watch.gone_since, watch.doubt_at = watch.gone_since or at, at
+            watch.gone_since, watch.doubt_at, watch.sees_as_agent = watch.gone_since or at, at, True
         return
-    on_trial = observation.used != watch.access
-    if failure.is_gone and not on_trial and _proves_gone(batch, tracked, watch):
+    server, on_trial = batch.servers[task.server_id], observation.used != watch.access
+    if failure.is_gone and watch.sees_as_agent is False:
+        server.hides_tasks = True
+    if failure.is_gone and not on_trial and _proves_gone(batch, tracked, watch, at):
         watch.gone_since = watch.gone_since or at
-        if watch.session_closed or at - watch.gone_since >= (
-            _CONFIRM_DOUBTFUL if failure.is_doubtful else CONFIRM_GONE
-        ):
+        if at >= gone_confirmed_at(task, watch, failure):
             endings.vanish(batch, tracked, at, _cause(task, watch, failure))
-            batch.servers[task.server_id].orphans += watch.session_closed and task.outcome == Outcome.LOST
+            server.orphans += watch.session_closed and task.outcome == Outcome.LOST
             return
     watch.failures += 1
     watch.failing_since = watch.failing_since or at
@@ -88,7 +125,19 @@ def read_failed(batch: Batch, tracked: Tracked, observation: Observation, failur
         endings.result_failed(batch, tracked, at, failure)
     elif task.result_kind in (ResultKind.VALUE, ResultKind.TOOL_ERROR):
         # The agent got the result, so the task has ended, whether or not we ever read its last status.
-        endings.conclude(batch, tracked, at)
+        endings.finish(batch, tracked, at)
+
+
+def gone_confirmed_at(task: Task, watch: Watch, failure: Failure) -> datetime:
+    """From this time on, another "not found" shows that the task is gone."""
+    assert watch.gone_since
+    if watch.session_closed:
+        return watch.gone_since
+    seconds = _CONFIRM_DOUBTFUL if failure.is_doubtful else _CONFIRM_GONE
+    if watch.sees_as_agent is None and watch.agent_seen_at:
+        agents_turn = schedule.after_agents_poll(watch.agent_interval, watch.poll_hint, task.ttl)
+        seconds = max(seconds, _CONFIRM_UNREAD, min(agents_turn, _CONFIRM_DOUBTFUL))
+    return watch.gone_since + timedelta(seconds=seconds)
 
 
 def trial_failed(watch: Watch) -> None:
@@ -96,14 +145,20 @@ def trial_failed(watch: Watch) -> None:
     watch.trial_access = ""
 
 
-def _proves_gone(batch: Batch, tracked: Tracked, watch: Watch) -> bool:
+def _proves_gone(batch: Batch, tracked: Tracked, watch: Watch, at: datetime) -> bool:
+    """Whether we asked as the agent does, so far as anything shows."""
+    server = batch.servers[watch.server_id]
+    if watch.agent_seen_at and not watch.sees_as_agent and not watch.session_closed:
+        is_awaited = watch.agent_seen_at > at
+        if watch.sees_as_agent is False or server.hides_tasks or is_awaited:
+            return False
     if watch.is_creators:
         return True
     # Where callers have neither session nor credential, ours are as good as the creator's.
-    server = batch.servers[watch.server_id]
     if not tracked.task.status or watch.access or not server.own_access:
         return False
-    return not unseal_access(server.own_access).completed(stored_access(server.address, server.bearer)).headers
+    stored = stored_access(server.address, server.bearer)
+    return not (stored.headers or unseal_access(server.own_access).session)
 
 
 def _cause(task: Task, watch: Watch, failure: Failure) -> str:

@@ -4,7 +4,8 @@ from tasks_bridge.models import EventKind, Outcome
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Progressed, Route, Seen, Snapshot
-from tasks_bridge.recorder import cancels, endings, identity, inputs, reach
+from tasks_bridge.protocol.snapshots import SUBMITTED
+from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, reach
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 
@@ -30,7 +31,9 @@ def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -
         if not snapshot.is_terminal and task.ended_at and observation.asked_at <= task.ended_at:
             return
         _revive(tracked, observation, fact)
-    if fact.route is not Route.PUSHED:
+    if fact.route is Route.PUSHED:
+        batch.servers[task.server_id].pushes_status = True
+    else:
         identity.note_created_at(task, snapshot, observation.at)
         reach.read_worked(batch, tracked, observation, fact.route)
     if task.status in TERMINAL_STATUSES:
@@ -44,10 +47,11 @@ def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -
 
 def progressed(tracked: Tracked, observation: Observation, fact: Progressed) -> None:
     task = tracked.task
-    # The specification has progress increase with each notification, so a smaller one is late.
-    behind = fact.progress is not None and task.progress is not None and fact.progress < task.progress
-    if behind or task.ended_at or not tracked.watch:
+    # Tools count from zero again for each phase, so a smaller figure is late only if it came before the last change.
+    is_smaller = fact.progress is not None and task.progress is not None and fact.progress < task.progress
+    if (is_smaller and observation.at < task.changed_at) or task.ended_at or not tracked.watch:
         return
+    tracked.watch.has_progressed = True
     if (fact.progress, fact.total, fact.message) != (task.progress, task.progress_total, task.progress_message):
         task.progress, task.progress_total, task.progress_message = fact.progress, fact.total, fact.message
         task.changed_at = max(task.changed_at, observation.at)
@@ -73,6 +77,8 @@ def _take_status(tracked: Tracked, observation: Observation, fact: Seen) -> None
     if (snapshot.status, snapshot.message) == (task.status, task.status_message):
         return
     kind = EventKind.PROGRESS if snapshot.status == task.status else EventKind.STATUS
+    if tracked.watch and kind is EventKind.PROGRESS and snapshot.message and snapshot.message != SUBMITTED:
+        tracked.watch.has_progressed = True
     task.status, task.status_message = snapshot.status, snapshot.message
     task.changed_at = max(task.changed_at, observation.at)
     tracked.add_event(kind, observation.at, snapshot.message, snapshot.raw)
@@ -82,15 +88,18 @@ def _take_details(batch: Batch, tracked: Tracked, observation: Observation, snap
     task, watch = tracked.task, tracked.watch
     task.ttl = task.ttl if snapshot.ttl is None else snapshot.ttl
     if snapshot.is_terminal:
-        endings.note_end(tracked, observation.at, snapshot)
+        durations.note_final_reading(tracked, observation, snapshot)
     if watch:
         watch.poll_hint = watch.poll_hint if snapshot.poll_hint is None else snapshot.poll_hint
         watch.asked_at, watch.remote_updated_at = observation.asked_at, snapshot.updated_at
-        watch.checked_at = max(watch.checked_at or observation.at, observation.at)
+        was_waiting, last_read = bool(watch.waiting_since), watch.checked_at or observation.at
+        watch.checked_at = max(last_read, observation.at)
         inputs.follow_status(tracked, watch, observation.at, snapshot)
+        if bool(watch.waiting_since) != was_waiting:
+            watch.wait_margin += (watch.checked_at - last_read).total_seconds()
     cancels.follow_status(batch, tracked, observation)
     if snapshot.is_terminal:
-        endings.take_inline_result(batch, tracked, observation.at, snapshot)
+        endings.take_final_status(batch, tracked, observation.at, snapshot)
     elif task.result_kind and watch and watch.doubt_at and observation.asked_at > watch.doubt_at:
         endings.discard_early_result(tracked)
 
@@ -98,7 +107,7 @@ def _take_details(batch: Batch, tracked: Tracked, observation: Observation, snap
 def _after_the_end(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -> None:
     task, snapshot = tracked.task, fact.snapshot
     if snapshot.status == task.status:
-        endings.take_inline_result(batch, tracked, observation.at, snapshot)
+        endings.take_final_status(batch, tracked, observation.at, snapshot)
         return
     is_later = snapshot.is_terminal or (fact.route is not Route.PUSHED and observation.asked_at > task.changed_at)
     if is_later and snapshot.status != task.contradiction:
@@ -122,5 +131,8 @@ def _revive(tracked: Tracked, observation: Observation, fact: Seen) -> None:
     task.outcome = task.note = ""
     task.ended_at = task.duration = None
     task.changed_at = observation.at
-    reach.start_watching(tracked, observation, fact.wire_id)
+    watch = reach.start_watching(tracked, observation, fact.wire_id)
+    if observation.caller:
+        # We took it for gone and were wrong, so only a reading of our own restores trust in what we are told.
+        watch.sees_as_agent = False
     tracked.add_event(EventKind.REVIVED, observation.at, "The server knows this task after all.")

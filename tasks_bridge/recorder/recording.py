@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import timedelta
 
 import msgspec
 from django.db.models import Q
 
 from tasks_bridge.database import store_each
-from tasks_bridge.models import Agent, EventKind, Parked
-from tasks_bridge.observations import NotSent, Observation, Released, Replied, Surveyed, decode
+from tasks_bridge.models import EventKind, Parked
+from tasks_bridge.observations import Listening, NotSent, Observation, Released, Replied, Surveyed, decode
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import (
     arrivals,
@@ -19,22 +18,21 @@ from tasks_bridge.recorder import (
     identity,
     inputs,
     parking,
+    presence,
+    rate_limits,
     reach,
     readings,
     replies,
+    result_timing,
     second_looks,
     servers,
     sessions,
 )
 from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
-from tasks_bridge.recorder.review import end_lease, review
+from tasks_bridge.recorder.review import end_lease, plan_poll, review
 from tasks_bridge.rows import among
 
 logger = logging.getLogger(__name__)
-
-# The gateway repeats AgentWaiting well within this time for as long as it holds.
-AGENT_WAIT_LASTS = timedelta(seconds=25)
-_AGENT_ASKS = (facts.Created, facts.ReadFailed, facts.ResultRead, facts.CancelReplied, facts.InputAnswered)
 
 
 def record(observations: Sequence[Observation], *, may_park: bool = True) -> None:
@@ -50,9 +48,9 @@ def record(observations: Sequence[Observation], *, may_park: bool = True) -> Non
         sessions.load(batch, observations)
         for observation in observations:
             if not (may_park and parking.park_if_early(batch, observation)):
-                _apply_and_review(batch, observation)
+                apply_and_review(batch, observation)
         for observation in parking.joining(batch, observations):
-            _apply_and_review(batch, observation)
+            apply_and_review(batch, observation)
 
 
 def record_parked() -> bool:
@@ -74,7 +72,7 @@ def record_parked() -> bool:
     return bool(due)
 
 
-def _apply_and_review(batch: Batch, observation: Observation) -> None:
+def apply_and_review(batch: Batch, observation: Observation) -> None:
     if not (privacy := batch.servers[observation.server].privacy).is_usual:
         observation = msgspec.structs.replace(observation, fact=privacy.apply(observation.fact))
     for tracked in _apply(batch, observation):
@@ -87,7 +85,11 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
     if caller and caller.agent:
         batch.agents_seen[caller.agent] = observation.at
         server.traffic_at = max(server.traffic_at or observation.at, observation.at)
+    if (failure := getattr(fact, "failure", None)) and failure.kind is facts.Trouble.RATE_LIMITED:
+        rate_limits.refused(batch, observation, failure)
     match fact:
+        case Listening():
+            return presence.listening(batch, observation, fact)
         case Replied():
             return replies.replied(batch, observation, fact)
         case facts.TaskFact():
@@ -121,7 +123,7 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
             servers.surveyed(server, observation, fact)
         case NotSent() if (tracked := batch.tasks.get(observation.task or 0)) and tracked.watch:
             if end_lease(tracked.watch, observation):
-                tracked.watch.poll_at = observation.asked_at
+                plan_poll(batch, tracked.watch, observation.asked_at, tracked.watch.needed_at)
         case NotSent() if (action := batch.action(observation.action or 0)) and action.due_at:
             action.due_at, action.attempts = observation.at, action.attempts - 1
     return []
@@ -138,7 +140,7 @@ def _find_or_add(batch: Batch, observation: Observation, fact: facts.TaskFact) -
     elif isinstance(fact, facts.Seen):
         tracked = arrivals.found(batch, observation, fact)
     if tracked and tracked.watch and observation.caller and observation.caller.agent:
-        _note_agents_interest(tracked, observation, fact)
+        presence.note_agent(batch, tracked, observation, fact)
     return tracked
 
 
@@ -163,6 +165,12 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
         servers.contacted(batch.servers[observation.server], observation, failure)
         if tracked.is_second_look and second_looks.settle(batch, tracked, observation.at, fact):
             return
+    if observation.task and tracked.is_probe:
+        return result_timing.probed(batch, tracked, observation, fact)
+    task = tracked.task
+    is_creator = observation.caller and identity.scope_of(observation) == task.scope
+    if is_creator and task.result_kind and isinstance(fact, facts.ReadFailed | facts.ResultRead) and fact.failure:
+        result_timing.agent_was_refused(batch, task, observation, fact.failure)
     match fact:
         case facts.Seen():
             readings.seen(batch, tracked, observation, fact)
@@ -177,27 +185,10 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
         case facts.InputAsked():
             inputs.asked(tracked, observation.at, fact)
         case facts.InputAnswered():
-            inputs.answered(tracked, observation.at, fact, _agent_name(observation))
+            inputs.answered(tracked, observation.at, fact, batch.actor_of(observation))
         case facts.Logged():
             tracked.add_event(EventKind.LOG, observation.at, fact.message, fact.raw)
         case facts.CancelReplied() if observation.action:
             cancels.replied(batch, tracked, observation, fact)
         case facts.CancelReplied() if not fact.failure or identity.scope_of(observation) == tracked.task.scope:
-            cancels.by_agent(batch, tracked, observation, fact, _agent_name(observation))
-
-
-def _note_agents_interest(tracked: Tracked, observation: Observation, fact: facts.TaskFact) -> None:
-    watch, at = tracked.watch, observation.at
-    assert watch
-    is_own = identity.scope_of(observation) == tracked.task.scope
-    route = fact.route if isinstance(fact, facts.Seen) else None
-    if isinstance(fact, facts.AgentWaiting):
-        if is_own or watch.agent_seen_at:
-            watch.agent_seen_at = at + AGENT_WAIT_LASTS if fact.still else at
-    elif route is facts.Route.READ or (is_own and (route is facts.Route.LISTED or isinstance(fact, _AGENT_ASKS))):
-        watch.agent_seen_at = max(watch.agent_seen_at or at, at)
-
-
-def _agent_name(observation: Observation) -> str:
-    assert observation.caller
-    return f"agent:{Agent.objects.get(pk=observation.caller.agent or 0).name}"
+            cancels.by_agent(batch, tracked, observation, fact, batch.actor_of(observation))

@@ -19,6 +19,8 @@ def launched(batch: Batch, tracked: Tracked, observation: Observation) -> None:
         tracked.task.rerun_of_id = (
             Task.objects.filter(pk=action.summary["rerun_of"]).values_list("pk", flat=True).first()
         )
+        if tracked.watch:
+            tracked.watch.owns_result = True
         if tracked.watch and (timeout := action.summary["poll_timeout"]):
             tracked.watch.cancel_at = observation.at + timedelta(seconds=timeout)
         _settle(batch, action, tracked.task, Step.STARTED, observation.at)

@@ -1,25 +1,29 @@
 """After anything happens to a watched task: does it look stuck, and when do we ask next?"""
 
+import math
 from datetime import datetime, timedelta
 
 from tasks_bridge import attention, schedule
 from tasks_bridge.models import Action, Attention, Cancel, EventKind, Watch
 from tasks_bridge.observations import Observation
-from tasks_bridge.protocol.facts import Created, ReadFailed, Route, Seen
-from tasks_bridge.recorder import cancels, endings, reach
+from tasks_bridge.protocol.facts import Created, Failure, ReadFailed, ResultRead, Route, Seen
+from tasks_bridge.protocol.snapshots import YEAR
+from tasks_bridge.recorder import cancels, endings, rate_limits, reach, result_timing
 from tasks_bridge.recorder.batch import Batch, Tracked
+
+# A threshold that is nearly due waits for a reading this long at least, or for the server's hint if that is shorter.
+_SOONEST_FOR_THRESHOLD = 2.0
 
 
 def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     if tracked.watch and batch.servers[observation.server].removed_at:
         # It was still in a gateway's journal when the server was removed.
         endings.vanish(batch, tracked, observation.at, "Its server was removed from Tasklens.")
-    watch = tracked.watch
+    task, watch, fact, at = tracked.task, tracked.watch, observation.fact, observation.at
     if watch is None:
         return
-    needed_in = reassess(batch, tracked, observation.at)
-    fact = observation.fact
-    is_our_reading = observation.task and isinstance(fact, Seen | ReadFailed)
+    needed_at = reassess(batch, tracked, at)
+    is_our_reading = bool(observation.task) and isinstance(fact, Seen | ReadFailed)
     if is_our_reading and not observation.action:
         end_lease(watch, observation)
     is_reading = (
@@ -27,17 +31,27 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     )
     if is_reading and watch.doubt_at and observation.asked_at >= watch.doubt_at:
         watch.doubt_at = None
-    if watch.cancel_at and watch.cancel_at <= observation.at:
+    if watch.cancel_at and watch.cancel_at <= at:
         watch.cancel_at = None
-        if not tracked.task.ended_at:
+        if not task.ended_at:
             cancels.request(batch, tracked, Action(actor="tasklens", reason="The run's poll_timeout has passed."))
-    if tracked.is_second_look or (watch.leased_until and watch.leased_until > observation.at):
+    if tracked.is_second_look or tracked.is_probe:
         return
-    if watch.doubt_at or (tracked.task.ended_at and not watch.result_attempts):
-        watch.poll_at = min(watch.poll_at, observation.at)
-    elif observation.task if watch.result_attempts else is_reading:
-        watch.poll_at = observation.at + timedelta(seconds=_pause(batch, tracked, watch, observation, needed_in))
-        watch.poll_at = min(watch.poll_at, watch.cancel_at or watch.poll_at)
+    if task.ended_at:
+        watch.result_due_at = result_timing.due_at(batch.servers[task.server_id], task, watch)
+    if watch.leased_until and watch.leased_until > at:
+        return
+    if watch.doubt_at:
+        watch.poll_at = min(watch.poll_at, at)
+    elif observation.task and isinstance(fact, ReadFailed | ResultRead) and fact.failure:
+        _schedule_retry(batch, tracked, watch, at, fact.failure, needed_at)
+    elif watch.result_due_at and task.ended_at:
+        _schedule_result(batch, tracked, watch, observation)
+    # What the agent can read says nothing new about a task that is hidden from us.
+    elif is_our_reading or (is_reading and not watch.failures and watch.sees_as_agent is not False):
+        _schedule_poll(batch, tracked, watch, at, needed_at)
+    elif needed_at and not watch.failures:
+        watch.needed_at, watch.poll_at = needed_at, min(watch.poll_at, needed_at)
 
 
 def end_lease(watch: Watch, observation: Observation) -> bool:
@@ -48,30 +62,67 @@ def end_lease(watch: Watch, observation: Observation) -> bool:
     return True
 
 
-def _pause(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation, needed_in: float) -> float:
-    task, fact = tracked.task, observation.fact
-    if watch.gone_since == observation.at:
-        return reach.CONFIRM_GONE.total_seconds()
-    if watch.failures or watch.result_attempts:
-        retry_after = fact.failure.retry_after if isinstance(fact, ReadFailed) else None
-        return schedule.after_failure(watch.failures or watch.result_attempts, task.ttl, retry_after)
+def plan_poll(batch: Batch, watch: Watch, wanted_at: datetime, needed_at: datetime | None) -> None:
+    """A poll gives way to the agent's rate limit, but not past the time by which a reading is needed."""
+    limited_until = rate_limits.giving_way_until(batch.servers[watch.server_id], watch.credential)
+    poll_at = max(wanted_at, limited_until or wanted_at)
+    watch.poll_at, watch.needed_at = min(poll_at, needed_at or poll_at), needed_at
+
+
+def _later(at: datetime, seconds: float) -> datetime:
+    return at + timedelta(seconds=seconds)
+
+
+def _schedule_poll(batch: Batch, tracked: Tracked, watch: Watch, at: datetime, needed_at: datetime | None) -> None:
+    task = tracked.task
     if tracked.cancel and task.cancel == Cancel.ACKNOWLEDGED:
         # An operator is watching, and the specification lets the status lag behind the acknowledgement.
-        waited = (observation.at - tracked.cancel.changed_at).total_seconds()
-        until_ignored = cancels.seconds_until_ignored(batch, tracked, observation.at)
-        return max(min(waited, until_ignored, schedule.hinted(watch.poll_hint, task.ttl)), schedule.FASTEST)
-    quiet_for = (observation.at - task.changed_at).total_seconds()
-    pause = schedule.after_read(watch.poll_hint, task.ttl, quiet_for, needed_in)
-    return schedule.after_agents_read(pause, task.ttl) if isinstance(fact, Seen) and not observation.task else pause
+        waited = (at - tracked.cancel.changed_at).total_seconds()
+        until_ignored = cancels.seconds_until_ignored(batch, tracked, at)
+        pause = max(min(waited, until_ignored, schedule.hinted(watch.poll_hint, task.ttl)), schedule.FASTEST)
+        watch.poll_at = watch.needed_at = _later(at, pause)
+        return
+    # An answer sets the task going afresh.
+    age = (at - (watch.resumed_at or task.first_seen_at)).total_seconds()
+    wanted_at = _later(at, schedule.after_read(watch.poll_hint, task.ttl, age))
+    if watch.agent_asked_at:
+        agents_turn = schedule.after_agents_poll(watch.agent_interval, watch.poll_hint, task.ttl)
+        wanted_at = max(wanted_at, _later(watch.agent_asked_at, agents_turn))
+    plan_poll(batch, watch, wanted_at, needed_at)
 
 
-def reassess(batch: Batch, tracked: Tracked, at: datetime) -> float:
-    """Update the task's attention. Returns the seconds until that may change."""
+def _schedule_result(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation) -> None:
+    assert watch.result_due_at
+    if watch.result_attempts and observation.task:
+        retry_at = _later(observation.at, schedule.after_failure(watch.result_attempts, tracked.task.ttl))
+        plan_poll(batch, watch, max(retry_at, watch.result_due_at), None)
+    elif not watch.result_attempts:
+        plan_poll(batch, watch, watch.result_due_at, result_timing.last_chance(tracked.task))
+
+
+def _schedule_retry(
+    batch: Batch, tracked: Tracked, watch: Watch, at: datetime, failure: Failure, needed_at: datetime | None
+) -> None:
+    task, attempts = tracked.task, max(watch.failures, watch.result_attempts, 1)
+    retry_at = _later(at, schedule.after_failure(attempts, task.ttl, failure.retry_after))
+    if watch.gone_since and failure.is_gone:
+        confirmed_at = reach.gone_confirmed_at(task, watch, failure)
+        plan_poll(batch, watch, min(retry_at, confirmed_at) if confirmed_at > at else retry_at, None)
+    elif tracked.cancel and task.is_being_cancelled:
+        plan_poll(batch, watch, retry_at, retry_at)
+    else:
+        # A threshold gets one attempt. Trying again for it at once would hammer a server that is in trouble.
+        is_ahead = needed_at and needed_at > _later(at, schedule.FASTEST)
+        plan_poll(batch, watch, max(retry_at, watch.result_due_at or retry_at), needed_at if is_ahead else None)
+
+
+def reassess(batch: Batch, tracked: Tracked, at: datetime) -> datetime | None:
+    """Updates the task's attention. Returns the time at which a reading may next change it, if there is one."""
     task, watch = tracked.task, tracked.watch
     if watch is None or task.ended_at:
-        return 0
-    limits = attention.thresholds_for(batch.servers[task.server_id], task.tool)
-    evidence, next_in = attention.assess(task, watch, limits, batch.usual(task), batch.unwatched)
+        return None
+    server = batch.servers[task.server_id]
+    evidence, next_in = attention.assess(server, task, watch, batch.usual(task), batch.our_outages)
     before = task.evidence or {}
     for reason in evidence.keys() - before.keys():
         tracked.add_event(EventKind.ATTENTION, at, Attention(reason).label)
@@ -81,8 +132,9 @@ def reassess(batch: Batch, tracked: Tracked, at: datetime) -> float:
     if task.snoozed_until and task.snoozed_until <= at:
         task.snoozed_until, task.snooze_note = None, ""
         tracked.add_event(EventKind.SNOOZE, at, "The snooze ended.")
-    if task.snoozed_until:
-        task.attention = 0
-        return min(next_in, (task.snoozed_until - at).total_seconds())
-    task.attention = sum(Attention(reason).bit for reason in evidence)
-    return next_in
+    task.attention = 0 if task.snoozed_until else sum(Attention(reason).bit for reason in evidence)
+    threshold_at = None
+    if watch.checked_at and math.isfinite(next_in):
+        soonest = min(schedule.hinted(watch.poll_hint, task.ttl), _SOONEST_FOR_THRESHOLD)
+        threshold_at = _later(watch.checked_at, min(max(next_in, soonest), YEAR))
+    return min(filter(None, (threshold_at, task.snoozed_until, watch.cancel_at)), default=None)

@@ -32,11 +32,11 @@ def settle(batch: Batch, tracked: Tracked, at: datetime, fact: Seen | ReadFailed
 
 
 def _follow_successor(batch: Batch, tracked: Tracked, watch: Watch, at: datetime, snapshot: Snapshot) -> None:
-    """Some servers give the time of the reading as createdAt, so two readings must agree. The watch keeps the first."""
+    """Some servers give the time of the reading as createdAt, so two readings must agree."""
     task = tracked.task
-    if watch.remote_updated_at is None:
-        watch.remote_updated_at, watch.poll_at = snapshot.created_at, at + identity.FIRM_AFTER
-    elif watch.remote_updated_at != snapshot.created_at:
+    if watch.successor_created_at is None:
+        watch.successor_created_at, watch.poll_at = snapshot.created_at, at + identity.FIRM_AFTER
+    elif watch.successor_created_at != snapshot.created_at:
         _end(tracked, at, "Tasklens looked again, but can't tell whether this id is still this task's.")
     else:
         _end(tracked, at, "The server has since given this id to a new task, which is now followed.")

@@ -6,30 +6,38 @@ from tasks_bridge import schedule
 from tasks_bridge.models import InlineCalls, Server, Tool
 from tasks_bridge.observations import Observation, Surveyed
 from tasks_bridge.protocol.facts import Failure, RanInline, ServerDescribed, ToolsListed, Trouble, Unobserved
-from tasks_bridge.recorder import sessions
+from tasks_bridge.recorder import rate_limits, sessions
 from tasks_bridge.recorder.batch import Batch
 
 _RENEW_AT_MOST_EVERY = timedelta(seconds=10)
 _LOOK_AGAIN = timedelta(seconds=5)
-_OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY)
+_PROBE_AFTER = timedelta(seconds=30)
+_OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY, Trouble.NO_ENDPOINT)
 
 
 def contacted(server: Server, observation: Observation, failure: Failure | None) -> None:
+    """The latest reply, or lack of one, decides the server's health."""
     if failure and server.is_stdio:
         # It has many processes, and one that is out of reach says nothing about the others.
         return
     if failure is None or failure.kind not in _OUT_OF_SERVICE:
-        if server.problem_since is None or observation.at >= server.problem_since:
+        if server.failed_at is None or observation.at >= server.failed_at:
             server.reached_at = max(server.reached_at or observation.at, observation.at)
-            server.problem, server.problem_since = "", None
+            server.problem, server.trouble, server.problem_since = "", "", None
+        if failure is None and server.is_known_by_traffic and not (server.own_access or server.check_asked_at):
+            # A visit would only probe it, and this says as much.
+            server.survey_at = max(server.survey_at, observation.at + _PROBE_AFTER)
+        elif failure and failure.kind is Trouble.UNAUTHORISED and observation.caller and not server.check_trouble:
+            # The server may have begun to refuse our own credential too.
+            server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
     # One request that hangs while others are answered is no outage.
     elif server.reached_at is None or server.reached_at <= observation.asked_at:
         if server.problem_since is None:
             # So that one failed call doesn't stand as the last word.
             server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
-        server.failed_at = observation.at
-        server.problem, server.problem_since = failure.message, server.problem_since or observation.at
-    if failure and failure.retry_after and not observation.caller:
+        server.failed_at, server.problem_since = observation.at, server.problem_since or observation.at
+        server.problem, server.trouble = failure.message, failure.kind
+    if failure and failure.kind is Trouble.BUSY and failure.retry_after and not observation.caller:
         server.paused_until = observation.at + timedelta(
             seconds=min(failure.retry_after, schedule.LONGEST_SERVER_PAUSE)
         )
@@ -38,6 +46,9 @@ def contacted(server: Server, observation: Observation, failure: Failure | None)
 def described(server: Server, observation: Observation, fact: ServerDescribed) -> None:
     # A server may speak several versions; the page shows the newest that we have seen in use.
     if fact.protocol >= server.protocol or not observation.caller:
+        if fact.software and server.software not in ("", fact.software):
+            # Other software may treat results otherwise.
+            server.keeps_results = None
         server.protocol, server.capabilities = fact.protocol, fact.capabilities
         server.software = fact.software or server.software
 
@@ -93,13 +104,23 @@ def surveyed(server: Server, observation: Observation, fact: Surveyed) -> None:
         return
     server.own_access, server.survey_leased_until = fact.own_access, None
     server.has_listed |= fact.listed > 0
-    server.check_trouble = fact.failure.kind if fact.failure else ""
-    server.check_problem = fact.failure.message if fact.failure else ""
+    # An OAuth token is bound to the URL that it was issued for.
+    if fact.corrected and not server.oauth:
+        server.address, server.url = fact.corrected
+    # A visit that didn't get through says nothing about whether the server would accept it.
+    if fact.failure is None:
+        server.check_trouble = server.check_problem = ""
+    elif fact.failure.kind not in (*_OUT_OF_SERVICE, Trouble.RATE_LIMITED):
+        server.check_trouble, server.check_problem = fact.failure.kind, fact.failure.message
+        server.check_failed_at = observation.at
     if fact.checked:
         server.checked_at = observation.at
     if server.check_asked_at and server.check_asked_at <= observation.asked_at:
         server.check_asked_at = None
-    server.survey_at = observation.at + timedelta(seconds=0 if server.check_asked_at else fact.next_in)
+    # Our credential may be an agent's too, so visits give way to any rate limit.
+    is_limited = rate_limits.is_giving_way(server, observation.at)
+    next_in = max(fact.next_in, schedule.LONGEST_BACKOFF * is_limited)
+    server.survey_at = observation.at + timedelta(seconds=0 if server.check_asked_at else next_in)
     contacted(server, observation, fact.failure)
     # A token can be revoked before it expires.
     was_refused = fact.failure and fact.failure.kind is Trouble.UNAUTHORISED

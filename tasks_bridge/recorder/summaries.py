@@ -15,7 +15,7 @@ from tasks_bridge.rows import update_rows
 
 Values = Mapping[str, Any]
 KIND = ("server_id", "tool", "agent_id", "status", "outcome")
-ENDING = ("server_id", "tool", "outcome", "ended_at", "duration")
+ENDING = ("server_id", "tool", "outcome", "ended_at", "duration", "end_margin")
 _kind, _ending = itemgetter(*KIND), itemgetter(*ENDING)
 
 
@@ -52,11 +52,11 @@ def _update_rollups(changes: dict[tuple[Any, ...], int]) -> None:
     now = timezone.now()
     oldest = {period.span: period.starts(now)[0] for period in PERIODS.values()}
     added: dict[tuple[Any, ...], Figures] = defaultdict(Figures)
-    for (server, tool, outcome, ended_at, duration), change in changes.items():
+    for (server, tool, outcome, ended_at, duration, end_margin), change in changes.items():
         ended = int(ended_at.timestamp())
         for span, first in oldest.items():
             if ended >= first:
-                added[span, ended // span * span, server, tool].count(outcome, duration, change)
+                added[span, ended // span * span, server, tool].count(outcome, duration, end_margin, change)
     if not added:
         return
     spans, starts, servers, tools = map(set, zip(*added, strict=True))

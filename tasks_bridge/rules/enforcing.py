@@ -12,6 +12,7 @@ from tasks_bridge import explanations, recorder
 from tasks_bridge.blindness import blindness
 from tasks_bridge.database import writing
 from tasks_bridge.models import Action, EventKind, Rule, RuleMatch, Task, TaskEvent, Watch
+from tasks_bridge.polling.urgent import hurry
 from tasks_bridge.recorder import cancels
 from tasks_bridge.rows import among, insert_rows, new_row
 from tasks_bridge.rules import announcing
@@ -81,7 +82,7 @@ def _run(rule: Rule, now: datetime) -> None:
 
 
 def _ready(rule: Rule) -> QuerySet[Task]:
-    fresh = Q(watch__checked_at__gte=timezone.now() - FRESH, watch__doubt_at=None)
+    fresh = Q(watch__checked_at__gte=timezone.now() - FRESH, watch__doubt_at=None, watch__failures=0)
     return candidates(rule).filter(fresh if rule.cancels else Q()).order_by("pk")
 
 
@@ -91,9 +92,7 @@ def _read_afresh(rule: Rule) -> None:
         now = timezone.now()
         with writing():
             _as_loaded(rule).update(due_at=now + _AFTER_READING)
-            idle = Watch.objects.filter(pk__in=among(stale), leased_until=None, poll_at__gt=now)
-            free = idle.select_for_update(skip_locked=True).values_list("pk", flat=True)
-            Watch.objects.filter(pk__in=among(free)).update(poll_at=now)
+            hurry(Watch.objects.filter(pk__in=among(stale)))
 
 
 def _act(rule: Rule, found: dict[int, int]) -> bool:

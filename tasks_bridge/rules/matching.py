@@ -6,6 +6,7 @@ from django.utils import timezone
 from tasks_bridge.blindness import LATE
 from tasks_bridge.models import Rule, RuleMatch, Task
 from tasks_bridge.models.words import CANCEL_UNDER_WAY
+from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.privacy import NOT_STORED
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import matching
@@ -32,7 +33,9 @@ def _beyond_judging(query: str) -> Q:
     """`-args.env:prod` is meant to spare production, and a task whose call we never saw may be that."""
     negated = {term.field.partition(".")[0] for term in parse(query) if term.negated}
     unknown = [condition for fields, condition in _UNKNOWN if negated & fields]
-    return Q(Q(watch__failures__gt=0), *unknown, _connector=Q.OR)
+    # A task that we leave alone for its agent's rate limit can still be read when a rule needs it.
+    is_failing = Q(watch__failures__gt=0) & ~Q(watch__trouble=Trouble.RATE_LIMITED)
+    return Q(is_failing, *unknown, _connector=Q.OR)
 
 
 def unspared(tasks: QuerySet[Task], query: str, *, cancels: bool) -> QuerySet[Task]:

@@ -1,4 +1,4 @@
-"""The reporter's process. Arguments: the server's name, how the ids of our requests start, and the server's pid."""
+"""The reporter's process. Arguments: the server's name and its pid."""
 
 import os
 import sys
@@ -11,4 +11,4 @@ from tasks_bridge.wrap.reporter import Reporter
 # The spool holds agents' arguments and results.
 os.umask(0o077)
 with open(1, "wb") as relay:
-    Reporter(sys.argv[1], sys.argv[2], int(sys.argv[3]), relay).run(sys.stdin.buffer)
+    Reporter(sys.argv[1], int(sys.argv[2]), relay).run(sys.stdin.buffer)

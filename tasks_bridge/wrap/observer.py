@@ -1,7 +1,7 @@
 """Cuts a stdio stream into the exchanges that HTTP would have had, and reads each as the gateway does."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from tasks_bridge.news import News, Recent
@@ -12,6 +12,7 @@ from tasks_bridge.protocol.keeping import keep_raw
 from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.wrap.wire import Entry
 
+_OVERDUE = timedelta(seconds=15)
 _DROPPED = "“tasklens wrap” couldn't keep up with reading the messages that it passed on."
 
 
@@ -28,6 +29,12 @@ class Observer:
         # By request id, and by progress token.
         self._open: Recent[Exchange] = Recent()
         self._progressing: Recent[Exchange] = Recent()
+        # By task. It may hold a credential, so it stays in this process's memory.
+        self._meta: Recent[Json] = Recent()
+
+    def meta_of(self, wire_id: str) -> Json:
+        """The client's own keys in `_meta`, which the server may need before it shows the task."""
+        return self._meta.get(wire_id) or {}
 
     def from_client(self, line: bytes, whole: bool) -> Iterator[Entry]:
         yield from self._cut(line, whole)
@@ -65,6 +72,10 @@ class Observer:
     def still_waiting(self) -> Iterator[Entry]:
         for exchange in self._open.values():
             yield from self._waiting(exchange, still=True)
+            if not exchange.conversation.awaited_tasks():
+                # A poll that the server leaves unanswered shows that the client was there when it asked, and no more.
+                asked = exchange.conversation.awaited_tasks(is_overdue=datetime.now(UTC) - exchange.asked_at < _OVERDUE)
+                yield from self._entries(exchange, (facts.AgentWaiting(wire_id, still=False) for wire_id in asked))
 
     def _exchange_of(self, message: Json, whole: bool) -> Exchange:
         if "method" in message:
@@ -87,6 +98,8 @@ class Observer:
         for fact in found:
             if isinstance(fact, facts.ServerDescribed):
                 self._stream.version = fact.protocol
+            if isinstance(fact, facts.Created | facts.Seen) and (meta := exchange.conversation.meta):
+                self._meta.remember(fact.wire_id, meta, len(str(meta)))
             if not self._news.is_repeat(0, None, fact):
                 yield self.entry(fact, exchange)
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO
 
-# To the reporter: a line from the client, a line to it, the reply to one of our requests, and why the server ended.
+# To the reporter: a line from the client, a line to it, our request's id and its reply, and why the server ended.
 FROM_CLIENT, TO_CLIENT, REPLY, ENDED = b"C", b"S", b"R", b"E"
 # To the relay: a request for the server, and something that the user must put right.
 REQUEST, COMPLAINT = b"Q", b"!"

@@ -1,7 +1,6 @@
 """Stands between a client and its stdio server. It imports little, because every start of the server waits for it."""
 
 import contextlib
-import json
 import os
 import select
 import shlex
@@ -15,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, NoReturn
 
 from tasks_bridge import limits
-from tasks_bridge.wrap import pipe
+from tasks_bridge.wrap import lines, pipe
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _PR_SET_PDEATHSIG = 1
@@ -24,6 +23,8 @@ _PATIENCE = 1.0
 _LAST_OUTPUT = 0.2
 _AFTER_INPUT = 3.0
 _CHUNK = 256 * limits.KIB
+# By then, Tasklens has given up on the request.
+_LONGEST_TURN = 10.0
 
 
 def _in_background(work: Callable[[], object]) -> threading.Thread:
@@ -77,16 +78,15 @@ class Relay:
     def __init__(self, child: subprocess.Popen[bytes], server: str) -> None:
         assert child.stdin and child.stdout
         self._child, self._to_server, self._from_server = child, child.stdin, child.stdout
-        # Whole lines only, so that a request of ours never lands inside one of the client's.
-        self._turn = threading.Lock()
-        # The ids of our requests start with this, which no client can guess.
-        self._mark = f"tasklens-{os.urandom(8).hex()}-"
-        self._unfinished = bytearray()
+        # A request of ours waits for the end of the client's line, so that it never lands inside one.
+        self._turn, self._client_is_mid_line = threading.Condition(), False
+        self._ours = lines.OwnRequests()
+        self._output = lines.ServerOutput(self._ours, self._tell_client, self._tell_reporter)
         self._awaits_client = self._was_signalled = self._has_answered = False
         for name in filter(vars(signal).__contains__, _PASSED_ON):
             signal.signal(getattr(signal, name), self._pass_on)
         python = [sys.executable, "-P", *["-E"] * sys.flags.ignore_environment]
-        command, pipes = [*python, "-m", "tasks_bridge.wrap", server, self._mark, str(child.pid)], subprocess.PIPE
+        command, pipes = [*python, "-m", "tasks_bridge.wrap", server, str(child.pid)], subprocess.PIPE
         # In a session of its own, it survives the signal with which a client ends its server's whole group.
         self._reporter = subprocess.Popen(
             command, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, start_new_session=True
@@ -114,7 +114,7 @@ class Relay:
             output.join(0.02)
             left -= 0.02 * (self._was_signalled or not self._awaits_client)
         if output.is_alive() and not self._awaits_client:
-            _in_background(lambda: self._take(bytes(self._unfinished))).join(_LAST_OUTPUT)
+            _in_background(self._output.end).join(_LAST_OUTPUT)
         # In a container, the reporter ends with us.
         reporting.join(_PATIENCE)
         return code
@@ -140,58 +140,67 @@ class Relay:
         with contextlib.suppress(OSError):
             os.killpg(self._child.pid, number) if os.name == "posix" else self._child.terminate()
 
-    def _tell_server(self, line: bytes, *, is_last: bool = False) -> bool:
+    def _tell_server(self, data: bytes) -> bool:
         with self._turn, contextlib.suppress(OSError, ValueError):
-            self._to_server.write(line)
-            self._to_server.close() if is_last else self._to_server.flush()
+            self._to_server.write(data)
+            self._to_server.flush()
+            self._client_is_mid_line = not data.endswith(b"\n")
+            self._turn.notify_all()
             return True
         return False
 
     def _carry_input(self) -> None:
-        # Closing one end passes on that the other has been closed, both here and for the output.
-        with contextlib.suppress(OSError), open(0, "rb") as client:
-            for line in client:
-                self._copies.put(pipe.FROM_CLIENT, line)
-                if not self._tell_server(line, is_last=not line.endswith(b"\n")):
+        line = lines.Line()
+        with contextlib.suppress(OSError):
+            while chunk := os.read(0, _CHUNK):
+                for piece in lines.pieces(chunk):
+                    line.add(piece)
+                    if piece.endswith(b"\n"):
+                        self._copies.put(pipe.FROM_CLIENT, line.take())
+                if not self._tell_server(chunk):
                     break
-        self._tell_server(b"", is_last=True)
+        if line:
+            self._copies.put(pipe.FROM_CLIENT, line.take())
+        # Closing one end passes on that the other has been closed, both here and for the output.
+        with contextlib.suppress(OSError):
+            os.close(0)
+        with self._turn, contextlib.suppress(OSError):
+            self._to_server.close()
 
     def _carry_output(self) -> None:
         with contextlib.suppress(OSError), self._from_server:
             while chunk := os.read(self._from_server.fileno(), _CHUNK):
-                *endings, rest = chunk.split(b"\n")
-                for ending in endings:
-                    line, self._unfinished = b"".join((self._unfinished, ending, b"\n")), bytearray()
-                    self._take(line)
-                self._unfinished += rest
-            self._take(bytes(self._unfinished))
+                self._output.feed(chunk)
+            self._output.end()
         os.close(1)
 
-    def _take(self, line: bytes) -> None:
-        if self._answers_us(line):
-            return self._copies.put(pipe.REPLY, line)
-        self._copies.put(pipe.TO_CLIENT, line)
-        self._awaits_client, self._has_answered = True, self._has_answered or b'"result"' in line
-        if b"taskId" in line:
-            self._copies.flush()
-        unwritten = memoryview(line)
+    def _tell_client(self, piece: bytes, finished_line: bytes) -> None:
+        self._awaits_client = True
+        if finished_line:
+            self._copies.put(pipe.TO_CLIENT, finished_line)
+            self._has_answered |= b'"result"' in finished_line
+            if b"taskId" in finished_line:
+                self._copies.flush()
+        unwritten = memoryview(piece)
         while unwritten:
             unwritten = unwritten[os.write(1, unwritten) :]
         self._awaits_client = False
 
-    def _answers_us(self, line: bytes) -> bool:
-        if self._mark.encode() in line:
-            try:
-                message = json.loads(line.decode(errors="replace"), strict=False)
-            except (ValueError, RecursionError):
-                return True
-            return isinstance(message, dict) and str(message.get("id")).startswith(self._mark)
-        return False
+    def _tell_reporter(self, request_id: bytes, reply: bytes) -> None:
+        self._copies.put(pipe.REPLY, b"%s %s" % (request_id, reply))
 
     def _hear_reporter(self) -> None:
         assert self._reporter.stdout
+        is_stuck = False
         for tag, data, _ in pipe.unpacked(self._reporter.stdout):
-            self._tell_server(data + b"\n") if tag == pipe.REQUEST else _complain(data.decode())
+            if tag != pipe.REQUEST:
+                _complain(data.decode())
+                continue
+            with self._turn:
+                is_stuck = not self._turn.wait_for(lambda: not self._client_is_mid_line, _LONGEST_TURN * (not is_stuck))
+                if not is_stuck:
+                    self._ours.add(data)
+                    self._tell_server(data + b"\n")
 
 
 def _dying_with_us() -> Callable[[], object] | None:

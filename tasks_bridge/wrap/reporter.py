@@ -11,9 +11,11 @@ from functools import cache
 from typing import IO
 
 from tasks_bridge import DEFAULT_URL
+from tasks_bridge.news import Recent
 from tasks_bridge.places import data_folder
-from tasks_bridge.protocol import facts, jsontext
+from tasks_bridge.protocol import facts, jsontext, requests
 from tasks_bridge.protocol.conversation import ABOUT_ONE_TASK
+from tasks_bridge.protocol.snapshots import task_id_in
 from tasks_bridge.wrap import pipe, wire
 from tasks_bridge.wrap.observer import Observer
 from tasks_bridge.wrap.spool import YOUNG, Spool
@@ -32,8 +34,11 @@ def _digest(text: str) -> str:
 
 
 class Reporter:
-    def __init__(self, server: str, mark: str, pid: int, relay: IO[bytes]) -> None:
-        self._server, self._mark, self._pid = server, mark, pid
+    def __init__(self, server: str, pid: int, relay: IO[bytes]) -> None:
+        self._server, self._pid = server, pid
+        # By the id that the server was given: the id that Tasklens gave.
+        self._asked: Recent[str] = Recent()
+        self._asking = threading.Lock()
         self._relay, self._telling = relay, threading.Lock()
         self._url = os.environ.get("TASKLENS_URL", "").strip() or DEFAULT_URL
         self._key = os.environ.get("TASKLENS_KEY", "").strip()
@@ -80,8 +85,11 @@ class Reporter:
             if tag == pipe.ENDED:
                 return line.decode()
             if tag == pipe.REPLY:
-                ours = line.partition(f'"{self._mark}'.encode())[2].partition(b'"')[0]
-                uplink.reply(wire.Reply(ours.decode(errors="replace"), line, whole))
+                number, _, reply = line.partition(b" ")
+                with self._asking:
+                    request_id = self._asked.take(number)
+                if request_id:
+                    uplink.reply(wire.Reply(request_id, reply, whole))
             else:
                 self._keep(
                     (self._observer.from_client if tag == pipe.FROM_CLIENT else self._observer.from_server)(line, whole)
@@ -120,8 +128,13 @@ class Reporter:
         """Whoever runs Tasklens must not thereby get to run this machine's tools."""
         for message in jsontext.parse_messages(body) or ():
             if str(message.get("method")) in ABOUT_ONE_TASK and isinstance(message.get("id"), str):
-                request = {"jsonrpc": "2.0", "id": self._mark + message["id"], "method": message["method"]}
-                self._tell(pipe.REQUEST, jsontext.dump({**request, "params": message.get("params")}).encode())
+                number, params = requests.new_request_id(), jsontext.member(message, "params")
+                with self._asking:
+                    self._asked.remember(b"%d" % number, message["id"])
+                if meta := self._observer.meta_of(task_id_in(params)):
+                    params = {**params, "_meta": {**meta, **jsontext.member(params, "_meta")}}
+                request = {"jsonrpc": "2.0", "id": number, "method": message["method"], "params": params}
+                self._tell(pipe.REQUEST, jsontext.dump(request).encode())
 
     def _tell(self, tag: bytes, data: bytes) -> None:
         with self._telling, contextlib.suppress(OSError, ValueError):

@@ -94,5 +94,11 @@ class Agent:
         assert "result" in reply, reply
         return reply["result"]["status"]
 
+    def result(self, task_id, every=0.2):
+        """Polls until the task has ended, and reads its result as a real client would."""
+        while (reply := self.request("tasks/get", {"taskId": task_id}))["result"]["status"] == "working":
+            time.sleep(every)
+        return self.request("tasks/result", {"taskId": task_id})["result"] if self.version == OLD else reply["result"]
+
     def close_session(self):
         return self.http.delete(self.url)

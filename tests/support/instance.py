@@ -87,7 +87,7 @@ class Tasklens:
 
     def sql(self, statement):
         url = self.env.get("DATABASE_URL")
-        database = psycopg.connect(url) if url else sqlite3.connect(self.data / "tasklens.sqlite3")
+        database = psycopg.connect(url) if url else sqlite3.connect(self.data / "tasklens.sqlite3", timeout=30)
         with contextlib.closing(database), database:
             cursor = database.execute(statement)
             return cursor.fetchall() if cursor.description else None
@@ -105,8 +105,12 @@ class Tasklens:
         assert response.is_success, response.text
         return response.json()
 
-    def add_server(self, url, **settings):
-        return self.post("/servers", **{"name": unique("server"), "url": url, **settings})["name"]
+    def add_server(self, url, *, is_known=True, **settings):
+        """Most tests begin where Tasklens has already seen that the server keeps a result that has been read."""
+        name = self.post("/servers", **{"name": unique("server"), "url": url, **settings})["name"]
+        if is_known:
+            self.sql(f"UPDATE tasks_bridge_server SET keeps_results = true WHERE name = '{name}'")
+        return name
 
     def agent(self, server, version, **options):
         headers = {"Tasklens-Key": options.pop("key", self.key), **options.pop("headers", {})}
@@ -116,13 +120,14 @@ class Tasklens:
         return self.get("/tasks", q=query, limit=500, **params)["items"]
 
     def task(self, server, task_id, /, timeout=20, **expected):
-        """The newest task with that id, in full, once it has the expected values."""
+        """The newest task with that id, in full, once it has the expected values. An outcome must be final."""
 
         def find():
             found = [task for task in self.tasks(f"server:{server}") if task["task_id"] == task_id]
             assert found, f"task {task_id} hasn't appeared"
             task = self.get(f"/tasks/{found[0]['id']}")
             assert {name: task[name] for name in expected} == expected, task
+            assert "outcome" not in expected or "note" in expected or task["note"] != "Result not read yet.", task
             return task
 
         return eventually(find, timeout)

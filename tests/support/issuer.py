@@ -19,9 +19,12 @@ class Issuer:
     def __init__(self, server):
         self.url = server.url.removesuffix("/mcp")
         self.claims, self.lifetime = {}, 3600
-        self.grants, self.tokens = [], {}
+        self.grants, self.tokens, self.scopes = [], {}, {}
         self._codes, self._refresh_tokens = {}, set()
-        server.on = {"GET": self._get, "POST": self._post}
+        server.on = {"GET": self.answer, "POST": self.answer}
+
+    def answer(self, received, request):
+        return (self._get if received.verb == "GET" else self._post)(received, request)
 
     def accepts(self, authorization, audience):
         expires, resource = self.tokens.get(authorization.removeprefix("Bearer "), (0, None))
@@ -42,6 +45,8 @@ class Issuer:
 
     def _get(self, _, request):
         if request.path == "/authorize":
+            if not request.query:
+                return web.json_response({"error": "invalid_request"}, status=400)
             assert request.query["code_challenge_method"] == "S256"
             self._codes[code := uuid.uuid4().hex] = dict(request.query)
             back = URL(request.query["redirect_uri"]).update_query(code=code, state=request.query["state"])
@@ -65,6 +70,7 @@ class Issuer:
         if request.path == "/register":
             return web.json_response({**received.message, "client_id": "registered"}, status=201)
         form = dict(parse_qsl(received.body.decode()))
+        scope = self._codes.get(form.get("code"), {}).get("scope")
         if not self._is_valid(form, received.headers.get("authorization", "")):
             return web.json_response(
                 {"error": "invalid_client" if form["grant_type"] == "client_credentials" else "invalid_grant"},
@@ -74,6 +80,7 @@ class Issuer:
         access, refresh, now = f"planted-{uuid.uuid4().hex}", f"planted-{uuid.uuid4().hex}", int(time.time())
         self.tokens[access] = (time.time() + self.lifetime, form.get("resource"))
         self._refresh_tokens.add(refresh)
+        self.scopes[access] = scope
         identity = jwt.encode({"iss": self.url, "aud": CLIENT_ID, "iat": now, "exp": now + 60, **self.claims}, "k" * 32)
         more = {} if form["grant_type"] == "client_credentials" else {"refresh_token": refresh, "id_token": identity}
         return web.json_response({"access_token": access, "token_type": "Bearer", "expires_in": self.lifetime, **more})

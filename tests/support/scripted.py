@@ -64,8 +64,8 @@ class Scripted:
     response, or None for the usual behaviour.
     """
 
-    def __init__(self, version=OLD):
-        self.version, self.on, self.received = version, {}, []
+    def __init__(self, version=OLD, tls=None):
+        self.version, self.on, self.received, self._tls = version, {}, [], tls
         self.tasks, self.sessions, self.tools = {}, set(), []
         self.ids = (f"task-{number}" for number in itertools.count(1))
         self.poll_hint, self.capabilities = 500, {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
@@ -73,7 +73,7 @@ class Scripted:
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
         self.port = free_port()
         self.start()
-        self.url = f"http://127.0.0.1:{self.port}/mcp"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}/mcp"
 
     def start(self):
         async def listen():
@@ -81,7 +81,7 @@ class Scripted:
                 web.Server(self._handle, handler_cancellation=True, auto_decompress=False), shutdown_timeout=0.01
             )
             await self._runner.setup()
-            await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
+            await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096, ssl_context=self._tls).start()
 
         asyncio.run_coroutine_threadsafe(listen(), self.loop).result()
 
@@ -126,14 +126,14 @@ class Scripted:
         if asyncio.iscoroutine(reply):
             reply = await reply
         if reply is None:
-            reply = self._usual(received)
+            reply = self.usual(received)
         return web.json_response(self.envelope(received, reply)) if isinstance(reply, dict) else reply
 
     @staticmethod
     def envelope(received, reply):
         return {"jsonrpc": "2.0", "id": received.message.get("id"), **reply}
 
-    def _usual(self, received):
+    def usual(self, received):
         session, task_id = received.headers.get("mcp-session-id"), received.params.get("taskId")
         if session and session not in self.sessions:
             return web.Response(status=404, text="no such session")

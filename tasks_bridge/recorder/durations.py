@@ -1,0 +1,96 @@
+"""When a task ended, and what that says about how long its tool usually takes."""
+
+from datetime import datetime, timedelta
+
+from tasks_bridge import attention
+from tasks_bridge.figures import is_upper_bound
+from tasks_bridge.models import Tool
+from tasks_bridge.observations import Observation
+from tasks_bridge.protocol.facts import Route, Seen, Snapshot
+from tasks_bridge.recorder.batch import Batch, Tracked
+
+# A run whose end we can't place within this, and two of its agent's polls, says nothing about its tool.
+_LONGEST_MARGIN = 45
+# A run that went unseen for longer than this may have spanned a sleep of its machine.
+_LONGEST_UNWATCHED = 5
+_SAME_MOMENT = timedelta(seconds=0.1)
+
+
+def note_end(tracked: Tracked, at: datetime) -> None:
+    """The task ended at some time between the last reading and `at`."""
+    task = tracked.task
+    if task.ended_at:
+        return
+    last_live = tracked.watch.checked_at if tracked.watch else None
+    task.ended_at = max(at, task.created_at)
+    if last_live or task.birth:
+        task.duration = (task.ended_at - task.created_at).total_seconds()
+        task.end_margin = (at - (last_live or task.created_at)).total_seconds()
+
+
+def note_final_reading(tracked: Tracked, observation: Observation, snapshot: Snapshot) -> None:
+    """The end is exact where the server gives its time, or announces it as it happens."""
+    task, fact = tracked.task, observation.fact
+    if task.ended_at:
+        return
+    if ended_at := _servers_end(tracked, observation, snapshot):
+        task.ended_at, task.duration = ended_at, (ended_at - task.created_at).total_seconds()
+        task.end_margin = 0
+        return
+    note_end(tracked, observation.at)
+    if isinstance(fact, Seen) and fact.route is Route.PUSHED:
+        task.end_margin = 0
+
+
+def _servers_end(tracked: Tracked, observation: Observation, snapshot: Snapshot) -> datetime | None:
+    if not (snapshot.created_at and snapshot.updated_at and snapshot.updated_at > snapshot.created_at):
+        return None
+    claimed = tracked.task.created_at + (snapshot.updated_at - snapshot.created_at)
+    last_live = tracked.watch.asked_at if tracked.watch else None
+    # FastMCP gives the time of the poll as lastUpdatedAt, and some servers don't move it at the end.
+    fits = claimed < observation.asked_at - _SAME_MOMENT and (last_live is None or claimed > last_live - _SAME_MOMENT)
+    return claimed if fits else None
+
+
+def _working_time(tracked: Tracked) -> float | None:
+    task = tracked.task
+    if not task.tool or task.duration is None:
+        return None
+    surely_waited = max(tracked.watch.waited - tracked.watch.wait_margin, 0) if tracked.watch else 0
+    return round(max(task.duration - surely_waited, 0), 3)
+
+
+def learn(batch: Batch, tracked: Tracked) -> None:
+    """Adds a successful run to its tool's usual durations."""
+    task, watch, seconds = tracked.task, tracked.watch, _working_time(tracked)
+    if seconds is None or task.ended_at is None:
+        return
+    if task.end_margin > _LONGEST_MARGIN + 2 * (watch.agent_interval if watch else 0):
+        return
+    if watch and seconds > _LONGEST_UNWATCHED:
+        unwatched = attention.unwatched_seconds(watch, batch.our_outages, task.created_at, task.ended_at)
+        if unwatched > _LONGEST_UNWATCHED:
+            return
+    tool = batch.tool(task.server_id, task.tool)
+    tool.durations = [*tool.durations, seconds]
+    if is_upper_bound(seconds, task.end_margin + (watch.wait_margin if watch else 0)):
+        tool.upper_bounds = [*tool.upper_bounds, seconds]
+    if len(tool.durations) > attention.REMEMBERED_RUNS:
+        _remove(tool, tool.durations[0])
+
+
+def unlearn(batch: Batch, tracked: Tracked) -> None:
+    """Takes out a run that counted as a success until its result was read."""
+    if (seconds := _working_time(tracked)) is not None:
+        _remove(batch.tool(tracked.task.server_id, tracked.task.tool), seconds)
+
+
+def _remove(tool: Tool, seconds: float) -> None:
+    tool.durations, tool.upper_bounds = _without(tool.durations, seconds), _without(tool.upper_bounds, seconds)
+
+
+def _without(values: list[float], value: float) -> list[float]:
+    if value not in values:
+        return values
+    index = values.index(value)
+    return values[:index] + values[index + 1 :]

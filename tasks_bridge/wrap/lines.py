@@ -1,0 +1,138 @@
+"""Passes a stream on as it arrives, and also cuts it into lines. Only what may answer a request of ours is held."""
+
+import json
+import re
+import threading
+from collections.abc import Callable
+
+from tasks_bridge import limits
+
+_MOST_AWAITED = 10_000
+_OUR_IDS = re.compile(rb"\b\d{10}\b")
+_CUT_TOKEN = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|[-+.eE]+|\\?u[\\u0-9a-fA-F]{0,10})?")
+# Parsing a longer piece again after each read would take quadratic time.
+_LONGEST_JUDGED = 64 * limits.KIB
+
+
+class OwnRequests:
+    """The ids of the requests that we have sent the server, and that it hasn't answered."""
+
+    def __init__(self) -> None:
+        self._ids: dict[bytes, None] = {}
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._ids)
+
+    def add(self, request: bytes) -> None:
+        with self._lock:
+            self._ids[b"%d" % json.loads(request)["id"]] = None
+            if len(self._ids) > _MOST_AWAITED:
+                del self._ids[next(iter(self._ids))]
+
+    def take_id(self, text: bytes) -> bytes:
+        """The id of ours that this text answers, or nothing if it is the client's."""
+        with self._lock:
+            named = [number for number in _OUR_IDS.findall(text) if number in self._ids]
+            if not named:
+                return b""
+            try:
+                message = json.loads(text.decode(errors="replace"), strict=False)
+            except (ValueError, RecursionError):
+                answered = named[0]
+            else:
+                is_reply = isinstance(message, dict) and "method" not in message
+                # Some servers give an id back as a string or a float.
+                answered = str(message.get("id")).removesuffix(".0").encode(errors="replace") if is_reply else b""
+            return answered if self._ids.pop(answered, True) is None else b""
+
+
+class Line:
+    """Collects the pieces of one line. Of one that is too long to be read, it keeps only enough to show that."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+
+    def __bool__(self) -> bool:
+        return bool(self._bytes)
+
+    def add(self, piece: bytes) -> None:
+        if len(self._bytes) <= limits.OBSERVED_MESSAGE:
+            self._bytes += piece
+
+    def take(self) -> bytes:
+        line, self._bytes = bytes(self._bytes), bytearray()
+        return line
+
+
+def pieces(chunk: bytes) -> list[bytes]:
+    """Each piece ends with a newline, but for the last, which may not."""
+    *whole, rest = chunk.split(b"\n")
+    return [*(line + b"\n" for line in whole), *([rest] if rest else [])]
+
+
+class ServerOutput:
+    """Sorts what the server writes into what is the client's and what answers us."""
+
+    def __init__(
+        self,
+        ours: OwnRequests,
+        to_client: Callable[[bytes, bytes], None],
+        to_us: Callable[[bytes, bytes], None],
+    ) -> None:
+        """`to_client` takes bytes to pass on, and the line that they end, if any. `to_us` takes an id and its reply."""
+        self._ours, self._to_client, self._to_us = ours, to_client, to_us
+        self._line, self._held = Line(), bytearray()
+        # Whether the client has had the start of a JSON object on this line, and so must get the rest.
+        self._is_clients = False
+        # A reply of ours may come before its newline does.
+        self._drops_newline = False
+
+    def feed(self, chunk: bytes) -> None:
+        for piece in pieces(chunk):
+            if not self._held:
+                # A reply of ours starts with a brace, and only after we have asked.
+                start = piece.find(b"{") if self._ours and not self._is_clients else -1
+                self._pass_on(piece if start < 0 else piece[:start])
+                piece = b"" if start < 0 else piece[start:]
+            self._held += piece
+            if self._held and (piece.endswith(b"\n") or not _may_go_on(self._held)):
+                self._release()
+
+    def end(self) -> None:
+        self._release()
+        if self._line:
+            self._to_client(b"", self._line.take())
+
+    def _release(self) -> None:
+        held, self._held = bytes(self._held), bytearray()
+        if answered := self._ours.take_id(held):
+            self._to_us(answered, held)
+            self._drops_newline = not held.endswith(b"\n")
+        else:
+            self._pass_on(held)
+
+    def _pass_on(self, piece: bytes) -> None:
+        if self._drops_newline and piece in (b"\n", b"\r\n"):
+            piece = b""
+            self._drops_newline = False
+        if piece:
+            self._line.add(piece)
+            is_end = piece.endswith(b"\n")
+            self._is_clients, self._drops_newline = not is_end and (self._is_clients or b"{" in piece), False
+            self._to_client(piece, self._line.take() if is_end else b"")
+
+
+def _may_go_on(start: bytearray) -> bool:
+    """Whether these bytes are a JSON value that has been cut short."""
+    if len(start) > _LONGEST_JUDGED:
+        return True
+    text = start.decode(errors="ignore")
+    try:
+        json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        # The parser reports a word, number or escape that is cut short at its start.
+        return error.msg.startswith("Unterminated") or bool(_CUT_TOKEN.fullmatch(text, error.pos))
+    except (ValueError, RecursionError):
+        return True
+    return False

@@ -1,0 +1,79 @@
+"""A server's health is the latest evidence, and a fault stands until something disproves it."""
+
+from datetime import timedelta
+
+from aiohttp import web
+from django.utils import timezone
+
+from tasks_bridge import diagnosis
+from tests.support.agent import NEW, OLD
+from tests.support.processes import eventually
+
+PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+
+
+def visited(lens, name):
+    """Brings the next routine visit forward, and returns the server's health after it."""
+    where = f"WHERE name = '{name}'"
+    eventually(lambda: lens.sql(f"SELECT 1 FROM tasks_bridge_server {where} AND survey_leased_until IS NULL"))
+    lens.sql(f"UPDATE tasks_bridge_server SET survey_at = '2020-01-01 00:00:00' {where}")
+    eventually(lambda: lens.sql(f"SELECT 1 FROM tasks_bridge_server {where} AND survey_at > '2021-01-01 00:00:00'"))
+    return lens.get(f"/servers/{name}")["health"]
+
+
+def tried_by_an_agent(lens, name, **options):
+    before = lens.sql(f"SELECT traffic_at FROM tasks_bridge_server WHERE name = '{name}'")
+    agent, query = lens.agent(name, NEW, **options), f"SELECT traffic_at FROM tasks_bridge_server WHERE name = '{name}'"
+    eventually(lambda: agent.send(PING) and lens.sql(query) != before)
+
+
+def test_a_wrong_path_stands_after_an_agent_has_tried_it_and_until_it_is_right(lens, scripted):
+    server = scripted()
+    server.on["POST"] = lambda *_: web.json_response({"detail": "Not Found"}, status=404)
+    name = lens.add_server(server.url)
+    tried_by_an_agent(lens, name)
+    assert lens.get(f"/servers/{name}")["health"] == visited(lens, name) == "Wrong URL"
+    server.on.clear()
+    assert visited(lens, name) == "Reachable"
+
+
+def test_a_server_that_we_have_no_session_on_is_seen_to_stop_and_start(lens, scripted):
+    server = scripted()
+    server.stop()
+    name = lens.add_server(server.url)
+    server.start()
+    lens.agent(name, OLD)
+    reached = eventually(lambda: (found := lens.get(f"/servers/{name}"))["protocol"] and found)
+    assert reached["health"] == "Reachable"
+    server.stop()
+    assert visited(lens, name) == "Unreachable"
+    server.start()
+    server.on["POST"] = lambda *_: web.Response(status=502, text="Bad gateway")
+    assert visited(lens, name) == "Unreachable"
+    server.on.clear()
+    assert visited(lens, name) == "Reachable"
+    assert lens.get(f"/servers/{name}")["health_at"] > reached["health_at"]
+    assert server.ours("initialize") == []
+
+
+def test_a_refused_credential_stands_whatever_agents_get_and_until_it_is_accepted(lens, scripted):
+    server, accepted = scripted(NEW), {"Bearer agent"}
+    server.on["POST"] = lambda r, _: None if r.headers.get("authorization") in accepted else web.Response(status=401)
+    name = lens.add_server(server.url, headers={"Authorization": "Bearer ours"})
+    tried_by_an_agent(lens, name, token="agent")
+    assert visited(lens, name) == "Credential refused"
+    server.stop()
+    assert visited(lens, name) == "Unreachable"
+    server.start()
+    tried_by_an_agent(lens, name, token="agent")
+    assert lens.get(f"/servers/{name}")["health"] == "Credential refused"
+    accepted.add("Bearer ours")
+    assert visited(lens, name) == "Reachable"
+
+
+def test_old_good_news_is_not_shown_as_health(story):
+    story.server.reached_at = timezone.now() - timedelta(minutes=3)
+    assert (diagnosis.health(story.server).title, diagnosis.health(story.server).at) == (
+        "Not known",
+        story.server.reached_at,
+    )
