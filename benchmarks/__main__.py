@@ -3,7 +3,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-PARTS = ("gateway", "wide", "polling", "live", "tools", "history", "false_alarms")
+PARTS = ("gateway", "wide", "polling", "live", "tools", "history", "false_alarms", "redaction")
 STORES = ("sqlite", "postgres")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

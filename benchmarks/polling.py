@@ -58,7 +58,7 @@ def polling(lens, upstream):
     for _ in range(3):
         counter.get("/lateness")
         cpu = cpu_seconds(lens.process)
-        time.sleep(10)
+        time.sleep(30)
         cpu, seen = cpu_seconds(lens.process) - cpu, counter.get("/lateness").json()
         rates.append(len(seen) / cpu)
         lateness += seen
@@ -92,11 +92,12 @@ def run(folder, options):
 
         for number, url in [*enumerate(urls)] * 10:
             start_tasks(url, [call("job", **WORKING, delay=3600 * (number < HANGING))] * (TASKS // SERVERS // 10))
-        time.sleep(10)
+        # By then every task is read at the longest pause.
+        time.sleep(65)
         ours, lateness = polling(lens, upstream)
         lens.process.stop()
         theirs = with_bare_client(direct, "tasks/get", start_tasks(direct, [call("job")] * 1000))[0]
         rows.append(["Polls a CPU-second, recorded", ours, theirs, ratio(ours, theirs)])
         table(f"With {TASKS:,} live tasks", ["Work", "Tasklens", "Bare mcp client", "Ratio"], rows)
         late = [1000 * percentile(lateness, share) for share in (0.5, 0.95, 1)]
-        table("Lateness, ms", ["Polls a second", "Median", "p95", "Worst"], [[len(lateness) / 30, *late]])
+        table("Lateness, ms", ["Polls a second", "Median", "p95", "Worst"], [[len(lateness) / 90, *late]])

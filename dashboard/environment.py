@@ -8,7 +8,7 @@ import re
 import secrets
 from pathlib import Path
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -194,7 +194,17 @@ def redis_url() -> str:
         example = "redis://host:6379/0"
         if not re.fullmatch(r"(/\d*)?", _url("REDIS_URL", url, ("redis", "rediss"), example).path):
             raise ImproperlyConfigured(f"REDIS_URL must look like {example}.")
-    return url
+    return _verifying(url) if url.lower().startswith("rediss:") else url
+
+
+def _verifying(url: str) -> str:
+    """Celery checks no certificate unless the URL says to, and redis-py takes only one of its spellings."""
+    address, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    options["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if options["ssl_cert_reqs"] not in ("required", "optional", "none"):
+        raise ImproperlyConfigured("In REDIS_URL, ssl_cert_reqs must be required, optional or none.")
+    return f"{address}?{urlencode(options)}"
 
 
 def embedded_database(folder: Path) -> dict[str, Any]:

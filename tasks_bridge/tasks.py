@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from celery import shared_task
+from celery import Task, shared_task
 from django.db import transaction
 
-from tasks_bridge import recorder, retention
+from tasks_bridge import recorder, redaction_jobs, retention
 from tasks_bridge.background import background_loop
 from tasks_bridge.database import start_thread, surviving_outages
 from tasks_bridge.polling.dispatcher import dispatcher
@@ -31,7 +31,7 @@ class _Chore:
 
 
 def _tidy() -> None:
-    while recorder.record_parked() | retention.prune_a_batch():
+    while recorder.record_parked() | retention.prune_a_batch() | redaction_jobs.take_a_step():
         # Lets other writers have their turn.
         time.sleep(0.01)
 
@@ -51,14 +51,14 @@ def keep_house() -> None:
     _housekeeping.start_unless_busy()
 
 
-def dispatch_after_commit() -> None:
+def dispatch_after_commit(job: "Task[[], None]" = dispatch_due) -> None:
     """Saves waiting for the next tick. It happens on another thread, because the broker may be slow or down."""
     loop = background_loop()
-    transaction.on_commit(lambda: loop.call_soon_threadsafe(loop.run_in_executor, None, _enqueue))
+    transaction.on_commit(lambda: loop.call_soon_threadsafe(loop.run_in_executor, None, _enqueue, job))
 
 
-def _enqueue() -> None:
+def _enqueue(job: "Task[[], None]") -> None:
     try:
-        dispatch_due.apply_async(retry=False)
+        job.apply_async(retry=False)
     except Exception as error:
         logger.warning("Couldn't reach the broker; the work waits in the database: %s", error)

@@ -8,6 +8,9 @@ from datetime import datetime
 import pytest
 from aiohttp import web
 
+from tasks_bridge import recorder
+from tasks_bridge.models import Watch
+from tasks_bridge.protocol import facts
 from tests.support.agent import BOTH, NEW, OLD
 from tests.support.processes import eventually
 from tests.support.scripted import DONE, NOT_FOUND, open_stream, sse
@@ -205,3 +208,15 @@ def test_a_broken_ping_alone_hides_no_tool(lens, scripted):
     server.tools, server.on["ping"] = [{"name": "a"}], lambda *_: {"error": {"code": -32603, "message": "Oops"}}
     name = lens.add_server(server.url)
     assert (len(lens.get(f"/servers/{name}/tools")["items"]), lens.get(f"/servers/{name}")["problem"]) == (1, "")
+
+
+def test_a_hidden_task_is_asked_about_ever_less_and_given_up_a_day_after_its_agent_left(story):
+    gone = facts.Failure(facts.Trouble.NOT_FOUND, "Task not found")
+    story.create()
+    story.poll(2, failure=gone)
+    recorder.record([story.sighting(5)])
+    assert not story.poll(10_000, failure=gone).outcome
+    assert Watch.objects.get().poll_at == story.at(13_600)
+    story.poll(90_000, failure=gone)
+    task = story.poll(90_010, failure=gone)
+    assert (task.outcome, task.note[:26]) == ("lost", "Only its agent could read ")

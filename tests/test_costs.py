@@ -225,7 +225,7 @@ _texts = st.lists(st.sampled_from(_TELLING), max_size=4).map("".join)
 @pytest.mark.one_store
 @given(json_values | st.recursive(_texts, lambda inner: st.lists(inner) | st.dictionaries(_texts, inner), max_leaves=4))
 def test_the_short_cut_for_harmless_messages_changes_nothing(value):
-    walked = keeping._Copier(10_000, keeping.USUAL).copy(value, 0, False)
+    walked = keeping._Copier(10_000, keeping.USUAL).copy(value, 0)
     assert keeping.keep(value, 10_000) == keeping.dump(walked)
 
 

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import brotli
 import httpx2
@@ -285,3 +286,17 @@ def test_an_upload_that_the_agent_abandons_never_reaches_the_server_as_whole(len
         connection.sendall(head.encode() + b"4\r\nhalf\r\n")
     agent.start("work")
     assert b"half" not in [received.body for received in server.received]
+
+
+def test_another_agent_is_served_while_a_large_reply_is_redacted(connect):
+    (server, _, reader), (_, _, other) = connect(NEW), connect(NEW)
+    server.poll_hint = 600_000
+    server.finish(task_id := reader.start("work"), {"text": "token: a " * 200_000})
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(reader.status, task_id)
+        eventually(lambda: server.received[-1].method == "tasks/get", every=0.01)
+        served = 0
+        while not reading.done():
+            served += "result" in other.request("ping")
+    # If the loop were held up, only the few calls before and after that would get through.
+    assert (reading.result(), served > 30) == ("completed", True)

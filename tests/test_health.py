@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import pytest
 from aiohttp import web
 from django.utils import timezone
 
@@ -77,3 +78,24 @@ def test_old_good_news_is_not_shown_as_health(story):
         "Not known",
         story.server.reached_at,
     )
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "health"),
+    [
+        (502, '{"error":"Bad Gateway"}', "Unreachable"),
+        (404, '{"error":"Not Found"}', "Wrong URL"),
+        (404, "", "Wrong URL"),
+    ],
+)
+def test_a_proxys_refusal_is_not_taken_for_the_servers(lens, scripted, status, body, health):
+    server = scripted()
+    name = lens.add_server(server.url)
+    agent = lens.agent(name, OLD)
+    eventually(lambda: lens.sql(f"SELECT 1 FROM tasks_bridge_server WHERE name = '{name}' AND traffic_at IS NOT NULL"))
+    server.sessions.clear()
+    assert visited(lens, name) == "Reachable"
+    server.on["POST"] = lambda *_: web.Response(status=status, text=body, content_type="application/json")
+    assert visited(lens, name) == health
+    agent.send(PING)
+    assert visited(lens, name) == health

@@ -17,8 +17,6 @@ from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.framing import SseFramer
 from tasks_bridge.protocol.keeping import keep
-from tasks_bridge.protocol.privacy import Privacy
-from tasks_bridge.protocol.redaction import is_secret_name, redact_text
 from tests.support.messages import METHODS, json_values, replies
 
 pytestmark = pytest.mark.one_store
@@ -92,89 +90,6 @@ def test_size_and_depth_limits_mark_what_they_cut():
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "password",
-        "DB_PASSWORD",
-        "api_key",
-        "apiKey",
-        "APIKey",
-        "X-Api-Key",
-        "Authorization",
-        "client_secret",
-        "accessToken",
-        "token",
-        "privateKey",
-        "Cookie",
-        "password2",
-        "admin_token",
-        "developerToken",
-        "access_tokens",
-        "db_pass",
-        "secret_key_base",
-    ],
-)
-def test_secret_names(name):
-    assert json.loads(keep({"a": [{name: {"deep": "hunter2"}}]})) == {"a": [{name: "[redacted]"}]}
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "max_tokens",
-        "maxTokens",
-        "token_count",
-        "progressToken",
-        "nextPageToken",
-        "key",
-        "sort_key",
-        "author",
-        "secretary",
-        "tokenizer",
-        "compass",
-    ],
-)
-def test_harmless_names(name):
-    assert not is_secret_name(name)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("use sk-" + "a1" * 15 + " now", "use [redacted] now"),
-        ("ghp_" + "A" * 36, "[redacted]"),
-        ("id AKIA" + "Z" * 16, "id [redacted]"),
-        ("eyJ" + "a" * 12 + "." + "b" * 12 + ".c", "[redacted]"),
-        ("Authorization: Bearer abc", "Authorization: [redacted]"),
-        ("sent Bearer abcdef1234567890", "sent Bearer [redacted]"),
-        ("postgres://me:hunter2@db/x", "postgres://me:[redacted]@db/x"),
-        ("url=https://h/?a=1&api_key=hunter2&b=2", "url=https://h/?a=1&api_key=[redacted]&b=2"),
-        ('{"password": "a \\" b", "max_tokens": 5}', '{"password": "[redacted]", "max_tokens": 5}'),
-        ("{'secret': 'hunter2'}", "{'secret': [redacted]}"),
-        ("a -----BEGIN RSA PRIVATE KEY-----\nMII", "a [redacted]"),
-        (
-            "password: hunter2\nX-Api-Key: abc\npassword = 'a b' --token t1 --name n",
-            "password: [redacted]\nX-Api-Key: [redacted]\npassword = [redacted] --token [redacted] --name n",
-        ),
-        ("Server=x;Pwd=S;", "Server=x;Pwd=[redacted];"),
-        ("Cookie: a=S; b=S\nAuthorization: Token S", "Cookie: [redacted]\nAuthorization: [redacted]"),
-        ("password:S API_KEY   = S", "password:[redacted] API_KEY   = [redacted]"),
-        ("the bearer instrument-holder's task-0123456789abcdef0123", None),
-        ("Invalid token: expired at http://host:80/x", None),
-    ],
-)
-def test_secrets_in_text(text, expected):
-    assert redact_text(text) == (expected or text)
-
-
-def test_ids_keys_and_schemas_stay_usable():
-    token_like = "sk-" + "a" * 30
-    form = {"params": {"requestedSchema": {"properties": {"password": {"type": "string"}}, "required": ["password"]}}}
-    message = {"taskId": token_like, "nextCursor": token_like, "inputRequests": {"api_key": form, token_like: form}}
-    assert json.loads(keep(message)) == message
-
-
-@pytest.mark.parametrize(
     ("value", "header"),
     [
         ("us-west1", "us-west1"),
@@ -238,42 +153,8 @@ def test_a_servers_schema_cannot_make_us_fetch_or_spin(scripted):
     assert server.received == []
 
 
-def test_secrets_in_name_value_pairs_and_command_lines():
-    given = {
-        "env": [
-            {"name": "API_KEY", "value": "x"},
-            {"name": "HOME", "value": "/h"},
-            {"Name": "DB_PASSWORD", "Value": "x"},
-        ],
-        "argv": ["--password", "x", "--name", "y"],
-    }
-    expected = json.dumps(given).replace('"x"', '"[redacted]"')
-    assert json.loads(keep(given)) == json.loads(expected)
-    assert json.loads(keep({"text": json.dumps(given)})) == {"text": expected}
-
-
-def test_a_servers_own_names_apply_wherever_the_usual_ones_do():
-    given = {"text": '{"ssn": ["x"]}', "line": "SSN=x", "pair": {"name": "ssn", "value": "x"}, "n": 123456789}
-    stored = Privacy(secret_names=["ssn"], secret_patterns=[r"\Q123456789"]).payload(json.dumps(given))
-    hidden = "[redacted]"
-    assert json.loads(stored) == {
-        "text": f'{{"ssn": "{hidden}"}}',
-        "line": f"SSN={hidden}",
-        "pair": {"name": "ssn", "value": hidden},
-        "n": hidden,
-    }
-
-
 def test_a_url_is_shown_without_what_may_be_a_key():
     assert masked_url("https://h:8/mcp/s/Zm9vYmFyMTIzNDU2Nzg5/mcp?any=S") == "https://h:8/mcp/s/…/mcp?any=…"
-
-
-@pytest.mark.parametrize(
-    "piece", ["key=v|", "token: a ", 'password=\\"', "eyJaaaaaaaaa", "://a:", "Bearer a", "--key ", "secret='"]
-)
-def test_redaction_finishes_on_the_largest_payload_of_repeats(piece):
-    # Quadratic time would take hours here, and so fail on the suite's timeout.
-    assert redact_text(piece * (limits.STORED_PAYLOAD // len(piece)) + " password=x").endswith("[redacted]")
 
 
 def test_the_gateways_memory_is_bounded_in_bytes():

@@ -112,3 +112,16 @@ def test_a_quiet_call_has_keepalive_on_both_of_its_connections(lens, connect):
     with agent.http.stream("GET", agent.url):
         # Timer 2 is the keepalive timer.
         eventually(lambda: "02" in timers(2, server.port) and "02" in timers(1, lens.port))
+
+
+def test_a_large_call_follows_a_slash_that_only_agents_get_to_see(lens, scripted):
+    def redirect_after_signing_in(received, _):
+        if "authorization" not in received.headers:
+            return web.Response(status=401)
+        return None if received.path.endswith("/") else web.Response(status=307, headers={"Location": "/mcp/"})
+
+    server = scripted(NEW)
+    server.on["POST"] = redirect_after_signing_in
+    agent = lens.agent(lens.add_server(server.url), NEW, token="alice")
+    calls = [agent.message("tools/call", {"name": "work", "arguments": {"text": "a" * size}}) for size in (9, 500_000)]
+    assert [agent.send(call).status_code for call in calls] == [200, 200]

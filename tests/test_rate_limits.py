@@ -117,3 +117,35 @@ def test_after_the_agent_is_refused_only_what_is_needed_is_read(lens, connect, r
     server.tasks[viewed]["statusMessage"] = "fresh"
     with socket_for(lens, new_user(lens, role="viewer")[1], f"/tasks/{lens.task(name, viewed)['id']}"):
         lens.task(name, viewed, status_message="fresh", timeout=10)
+
+
+def test_a_rhythm_is_learned_from_tasks_that_each_need_one_poll(story):
+    for number in range(3):
+        story.create(task_id := f"t{number}", 20 * number, poll_hint=1)
+        assert pause(story, task_id) == (13 if number == 2 else 1.75)
+        recorder.record([story.sighting(20 * number + 10, task_id, status="cancelled")])
+
+
+def test_one_long_gap_and_then_a_request_at_once_is_no_rhythm(story):
+    story.create(poll_hint=1)
+    recorder.record([story.sighting(55), story.observation(facts.AgentWaiting('"t"'), 55.05)])
+    story.create("second", 56, poll_hint=1)
+    assert pause(story, "second") == 1.75
+
+
+@pytest.mark.parametrize("words", ["GitHub API: rate limit exceeded", "Rate limit exceeded"])
+def test_a_tasks_own_error_about_a_rate_limit_is_no_limit_of_the_servers(lens, connect, words):
+    server, name, agent = connect()
+    server.on["tasks/result"] = lambda *_: {"error": {"code": -32603, "message": words}}
+    server.finish(task_id := agent.start("work"), status="failed")
+    assert lens.task(name, task_id, outcome="failed")["error"]["message"] == words
+    assert "rate_limited" not in str(lens.get(f"/servers/{name}/findings"))
+
+
+@pytest.mark.one_store
+def test_a_list_is_read_less_often_while_agents_show_their_own_tasks(lens, scripted):
+    server = scripted()
+    server.capabilities["tasks"]["list"] = {}
+    lens.agent(lens.add_server(server.url), OLD).start("work")
+    lists = eventually(lambda: len(found := server.ours("tasks/list")) >= 3 and found, 45)
+    assert lists[2].at - lists[1].at > 9

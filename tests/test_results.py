@@ -148,3 +148,20 @@ def test_a_server_that_forgets_only_later_is_found_out_by_the_agents_refusal(old
     recorder.record([old_story.observation(facts.ResultRead('"t"', RESULT), 5, **ours), old_story.observation(gone, 9)])
     old_story.server.refresh_from_db()
     assert old_story.server.keeps_results is False
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        {"result": {"content": [{"type": "text", "text": "Result already retrieved"}], "isError": True}},
+        {"error": {"code": -32603, "message": "Already consumed"}},
+    ],
+    ids=["tool_error", "rpc_error"],
+)
+def test_a_server_that_keeps_the_task_but_not_its_result_is_seen_to_forget(lens, connect, refusal):
+    server, name, agent = connect(is_known=False)
+    server.finish(task_id := agent.start("work"))
+    assert agent.result(task_id) == DONE
+    server.on["tasks/result"] = lambda *_: refusal
+    eventually(lambda: "forgets_results" in findings(lens, name))
+    lens.task(name, task_id, outcome="succeeded", result=DONE)

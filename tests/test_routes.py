@@ -16,7 +16,7 @@ from dashboard.models import SavedView, Token, User
 from tasks_bridge import recorder
 from tasks_bridge.actions.bulk import confirm_bulk_cancel, draft_bulk_cancel
 from tasks_bridge.actions.rules import add_rule
-from tasks_bridge.models import Action, AuditEntry, Receiver, Rule, Server, Tool
+from tasks_bridge.models import Action, AuditEntry, Receiver, RedactionJob, Rule, Server, Tool
 from tasks_bridge.protocol import facts
 from tests.support.story import Story
 
@@ -49,14 +49,15 @@ NEEDS = {
         /servers/{name}/oauth /servers/{name}/authorise /servers/{name}/authorised/{issuer}
         PATCH:servers/{name} DELETE:servers/{name} PUT:servers/{name}/thresholds PUT:servers/{name}/privacy
         PUT:servers/{name}/oauth DELETE:servers/{name}/oauth
-        /servers/{name}/on-close PUT:servers/{name}/on-close /rules/{id}/live /rules/{id}/dry-run""",
+        /servers/{name}/on-close PUT:servers/{name}/on-close /rules/{id}/live /rules/{id}/dry-run
+        /tasks/{id}/erase POST:tasks/{id}/erase GET:redactions/{id}""",
     "manager": """
         /add-server /add-agent /agents/{name}/key /agents/{name}/revoke /servers/{name}/lend /admin /admin/retention
         /admin/users/add /admin/users/{id}/change /admin/users/{id}/link /admin/users/{id}/remove /admin/tokens/add
         /admin/tokens/{id}/revoke
         POST:servers PUT:servers/{name}/borrowers POST:agents POST:agents/{name}/key DELETE:agents/{name} GET:users
         POST:users PUT:users/{id} POST:users/{id}/link DELETE:users/{id} GET:tokens POST:tokens DELETE:tokens/{id}
-        GET:storage PUT:storage/retention
+        GET:storage PUT:storage/retention /admin/redact POST:redactions
         /import POST:import
         /alerts /add-receiver /receivers/{name}/edit /receivers/{name}/test /receivers/{name}/remove GET:receivers
         POST:receivers PATCH:receivers/{name} POST:receivers/{name}/test DELETE:receivers/{name} GET:deliveries""",
@@ -134,6 +135,7 @@ def world(db):
         "runs": Action.objects.create(kind="launch", server=story.server, summary=summary, state="returned").pk,
         "views": SavedView.objects.create(name="hidden view", query="server:hidden-server", sort="newest").pk,
         "rules": add_rule(COMMAND_LINE, "hidden view", "server:hidden-server", "notify").pk,
+        "redactions": RedactionJob.objects.create(stage="done", due_at=None).pk,
         "users": User.objects.create(username="hidden-user").pk,
         "tokens": Token.objects.create(name="hidden-token", role="viewer").pk,
     }

@@ -1,6 +1,7 @@
 """What a released version stored opens whole."""
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 import subprocess
@@ -8,8 +9,11 @@ import sys
 
 import pytest
 
+from tests.support.agent import OLD
 from tests.support.instance import COMMAND
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, eventually
+from tests.support.released import start_released
+from tests.support.stdio import StdioAgent, peer_command
 
 pytestmark = pytest.mark.one_store
 FIRST_RELEASE = "0002_trigrams"
@@ -30,3 +34,21 @@ def test_the_first_format_is_migrated_and_a_later_one_is_left_alone(tmp_path):
             "INSERT INTO django_migrations (app, name, applied) VALUES ('tasks_bridge', '9999_later', date())"
         )
     assert "belongs to a later release" in run(*COMMAND, "migrate").stderr
+
+
+def test_format_1_opens_whole_with_its_journal_and_a_spool(start_tasklens, tmp_path):
+    lens, tasks = start_released(start_tasklens, "format-1", tmp_path)
+    for before in tasks:
+        now = lens.get(f"/tasks/{before['id']}")
+        assert {field: now[field] for field in before} == before
+    assert eventually(lambda: lens.tasks("tool:journalled outcome:succeeded"))
+    assert lens.run("audit", "verify").stdout
+
+    # A spool's folder is named after Tasklens's URL, which has another port now.
+    (spools,) = (tmp_path / "client/wrap").iterdir()
+    spools.rename(spools.with_name(hashlib.sha256(f"{lens.url} stdio".encode()).hexdigest()[:16]))
+    agent = StdioAgent(tmp_path / "client", lens, "stdio", peer_command("ts1"), OLD)
+    try:
+        assert eventually(lambda: lens.tasks("server:stdio tool:sleep outcome:lost args.seconds:600"))
+    finally:
+        agent.kill()

@@ -312,4 +312,23 @@ def test_however_the_output_is_cut_the_client_gets_all_but_our_reply(parts, cuts
     output = lines.ServerOutput(ours, lambda piece, _: to_client.append(piece), lambda _, reply: to_us.append(reply))
     for start, end in itertools.pairwise([0, *sorted(cuts), len(stream)]):
         output.feed(stream[start:end])
-    assert (b"".join(to_client), [*map(bytes.strip, to_us)]) == (stream.replace(OUR_REPLY, b""), [OUR_REPLY.strip()])
+    expected = stream.replace(b"... " + OUR_REPLY, b"... \n").replace(OUR_REPLY, b"")
+    assert (b"".join(to_client), [*map(bytes.strip, to_us)]) == (expected, [OUR_REPLY.strip()])
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(
+    ("log", "passed"),
+    [
+        (b"got {'id': 1234567890, 'method': 'tasks/get'}\n", None),
+        (b'got {"id": 1234567890, "method": "tasks/get"} from the client\n', None),
+        (b'{"level": "info", "id": 1234567890}\n', None),
+        (b"sending " + OUR_REPLY, b"sending \n"),
+    ],
+)
+def test_a_log_line_about_our_request_spoils_no_reply(log, passed):
+    ours, to_client, to_us = lines.OwnRequests(), [], []
+    ours.add(b'{"id": 1234567890}')
+    output = lines.ServerOutput(ours, lambda piece, _: to_client.append(piece), lambda _, reply: to_us.append(reply))
+    output.feed(log + OUR_REPLY + THEIRS[0])
+    assert (b"".join(to_client), set(to_us)) == ((passed or log) + THEIRS[0], {OUR_REPLY})

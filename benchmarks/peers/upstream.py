@@ -15,13 +15,21 @@ from aiohttp import web
 
 TIME = "2027-01-01T00:00:00Z"
 CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
-tasks, habits, polled_at, lateness = {}, {}, {}, []
+tasks, habits, created_at, polled_at, lateness = {}, {}, {}, {}, []
 
 
 def read(task_id):
     task, now = tasks[task_id], time.time()
+    if "result" in habits[task_id]:
+        return {
+            **task,
+            "status": "completed",
+            "result": {"content": [], "structuredContent": habits[task_id]["result"]},
+        }
     if task_id in polled_at:
-        lateness.append(now - polled_at[task_id] - task["pollIntervalMs"] / 1000)
+        # Tasklens waits as long as the task has run, from the hint up to 30 s.
+        pause = max(task["pollIntervalMs"] / 1000, min(polled_at[task_id] - created_at[task_id], 30))
+        lateness.append(now - polled_at[task_id] - pause)
     polled_at[task_id] = now
     if random.random() < habits[task_id].get("changes", 0):
         task["statusMessage"] = f"at={now:.4f}"
@@ -45,6 +53,7 @@ def answer(method, params):
         habits[task_id := uuid.uuid4().hex] = habit = {k: v for k, v in params["arguments"].items() if k != "text"}
         times = {"createdAt": TIME, "lastUpdatedAt": TIME, "ttlMs": None, "pollIntervalMs": habit.get("hint", 600_000)}
         tasks[task_id] = {"taskId": task_id, "status": "working", **times}
+        created_at[task_id] = time.time()
         return {**tasks[task_id], "resultType": "task"}
     if method == "tasks/cancel":
         tasks[params["taskId"]]["status"] = "cancelled"

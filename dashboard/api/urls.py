@@ -6,6 +6,7 @@ from dashboard.api import (
     bulk,
     importing,
     overview,
+    redaction,
     rules,
     runs,
     servers,
@@ -27,6 +28,7 @@ api.add_router("/rules", rules.router)
 api.add_router("", alerts.router)
 api.add_router("", access.router)
 api.add_router("", settings.router)
+api.add_router("", redaction.router)
 api.add_router("", system.router)
 
 urls = api.urls

@@ -18,8 +18,8 @@ _MAKE_ONE = "make one where Tasklens runs, with `tasklens token create cli --rol
 
 
 class Api:
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, client: Any, *, is_local: bool = False) -> None:
+        self._client, self.is_local = client, is_local
 
     @contextlib.contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[Any]:
@@ -72,7 +72,7 @@ def with_api(command: Callable[..., None]) -> Callable[..., None]:
 
         url, token = (os.environ.get(f"TASKLENS_{name}", "").strip() for name in ("URL", "TOKEN"))
         if not (url or token):
-            return with_django(lambda: command(Api(_local_client()), **arguments))()
+            return with_django(lambda: command(Api(_local_client(), is_local=True), **arguments))()
         if not (token.isascii() and token.isprintable() and token):
             raise click.ClickException(f"TASKLENS_URL needs a TASKLENS_TOKEN. Unset it, or {_MAKE_ONE}")
         try:

@@ -6,12 +6,13 @@ from typing import Any
 from django.utils.safestring import SafeString
 
 from tasks_bridge.protocol import jsontext
-from tasks_bridge.protocol.privacy import NOT_STORED, PRUNED
+from tasks_bridge.protocol.privacy import ERASED, NOT_STORED, PRUNED
 from tasks_bridge.protocol.redaction import REDACTED
 
 _ABSENT = {
     NOT_STORED: "Not stored: this server is set to store no payloads.",
     PRUNED: "Removed after its retention period.",
+    ERASED: "Erased by an admin.",
 }
 _OPEN_LEVELS = 3
 _MOST_NODES = 1500

@@ -9,9 +9,10 @@ from django.utils import timezone
 
 from dashboard.accounts import tokens, users
 from dashboard.accounts.actors import actor_of
-from dashboard.live.regions import render_page
+from dashboard.live.regions import live, render_page
 from dashboard.lookups import token_or_404, user_or_404
 from dashboard.models import User
+from dashboard.pages import redaction
 from dashboard.pages.forms import LifetimeForm, confirmation, dialog, go_to, posted
 from dashboard.public import public_url
 from dashboard.storage import disk_in_use
@@ -63,6 +64,7 @@ class RetentionForm(forms.Form):
             field.required, field.widget.attrs["placeholder"] = False, "for ever"
 
 
+@live(redaction.regions)
 def admin_page(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     people, keys = users.users_and_tokens(actor)

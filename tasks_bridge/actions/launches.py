@@ -16,7 +16,7 @@ from tasks_bridge.models import Action, ActionKind, Server, Step, Task, Tool
 from tasks_bridge.protocol import jsontext, versions
 from tasks_bridge.protocol.jsontext import Json, nests_deeper_than
 from tasks_bridge.protocol.keeping import CUT, keep, keep_name
-from tasks_bridge.protocol.privacy import NOT_STORED, PRUNED
+from tasks_bridge.protocol.privacy import ABSENT
 from tasks_bridge.protocol.redaction import REDACTED
 
 
@@ -47,9 +47,9 @@ def is_incomplete(value: object) -> bool:
 
 
 def stored_arguments(task: Task) -> Json | None:
-    """None if they weren't stored, or have been pruned."""
+    """None if they weren't stored, or have been removed."""
     text = task.payload.arguments
-    return None if text in (NOT_STORED, PRUNED) else jsontext.member(jsontext.parse(text or "{}"))
+    return None if text in ABSENT else jsontext.member(jsontext.parse(text or "{}"))
 
 
 def why_not_rerunnable(task: Task) -> str:

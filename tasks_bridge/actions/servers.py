@@ -13,6 +13,7 @@ from tasks_bridge import recorder, tasks
 from tasks_bridge.access import Access, unseal_access
 from tasks_bridge.actions.checks import checked_name
 from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.settings import inherited_privacy
 from tasks_bridge.attention import Thresholds
 from tasks_bridge.client import http
 from tasks_bridge.client.survey import Survey
@@ -56,7 +57,9 @@ def add_server(
     survey = survey or first_check(Access(checked_url(url), _checked_headers(headers)))
     with writing():
         server, is_new = Server.objects.get_or_create(
-            name=name, removed_at=None, defaults={**_address_fields(survey), "thresholds": limits}
+            name=name,
+            removed_at=None,
+            defaults={**_address_fields(survey), "thresholds": limits, **inherited_privacy(name)},
         )
         if not is_new:
             raise taken

@@ -56,3 +56,9 @@ def set_privacy(
             f"Payloads {'stored' if store_payloads else 'not stored'}; {len(names)} names, {len(patterns)} patterns."
         )
         actor.log("server.privacy", server=server.name, detail=detail)
+
+
+def inherited_privacy(name: str) -> dict[str, str]:
+    """The fields that give a new server the privacy rules of the last one that had its name."""
+    removed = Server.objects.filter(name__iexact=name).order_by("pk").last()
+    return {"privacy_rules": removed.privacy_rules} if removed else {}

@@ -6,6 +6,7 @@ from tasks_bridge import broadcast
 from tasks_bridge.access import STDIO, Access
 from tasks_bridge.actions.checks import checked_name
 from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.settings import inherited_privacy
 from tasks_bridge.database import writing
 from tasks_bridge.models import Agent, Server
 
@@ -32,7 +33,7 @@ def _found_or_added(actor: Actor, name: str) -> Server:
             raise Refused(f"There are {MOST_STDIO_SERVERS} stdio servers already.")
         never = timezone.now().replace(year=3000, day=1)
         with writing():
-            fields = {"url": STDIO, "address": Access(STDIO).seal(), "survey_at": never}
+            fields = {"url": STDIO, "address": Access(STDIO).seal(), "survey_at": never, **inherited_privacy(name)}
             server, is_new = Server.objects.get_or_create(name=name, removed_at=None, defaults=fields)
             if is_new:
                 actor.log("server.add", server=name, target="stdio")

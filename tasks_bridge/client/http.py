@@ -16,6 +16,7 @@ from yarl import URL
 
 from tasks_bridge import limits
 from tasks_bridge.keepalive import keep_alive
+from tasks_bridge.news import Recent
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.keeping import keep_text
 
@@ -26,6 +27,7 @@ _CLOUD_METADATA_V6 = ipaddress.ip_address("fd00:ec2::254")
 _LOOKS_RANDOM = re.compile(r"(?<=/)(?:(?=[^/]*\d)[^/]{16,}|[^/]{32,})")
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_corrected: Recent[URL] = Recent()
 _serialize_as_utf8 = http_writer._serialize_headers
 
 
@@ -87,14 +89,22 @@ async def request(
     body: bytes | AsyncIterator[bytes] | None = None,
 ) -> aiohttp.ClientResponse:
     """Follows no redirect but one that only adds or removes a final slash, which can't lead a credential astray."""
+    if isinstance(body, AsyncIterator):
+        # A stream can't be sent twice, so it goes where the last small request ended up.
+        return await session.request(
+            method, _corrected.get(url, url), data=body, headers=headers, allow_redirects=False
+        )
     response = await session.request(method, url, data=body, headers=headers, allow_redirects=False)
-    if response.status in REDIRECTS and not isinstance(body, AsyncIterator):
+    if _corrected and response.ok:
+        _corrected.take(url)
+    if response.status in REDIRECTS:
         target = redirect_target(response)
         # A server behind a proxy often names its own inner address, with http.
         is_here = target.host == url.host or target.scheme == "http"
         if is_here and target.raw_path != url.raw_path and target.raw_path.rstrip("/") == url.raw_path.rstrip("/"):
             response.release()
             corrected = url.with_path(target.raw_path, encoded=True, keep_query=True)
+            _corrected.remember(url, corrected)
             response = await session.request(method, corrected, data=body, headers=headers, allow_redirects=False)
     return response
 

@@ -19,10 +19,13 @@ from tasks_bridge.client import discovery, http, rpc
 from tasks_bridge.observations import Observation, Surveyed
 from tasks_bridge.protocol import descriptions, requests, snapshots, versions
 from tasks_bridge.protocol.facts import AnyFact, Failure, ToolsListed, Trouble
+from tasks_bridge.protocol.failures import may_be_wrong_url
 from tasks_bridge.protocol.jsontext import Json, member
 
 Item = TypeVar("Item")
 LIST_EVERY = 2.0
+# While agents show us their tasks themselves, a listing mostly spends their rate limit.
+LIST_BESIDE_AGENTS_EVERY = 10.0
 EMPTY_LIST_EVERY = 30.0
 PING_EVERY = 30.0
 RETRY_AFTER = 5.0
@@ -54,6 +57,7 @@ class Survey:
     declares_tasks: bool = True
     lists: bool = False
     expects_listed: bool = True
+    is_beside_agents: bool = False
     patience: float = rpc.TIMEOUT
     # Somebody is waiting for this one, so listing tasks is left to the next.
     first_visit: bool = False
@@ -101,8 +105,9 @@ class Survey:
             return PING_EVERY
         if self.first_visit:
             return 0
+        usual = LIST_BESIDE_AGENTS_EVERY if self.is_beside_agents else LIST_EVERY
         # A long list is read less often, so that listing never takes more than a tenth of the time.
-        return max(LIST_EVERY if self.listed or self.expects_listed else EMPTY_LIST_EVERY, min(10 * took, 300))
+        return max(usual if self.listed or self.expects_listed else EMPTY_LIST_EVERY, min(10 * took, 300))
 
     async def _start_afresh(self) -> bool:
         """Returns whether it opened a new way in. A session that may still be alive is kept unless it did."""
@@ -121,8 +126,7 @@ class Survey:
         self.failure = failure = (await self._call(self._bare.in_session(uuid.uuid4().hex), "ping", {})).failure
         if failure and (failure.kind is Trouble.SESSION_GONE or _is_about_the_method(failure)):
             self.failure = None
-        # A 404 that doesn't name the session may come from a wrong path.
-        return bool(failure and (failure.is_doubtful or failure.kind is Trouble.REJECTED) and not failure.error)
+        return bool(failure and (may_be_wrong_url(failure) or (failure.kind is Trouble.REJECTED and not failure.error)))
 
     @property
     def _bare(self) -> Access:

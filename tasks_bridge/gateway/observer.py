@@ -1,10 +1,12 @@
 """Reads a copy of one exchange and journals what it shows. Nothing here may fail the exchange."""
 
+import asyncio
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Concatenate, NamedTuple, ParamSpec
 
 import msgspec
@@ -23,7 +25,7 @@ from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.facts import AnyFact, Failure
 from tasks_bridge.protocol.failures import failure_in, retry_after
 from tasks_bridge.protocol.framing import Frame, JsonFramer, SseFramer, framer_for
-from tasks_bridge.protocol.jsontext import dump, parse_messages
+from tasks_bridge.protocol.jsontext import Json, dump, parse_messages
 from tasks_bridge.protocol.keeping import keep_name
 
 logger = logging.getLogger(__name__)
@@ -31,6 +33,9 @@ Arguments = ParamSpec("Arguments")
 
 _CONTACT_EVERY = 5.0
 _EARLY_PARSES = 4
+# Redacting this many bytes takes a few milliseconds. More is read on another thread, so that other agents don't wait.
+_MOST_READ_ON_THE_LOOP = 16 * limits.KIB
+_readers = ThreadPoolExecutor(4, "reader")
 
 
 class Exchange(NamedTuple):
@@ -51,6 +56,9 @@ def _harmless(
 ) -> Callable[Concatenate["Observer", Arguments], None]:
     @wraps(step)
     def guarded(observer: "Observer", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        if observer.reading:
+            observer.postponed.append(partial(guarded, observer, *args, **kwargs))
+            return
         try:
             step(observer, *args, **kwargs)
         except Exception as error:
@@ -63,6 +71,9 @@ class Observer:
     def __init__(self, memory: Memory, exchange: Exchange) -> None:
         # Set when the agent is about to learn something that must not be lost.
         self.must_sync = False
+        # While another thread reads a large reply, later steps wait for their turn.
+        self.reading: asyncio.Task[None] | None = None
+        self.postponed: list[Callable[[], None]] = []
         self._memory, self._exchange, self._agent = memory, exchange, exchange.agent
         self._server = server = exchange.upstream.id
         self._asked_at = datetime.now(UTC)
@@ -128,7 +139,9 @@ class Observer:
             self._request.feed(piece)
         for frame in self._request.finish() if last else ():
             self.conversation.size += len(frame.data)
-            for message in self._parse(frame):
+            messages, unread = self._parse(frame)
+            self._report(unread)
+            for message in messages:
                 for fact in self.conversation.from_agent(message, whole=frame.whole):
                     if isinstance(fact, facts.RanInline):
                         self._ran_inline = fact
@@ -188,8 +201,8 @@ class Observer:
         if last or (isinstance(framer, JsonFramer) and self._is_complete(framer, piece)):
             frames += framer.finish()
             self._reply = None
-        for frame in frames:
-            self._read_reply(frame)
+        if frames:
+            self._read_frames(frames)
         if self._is_refusal and self._reply is None:
             self._refused(frames[-1].data if frames else b"")
 
@@ -199,9 +212,18 @@ class Observer:
             self._memory.listeners.closed(self._server, self._listening)
         if self._reply:
             self.reply_chunk(b"", True)
+        self._stop_waiting()
+
+    @_harmless
+    def _stop_waiting(self) -> None:
         # A poll that got no answer shows all the same that its agent is there.
         if asked := {*self._awaited, *self.conversation.awaited_tasks(is_overdue=True)}:
             self._report(facts.AgentWaiting(wire_id, still=False) for wire_id in asked)
+
+    async def catch_up(self) -> None:
+        """Returns once all that the observer was given has been read. The reading goes on if the agent hangs up."""
+        while self.reading:
+            await asyncio.shield(self.reading)
 
     def give_up(self, error: Exception) -> None:
         self._reply, self._request = None, JsonFramer(0)
@@ -211,6 +233,7 @@ class Observer:
         now, caller = datetime.now(UTC), Caller(self._agent, "")
         self._memory.journal.append([Observation(self._server, facts.Unobserved(cause), now, now, caller)])
 
+    @_harmless
     def _refused(self, body: bytes) -> None:
         """Only the body tells an MCP server that refuses a request from a URL that has none."""
         message = next(iter(parse_messages(body) or ()), None) if len(body) < limits.MESSAGE_HEAD else None
@@ -229,22 +252,45 @@ class Observer:
         self._early_parses -= 1
         return any(f.whole and self.conversation.may_matter(f.data) and parse_messages(f.data) for f in framer.finish())
 
-    def _read_reply(self, frame: Frame) -> None:
-        if frame.event_id and self.conversation.expects_reply:
-            self._memory.resumable.remember(
-                (self._server, self._session, frame.event_id), self.conversation, self.conversation.size
-            )
-        if frame.data and (self.conversation.may_matter(frame.data) or not frame.whole):
-            for message in self._parse(frame):
-                self._report(self.conversation.from_server(message, self._status, whole=frame.whole))
+    def _read_frames(self, frames: list[Frame]) -> None:
+        conversation = self.conversation
+        for frame in frames:
+            if frame.event_id and conversation.expects_reply:
+                key = (self._server, self._session, frame.event_id)
+                self._memory.resumable.remember(key, conversation, conversation.size)
+        frames = [frame for frame in frames if frame.data and (conversation.may_matter(frame.data) or not frame.whole)]
+        # A reply that makes a task has the request's arguments redacted too.
+        if frames and conversation.size + sum(len(frame.data) for frame in frames) > _MOST_READ_ON_THE_LOOP:
+            self.reading = asyncio.create_task(self._read_on_a_thread(frames))
+        else:
+            self._journal(self._facts_in(frames))
 
-    def _parse(self, frame: Frame) -> list[dict[str, object]]:
+    async def _read_on_a_thread(self, frames: list[Frame]) -> None:
+        try:
+            loop = asyncio.get_running_loop()
+            self._journal(await loop.run_in_executor(_readers, lambda: list(self._facts_in(frames))))
+        except Exception as error:
+            self.give_up(error)
+        self.reading, steps, self.postponed = None, self.postponed, []
+        for step in steps:
+            step()
+
+    def _facts_in(self, frames: list[Frame]) -> Iterator[AnyFact]:
+        privacy = self._exchange.upstream.privacy
+        for frame in frames:
+            messages, unread = self._parse(frame)
+            yield from unread
+            for message in messages:
+                yield from map(privacy.apply, self.conversation.from_server(message, self._status, whole=frame.whole))
+
+    def _parse(self, frame: Frame) -> tuple[list[Json], list[AnyFact]]:
+        """The frame's messages, and a fact that says so if they couldn't all be read."""
         messages = parse_messages(frame.data, whole=frame.whole)
         if not frame.whole:
-            self._report([facts.Unobserved(facts.TOO_LARGE)])
-        elif messages is None and self._status < 400:
-            self._report([facts.Unobserved("A message wasn't valid JSON, or was nested too deeply.")])
-        return messages or []
+            return messages or [], [facts.Unobserved(facts.TOO_LARGE)]
+        if messages is None and self._status < 400:
+            return [], [facts.Unobserved("A message wasn't valid JSON, or was nested too deeply.")]
+        return messages or [], []
 
     def _note_owner(self, *what: str) -> None:
         if self._exchange.upstream.lent_to:
@@ -259,6 +305,9 @@ class Observer:
             self._report([facts.Contacted(failure)])
 
     def _report(self, found: Iterable[AnyFact]) -> None:
+        self._journal(map(self._exchange.upstream.privacy.apply, found))
+
+    def _journal(self, found: Iterable[AnyFact]) -> None:
         observations = []
         for fact in found:
             if isinstance(fact, facts.Seen) and self._memory.news.is_repeat(self._server, self._caller, fact):
@@ -268,7 +317,7 @@ class Observer:
             if failure := getattr(fact, "failure", None):
                 failure = msgspec.structs.replace(failure, retry_after=self._retry_after)
                 fact = msgspec.structs.replace(fact, failure=credentials.hiding(failure, self._headers))
-            now, fact = datetime.now(UTC), self._exchange.upstream.privacy.apply(fact)
+            now = datetime.now(UTC)
             is_pushed = isinstance(fact, facts.Seen) and fact.route is facts.Route.PUSHED
             observations.append(
                 Observation(self._server, fact, now if is_pushed else self._asked_at, now, self._caller)

@@ -119,6 +119,8 @@ class Relay:
             chunk = content.read_nowait() or await content.readany()
             last = content.at_eof()
             observer.reply_chunk(chunk, last)
+            if observer.reading:
+                await observer.catch_up()
             if observer.must_sync:
                 observer.must_sync = False
                 await self._journal.sync()

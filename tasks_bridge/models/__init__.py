@@ -5,7 +5,7 @@ from tasks_bridge.models.audit import AuditEntry, AuditHead
 from tasks_bridge.models.rules import Rule, RuleAction, RuleMatch, RuleMode
 from tasks_bridge.models.servers import InlineCalls, Server, Tool
 from tasks_bridge.models.summaries import Meter, Rollup, Tally
-from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Parked, Pulse, Retention
+from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Parked, Pulse, RedactionJob, Retention
 from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
 from tasks_bridge.models.watches import Watch
 from tasks_bridge.models.words import Attention, Cancel, EventKind, OnClose, Outcome, ResultKind, Source
@@ -36,6 +36,7 @@ __all__ = [
     "Payload",
     "Pulse",
     "Receiver",
+    "RedactionJob",
     "ResultKind",
     "Retention",
     "Rollup",

@@ -74,3 +74,28 @@ class OAuthValue(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["server", "key"], name="one_oauth_value_a_key")]
+
+
+class RedactionJob(models.Model):
+    """Applies today's rules to what is stored, and then rewrites SQLite's files. An erasure needs only the latter."""
+
+    class Stage(models.TextChoices):
+        REDACTING = "redacting", "Redacting"
+        COMPACTING = "compacting", "Rewriting the database's files"
+        FLUSHING = "flushing", "Emptying the database's log"
+        DONE = "done", "Done"
+
+    actor = models.TextField()
+    address = models.TextField(default="")
+    is_erasure = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+    stage = models.TextField(choices=Stage)
+    # Null once it is done.
+    due_at = models.DateTimeField(null=True, default=timezone.now)
+    finished_at = models.DateTimeField(null=True)
+    problem = models.TextField(default="")
+    # By each model that isn't finished: the last id that has been checked, and the last that is to be.
+    remaining = models.JSONField(default=dict)
+    total = models.BigIntegerField(default=0)
+    checked = models.BigIntegerField(default=0)
+    changed = models.BigIntegerField(default=0)

@@ -85,3 +85,4 @@ class EventKind(models.TextChoices):
     SNOOZE = "snooze", "Snooze"
     RULE = "rule", "Rule"
     SESSION_HELD = "session_held", "Session held"
+    ERASED = "erased", "Payloads erased"

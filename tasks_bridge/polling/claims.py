@@ -23,6 +23,7 @@ HORIZON = timedelta(seconds=TICK)
 # How much claimed work may wait for one server.
 POLLS_WAITING = 1000
 ACTIONS_WAITING = 2000
+_AGENTS_STAY = timedelta(minutes=2)
 _CHECK_EVERY = timedelta(minutes=10)
 
 
@@ -129,6 +130,7 @@ def _survey_of(server: Server, now: datetime, *, is_followed: bool) -> Survey:
         declares_tasks=bool(server.task_support.declared_in),
         lists=server.task_support.lists,
         expects_listed=server.has_listed or server.traffic_at is None,
+        is_beside_agents=bool(server.traffic_at and now - server.traffic_at < _AGENTS_STAY),
     )
 
 

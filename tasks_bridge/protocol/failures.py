@@ -29,7 +29,9 @@ _SESSION_UNKNOWN = re.compile(
     re.IGNORECASE,
 )
 # FastMCP's middleware says this in a JSON-RPC error, with HTTP 200.
-_RATE_LIMITED = re.compile(rf"{_PREFIX}(?:rate[ -]?limit|too many requests)", re.IGNORECASE)
+_RATE_LIMITED = re.compile(
+    r"(?:(?:mcp )?error[ \d-]*: )?(?:global )?(?:rate[ -]?limit|too many requests)", re.IGNORECASE
+)
 _NO_SUCH_URL = (404, 405, 410)
 
 
@@ -65,12 +67,27 @@ def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_sessi
         kind = Trouble.NO_ENDPOINT
     else:
         kind = _classify(status, code, said if error else None, in_session and not is_page, said)
+    # Web frameworks and proxies have JSON errors too, such as {"error": "Bad Gateway"}.
+    is_rpc_error = bool(error) and (
+        status < 300 or "jsonrpc" in member(message) or (isinstance(code, int) and code < 0)
+    )
     # A proxy says "404 page not found" while the server behind it is being replaced.
-    is_doubtful = kind is Trouble.SESSION_GONE and bool(said) and not error and "session" not in said.lower()
+    is_doubtful = kind is Trouble.SESSION_GONE and bool(said) and not is_rpc_error and "session" not in said.lower()
     # A reply that we can't read, or a proxy's 502 or 504, doesn't show that the server did nothing.
     may_have_arrived = kind in (Trouble.GARBLED, Trouble.DOWN)
-    stored_error = keep(error) if error else ""
+    stored_error = keep(error) if is_rpc_error else ""
     return Failure(kind, words, error=stored_error, may_have_arrived=may_have_arrived, is_doubtful=is_doubtful)
+
+
+def may_be_wrong_url(failure: Failure) -> bool:
+    """A bare 404 is how a server refuses an unknown session, and also how anything else refuses an unknown path."""
+    return failure.kind is Trouble.SESSION_GONE and not failure.error and "session" not in failure.message.lower()
+
+
+def may_be_the_tasks_own(failure: Failure) -> bool:
+    """Whether this refusal of `tasks/result` can be the error that the task ended in, which may say anything."""
+    in_a_reply = failure.kind is Trouble.RATE_LIMITED and not failure.message.startswith("HTTP ")
+    return in_a_reply or failure.kind in (Trouble.NOT_FOUND, Trouble.REJECTED, Trouble.UNSUPPORTED)
 
 
 def _classify(status: int, code: object, rpc_error: str | None, in_session: bool, said: str) -> Trouble:

@@ -11,11 +11,13 @@ import re2
 from tasks_bridge import limits
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.keeping import keep
-from tasks_bridge.protocol.redaction import REDACTED, Redactor
+from tasks_bridge.protocol.redaction import Redactor
 
 # JSON text that stands where a payload would be.
 NOT_STORED = '"[not stored]"'
 PRUNED = '"[pruned]"'
+ERASED = '"[erased]"'
+ABSENT = (NOT_STORED, PRUNED, ERASED)
 
 _PAYLOADS = frozenset({"arguments", "json", "error"})
 _TEXTS = frozenset({"message", "description"})
@@ -37,27 +39,9 @@ def compile_patterns(patterns: Sequence[str]) -> list[Any]:
     return [re2.compile(pattern, options) for pattern in patterns]
 
 
-_compiled = lru_cache(maxsize=256)(compile_patterns)
-
-
-class _OwnRules(Redactor):
-    def __init__(self, names: Sequence[str], patterns: Sequence[Any]) -> None:
-        self._names, self._patterns = frozenset(name.casefold() for name in names), patterns
-
-    def is_secret(self, name: str) -> bool:
-        return name.casefold().removeprefix("--") in self._names or super().is_secret(name)
-
-    def is_suspect(self, text: str) -> bool:
-        folded = text.casefold()
-        return any(name in folded for name in self._names) or any(
-            p.search(jsontext.storable(text)) for p in self._patterns
-        )
-
-    def redact(self, text: str) -> str:
-        for pattern in self._patterns:
-            # Text that is already redacted is left alone.
-            text = REDACTED.join(pattern.sub(REDACTED, part) for part in jsontext.storable(text).split(REDACTED))
-        return super().redact(text)
+@lru_cache(maxsize=256)
+def _redactor(names: tuple[str, ...], patterns: tuple[str, ...]) -> Redactor:
+    return Redactor(names, compile_patterns(patterns))
 
 
 @dataclass(frozen=True)
@@ -72,7 +56,7 @@ class Privacy:
 
     @cached_property
     def _rules(self) -> Redactor:
-        return _OwnRules(self.secret_names, _compiled(tuple(self.secret_patterns)))
+        return _redactor(tuple(self.secret_names), tuple(self.secret_patterns))
 
     def apply(self, value: Value) -> Value:
         """To a fact, or any part of one. Applying it twice changes nothing more."""
@@ -88,16 +72,24 @@ class Privacy:
     def raw(self, text: str) -> str:
         return self.payload(text) if self.store_payloads else ""
 
+    def text(self, text: str) -> str:
+        return text if self.is_usual else self._rules.redact(text)
+
+    def questions(self, text: str) -> str:
+        """Keys and schemas must stay as they are, for a question to be answered."""
+        if self.is_usual or not text:
+            return text
+        requests = jsontext.parse(text)
+        for params in (jsontext.member(request, "params") for request in requests.values()):
+            asked = {key: item for key, item in params.items() if key != "requestedSchema"}
+            params.update(jsontext.parse(keep(asked, _ALREADY_CUT, rules=self._rules)))
+        return jsontext.dump(requests)
+
     def _field(self, name: str, value: Any) -> Any:
         if not isinstance(value, str):
             return tuple(map(self.apply, value)) if isinstance(value, tuple) else self.apply(value)
-        if name == "input_requests" and value:
-            # Keys and schemas must stay as they are, for the question to be answered.
-            requests = jsontext.parse(value)
-            for params in (jsontext.member(request, "params") for request in requests.values()):
-                asked = {key: item for key, item in params.items() if key != "requestedSchema"}
-                params.update(jsontext.parse(keep(asked, _ALREADY_CUT, rules=self._rules)))
-            return jsontext.dump(requests)
+        if name == "input_requests":
+            return self.questions(value)
         if name in _PAYLOADS or name == "raw":
             return self.raw(value) if name == "raw" else self.payload(value)
-        return self._rules.text(value) if name in _TEXTS else value
+        return self.text(value) if name in _TEXTS else value

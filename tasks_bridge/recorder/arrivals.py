@@ -16,6 +16,10 @@ def _source_of(caller: Caller) -> Source:
     return Source.STDIO if caller.is_wrapped else Source.GATEWAY if caller.agent else Source.LAUNCH
 
 
+def preview_of(arguments: str) -> str:
+    return arguments[:PREVIEW_LENGTH] + "…" * (len(arguments) > PREVIEW_LENGTH)
+
+
 def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
     namesakes = identity.namesakes(batch, observation.server, fact.wire_id)
     if any(tracked.task.birth == fact.birth for tracked in namesakes):
@@ -32,7 +36,7 @@ def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | 
     task.created_at = min(observation.at, task.first_seen_at)
     task.method, task.tool, task.trace_id = call.method, call.name, call.trace_id
     task.client = call.client or sessions.client_of(batch, observation).name
-    task.preview = call.arguments[:PREVIEW_LENGTH] + "…" * (len(call.arguments) > PREVIEW_LENGTH)
+    task.preview = preview_of(call.arguments)
     tracked.payload["arguments"] = call.arguments
     if task.tool:
         batch.tool(task.server_id, task.tool)

@@ -9,6 +9,7 @@ from tasks_bridge.models.tasks import RESULT_NOT_READ
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Result, ResultRead, Snapshot, Trouble
+from tasks_bridge.protocol.failures import may_be_the_tasks_own
 from tasks_bridge.recorder import cancels, durations, result_timing
 from tasks_bridge.recorder.batch import Batch, Tracked
 
@@ -16,7 +17,6 @@ ID_REUSED = "The server gave this task's id to a new task, as it may after a res
 RESULT_ATTEMPTS = 5
 _WAIT_FOR_RESULT = timedelta(days=1)
 _OUTCOMES = {"completed": Outcome.SUCCEEDED, "failed": Outcome.FAILED, "cancelled": Outcome.CANCELLED}
-_JSON_RPC_ANSWERS = (Trouble.NOT_FOUND, Trouble.REJECTED, Trouble.UNSUPPORTED)
 
 
 def take_final_status(batch: Batch, tracked: Tracked, at: datetime, snapshot: Snapshot) -> None:
@@ -58,7 +58,7 @@ def result_read(batch: Batch, tracked: Tracked, observation: Observation, fact: 
 def _result_refused(batch: Batch, tracked: Tracked, watch: Watch, observation: Observation, failure: Failure) -> None:
     # 2025-11-25, "Result Retrieval": a failed task answers with the error that its request ended in.
     # We ask just after a reading that worked, so a session that has "expired" by then is one of the tool's own.
-    is_answer = failure.kind in _JSON_RPC_ANSWERS or (observation.task and failure.kind is Trouble.SESSION_GONE)
+    is_answer = may_be_the_tasks_own(failure) or (observation.task and failure.kind is Trouble.SESSION_GONE)
     error = failure.error if is_answer else ""
     if tracked.task.status == "failed" and error:
         _take_error(tracked, observation.at, error)

@@ -21,10 +21,11 @@ _ASKS = (*_POLLS, facts.ResultRead, facts.CancelReplied, facts.InputAnswered)
 
 def note_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: facts.TaskFact) -> None:
     """Asking about a task shows that its agent is there, whatever the answer."""
-    task, watch, caller, at = tracked.task, tracked.watch, observation.caller, observation.at
-    assert watch and caller
+    # The poll that ends a task's watch shows the agent's rhythm too.
+    task, watch, caller, at = tracked.task, tracked.watch or tracked.stored_watch, observation.caller, observation.at
+    assert caller
     route = fact.route if isinstance(fact, facts.Seen) else None
-    if not isinstance(fact, _ASKS) or route in (facts.Route.PUSHED, facts.Route.STRAY):
+    if watch is None or not isinstance(fact, _ASKS) or route in (facts.Route.PUSHED, facts.Route.STRAY):
         return
     in_own_scope = identity.scope_of(observation) == task.scope
     # After a dropped connection, the agent may be asking in a new session. A listing there may be anybody's.
@@ -53,10 +54,15 @@ def _learn_interval(server: Server, watch: Watch, observation: Observation, agen
         return
     # It rises at once and falls slowly, because some agents ask twice in a row and then wait.
     watch.agent_interval = round(min(max(gap, before - gap / 2), schedule.LONGEST_HINT), 1)
+    known, inherited = dict(server.agent_intervals), min(watch.agent_interval, _LONGEST_INHERITED_INTERVAL)
+    if not before:
+        # A task may need only one poll, so the rhythm also shows from one task's first gap to the next's.
+        before, known[f"{agent}:first"] = known.get(f"{agent}:first", 0), round(inherited)
     # One long gap may be an accident, so the agent's next tasks inherit only what it has repeated.
-    inherited = min(watch.agent_interval, _LONGEST_INHERITED_INTERVAL)
-    if gap <= 1.5 * before and server.agent_intervals.get(agent) != inherited:
-        server.agent_intervals = {**server.agent_intervals, agent: inherited}
+    if before / 1.5 <= gap <= 1.5 * before or inherited < known.get(agent, 0):
+        known[agent] = inherited
+    if known != server.agent_intervals:
+        server.agent_intervals = known
 
 
 def listening(batch: Batch, observation: Observation, fact: Listening) -> list[Tracked]:

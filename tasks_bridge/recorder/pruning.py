@@ -1,16 +1,29 @@
-"""Removes ended tasks, or their payloads. A task that is live, or whose result we still await, is spared."""
+"""Removes ended tasks, or their payloads. Retention spares a task that is live, or whose result we still await."""
 
 from collections.abc import Iterable
 from datetime import datetime
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
 
-from tasks_bridge.models import Action, Payload, SearchEntry, Step, Task, TaskEvent
-from tasks_bridge.protocol.privacy import PRUNED
+from tasks_bridge.models import Action, EventKind, Payload, SearchEntry, Step, Task, TaskEvent
+from tasks_bridge.protocol.privacy import ABSENT, ERASED, PRUNED
 from tasks_bridge.recorder import summaries
-from tasks_bridge.recorder.batch import open_batch
+from tasks_bridge.recorder.batch import Batch, open_batch
 from tasks_bridge.rows import update_rows
 from tasks_bridge.search import trigrams
+
+_PAYLOADS = ("arguments", "result", "error")
+_QUOTES_SERVER = Q(
+    kind__in=(
+        EventKind.CREATED,
+        EventKind.FOUND,
+        EventKind.STATUS,
+        EventKind.PROGRESS,
+        EventKind.INPUT_ASKED,
+        EventKind.LOG,
+    )
+)
 
 
 def _ended_before(before: datetime) -> QuerySet[Task]:
@@ -33,20 +46,45 @@ def remove_payloads(before: datetime, most: int) -> int:
     found = dict(whole.order_by("ended_at").values_list("pk", "server")[:most])
     with open_batch(found.values()):
         ids = list(whole.filter(pk__in=found).values_list("pk", flat=True))
-        for column in ("arguments", "result", "error"):
-            Payload.objects.filter(pk__in=ids).exclude(**{column: ""}).update(**{column: PRUNED})
-        SearchEntry.objects.filter(pk__in=ids).delete()
-        trigrams.index(ids)
-        TaskEvent.objects.filter(task__in=ids).exclude(raw="").update(raw="")
-        forget_summaries(Action.objects.filter(task__in=ids).exclude(summary={}))
+        _drop_payloads(ids, PRUNED)
         Task.objects.filter(pk__in=ids).update(is_pruned=True, preview="", revision=F("revision") + 1)
     return len(ids)
 
 
-def forget_summaries(actions: Iterable[Action]) -> int:
+def erasable(task: Task) -> dict[str, int]:
+    """How many payloads, and how many events with a server's words or a raw message, `erase` would clear."""
+    texts = Payload.objects.filter(pk=task.pk).values_list(*_PAYLOADS).get()
+    return {
+        "payloads": sum(text not in ("", *ABSENT) for text in texts),
+        "events": task.events.filter(~Q(raw="") | (_QUOTES_SERVER & ~Q(message=""))).count(),
+    }
+
+
+def erase(batch: Batch, pk: int, words: str) -> None:
+    """Clears a task's payloads, and all else that may repeat them. A live task keeps the questions that it asks."""
+    (tracked,) = batch.load({pk})
+    task = tracked.task
+    task.preview = task.status_message = task.progress_message = ""
+    if tracked.watch:
+        tracked.watch.possible_error = ""
+    task.events.filter(_QUOTES_SERVER).update(message="")
+    _drop_payloads([pk], ERASED)
+    tracked.add_event(EventKind.ERASED, timezone.now(), words)
+
+
+def _drop_payloads(ids: list[int], marker: str) -> None:
+    for column in _PAYLOADS:
+        Payload.objects.filter(pk__in=ids).exclude(**{column: ""}).update(**{column: marker})
+    SearchEntry.objects.filter(pk__in=ids).delete()
+    trigrams.index(ids)
+    TaskEvent.objects.filter(task__in=ids).exclude(raw="").update(raw="")
+    forget_summaries(Action.objects.filter(task__in=ids, due_at=None).exclude(summary={}), marker)
+
+
+def forget_summaries(actions: Iterable[Action], marker: str = PRUNED) -> int:
     changes = {
         action.pk: {
-            "summary": {"tool": action.summary.get("tool", ""), "key": '""', "arguments": PRUNED},
+            "summary": {"tool": action.summary.get("tool", ""), "key": '""', "arguments": marker},
             "params": "",
             "state": Step.FAILED if action.state == Step.INPUT_REQUIRED else action.state,
         }

@@ -6,8 +6,11 @@ from django.db.models import Value
 from django.db.models.functions import Coalesce, Greatest, Least
 
 from tasks_bridge import schedule
+from tasks_bridge.access import stored_access
+from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.models import Server, Watch
 from tasks_bridge.observations import Observation
+from tasks_bridge.protocol.credentials import credential_in
 from tasks_bridge.protocol.facts import Failure
 from tasks_bridge.recorder.batch import Batch
 
@@ -29,7 +32,7 @@ def refused(batch: Batch, observation: Observation, failure: Failure) -> None:
     server, now = batch.servers[observation.server], observation.at.timestamp()
     tracked = batch.tasks.get(observation.task or 0)
     holder = observation.caller or (tracked and tracked.watch)
-    credential = holder.credential if holder else ""
+    credential = holder.credential if holder else _stored_credential(server)
     recent = {name: limit for name, limit in server.rate_limits.items() if limit[0] > now - _REMEMBERED}
     until, strikes = recent.pop(credential, (0, 0))
     # Requests that were refused together are one strike.
@@ -38,6 +41,12 @@ def refused(batch: Batch, observation: Observation, failure: Failure) -> None:
     until = max(until, now + schedule.after_rate_limit(strikes, failure.retry_after, was_ours=was_ours))
     server.rate_limits = dict([*recent.items(), (credential, [until, strikes])][-_MOST_CREDENTIALS:])
     batch.after_save((server.pk, credential), lambda: _postpone(server, credential, datetime.fromtimestamp(until, UTC)))
+
+
+def _stored_credential(server: Server) -> str:
+    """An agent may have the same one."""
+    headers = stored_access(server.address, server.bearer).headers if server.address else {}
+    return fingerprint(credential_in(tuple((name.lower(), value) for name, value in headers.items())))
 
 
 def _postpone(server: Server, credential: str, until: datetime) -> None:

@@ -21,6 +21,8 @@ _CONFIRM_GONE = 0.9
 _CONFIRM_UNREAD = 8.0
 _CONFIRM_DOUBTFUL = 60.0
 _REMEMBERED_OUTAGES = 20
+# A task that only its agent can read is given up once the agent has been gone this long.
+_WAIT_FOR_AGENT = timedelta(days=1)
 
 
 def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> Watch:
@@ -149,6 +151,8 @@ def _proves_gone(batch: Batch, tracked: Tracked, watch: Watch, at: datetime) -> 
     """Whether we asked as the agent does, so far as anything shows."""
     server = batch.servers[watch.server_id]
     if watch.agent_seen_at and not watch.sees_as_agent and not watch.session_closed:
+        if at - watch.agent_seen_at > _WAIT_FOR_AGENT:
+            return True
         is_awaited = watch.agent_seen_at > at
         if watch.sees_as_agent is False or server.hides_tasks or is_awaited:
             return False
@@ -169,6 +173,8 @@ def _cause(task: Task, watch: Watch, failure: Failure) -> str:
             "The agent closed its session before the task finished, and the server shows the task to nobody else. "
             "The work may still be running."
         )
+    if watch.sees_as_agent is False:
+        return "Only its agent could read this task, and it hasn't asked for a day. The work may still be running."
     if failure.kind is Trouble.SESSION_GONE:
         return (
             "The server no longer knows the session that made this task: it restarted, or the session expired. "

@@ -10,6 +10,7 @@ from tasks_bridge.database import store_each
 from tasks_bridge.models import EventKind, Parked
 from tasks_bridge.observations import Listening, NotSent, Observation, Released, Replied, Surveyed, decode
 from tasks_bridge.protocol import facts
+from tasks_bridge.protocol.failures import may_be_the_tasks_own
 from tasks_bridge.recorder import (
     arrivals,
     cancels,
@@ -85,7 +86,8 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
     if caller and caller.agent:
         batch.agents_seen[caller.agent] = observation.at
         server.traffic_at = max(server.traffic_at or observation.at, observation.at)
-    if (failure := getattr(fact, "failure", None)) and failure.kind is facts.Trouble.RATE_LIMITED:
+    failure = getattr(fact, "failure", None)
+    if failure and failure.kind is facts.Trouble.RATE_LIMITED and not _may_be_a_tasks_error(fact, failure):
         rate_limits.refused(batch, observation, failure)
     match fact:
         case Listening():
@@ -129,6 +131,10 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
     return []
 
 
+def _may_be_a_tasks_error(fact: facts.Fact, failure: facts.Failure) -> bool:
+    return isinstance(fact, facts.ResultRead) and may_be_the_tasks_own(failure)
+
+
 def _find_or_add(batch: Batch, observation: Observation, fact: facts.TaskFact) -> Tracked | None:
     tracked: Tracked | None
     if isinstance(fact, facts.Created):
@@ -139,7 +145,7 @@ def _find_or_add(batch: Batch, observation: Observation, fact: facts.TaskFact) -
         _apply_to_task(batch, tracked, observation, fact)
     elif isinstance(fact, facts.Seen):
         tracked = arrivals.found(batch, observation, fact)
-    if tracked and tracked.watch and observation.caller and observation.caller.agent:
+    if tracked and observation.caller and observation.caller.agent:
         presence.note_agent(batch, tracked, observation, fact)
     return tracked
 
@@ -169,8 +175,8 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
         return result_timing.probed(batch, tracked, observation, fact)
     task = tracked.task
     is_creator = observation.caller and identity.scope_of(observation) == task.scope
-    if is_creator and task.result_kind and isinstance(fact, facts.ReadFailed | facts.ResultRead) and fact.failure:
-        result_timing.agent_was_refused(batch, task, observation, fact.failure)
+    if is_creator and task.result_kind and isinstance(fact, facts.ReadFailed | facts.ResultRead):
+        result_timing.agent_asked_again(batch, task, observation, fact)
     match fact:
         case facts.Seen():
             readings.seen(batch, tracked, observation, fact)

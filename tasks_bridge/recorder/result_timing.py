@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 
 from tasks_bridge import attention, schedule
-from tasks_bridge.models import Server, Task, Watch
+from tasks_bridge.models import Payload, ResultKind, Server, Task, Watch
 from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import versions
-from tasks_bridge.protocol.facts import Failure, ReadFailed, ResultRead, Seen, TaskFact, Trouble
+from tasks_bridge.protocol.facts import ReadFailed, ResultRead, Seen, TaskFact, Trouble
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 _LONGEST_WAIT = timedelta(minutes=10)
@@ -60,25 +60,33 @@ def probed(batch: Batch, tracked: Tracked, observation: Observation, fact: TaskF
     """Takes the server's replies to a probe, which are a status and then a result."""
     if isinstance(fact, Seen) and fact.snapshot.status in ("completed", "failed") and not fact.snapshot.result:
         return
-    task, failure = tracked.task, fact.failure if isinstance(fact, ReadFailed | ResultRead) else None
     tracked.watch = None
-    if isinstance(fact, ResultRead) and fact.result and not fact.result.empty:
-        _learn(batch, task.server_id, keeps_results=True)
-    elif failure and _shows_forgetting(task, failure, observation.at):
+    if not isinstance(fact, ReadFailed | ResultRead):
+        return
+    task = tracked.task
+    if _shows_forgetting(task, fact, observation.at):
         _learn(batch, task.server_id, keeps_results=False)
+    elif isinstance(fact, ResultRead) and fact.result and Payload.objects.filter(task=task, result=fact.result.json):
+        _learn(batch, task.server_id, keeps_results=True)
 
 
-def agent_was_refused(batch: Batch, task: Task, observation: Observation, failure: Failure) -> None:
+def agent_asked_again(batch: Batch, task: Task, observation: Observation, fact: ReadFailed | ResultRead) -> None:
     """A server may forget a result only some time after it was read, which a probe comes too early to see."""
     is_soon = observation.at - task.changed_at < _LONGEST_WAIT
-    if is_soon and versions.has_result_method(task.protocol) and _shows_forgetting(task, failure, observation.at):
+    if is_soon and versions.has_result_method(task.protocol) and _shows_forgetting(task, fact, observation.at):
         _learn(batch, task.server_id, keeps_results=False)
 
 
-def _shows_forgetting(task: Task, failure: Failure, at: datetime) -> bool:
-    may_have_expired = (deadline := last_chance(task)) and at >= deadline
+def _shows_forgetting(task: Task, fact: ReadFailed | ResultRead, at: datetime) -> bool:
     # A failed task answers with its own error, which may be worded in any way.
-    return failure.kind is Trouble.NOT_FOUND and task.status != "failed" and not may_have_expired
+    if task.status == "failed" or ((deadline := last_chance(task)) and at >= deadline):
+        return False
+    if fact.failure:
+        is_refused = isinstance(fact, ResultRead) and fact.failure.kind is Trouble.REJECTED and bool(fact.failure.error)
+        return is_refused or fact.failure.kind is Trouble.NOT_FOUND
+    # "Already retrieved" may come as a tool's error.
+    result = fact.result if isinstance(fact, ResultRead) else None
+    return bool(result and (result.is_error or result.empty) and task.result_kind == ResultKind.VALUE)
 
 
 def _learn(batch: Batch, server_id: int, *, keeps_results: bool) -> None:

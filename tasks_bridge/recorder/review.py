@@ -13,6 +13,7 @@ from tasks_bridge.recorder.batch import Batch, Tracked
 
 # A threshold that is nearly due waits for a reading this long at least, or for the server's hint if that is shorter.
 _SOONEST_FOR_THRESHOLD = 2.0
+_LONGEST_PAUSE_WHILE_HIDDEN = timedelta(hours=1)
 
 
 def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
@@ -111,6 +112,9 @@ def _schedule_retry(
     elif tracked.cancel and task.is_being_cancelled:
         plan_poll(batch, watch, retry_at, retry_at)
     else:
+        if failure.is_gone and watch.agent_seen_at:
+            # The task is hidden from us, and asking again matters less the longer its agent has been gone.
+            retry_at = max(retry_at, at + min(at - watch.agent_seen_at, _LONGEST_PAUSE_WHILE_HIDDEN))
         # A threshold gets one attempt. Trying again for it at once would hammer a server that is in trouble.
         is_ahead = needed_at and needed_at > _later(at, schedule.FASTEST)
         plan_poll(batch, watch, max(retry_at, watch.result_due_at or retry_at), needed_at if is_ahead else None)

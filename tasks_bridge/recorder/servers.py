@@ -6,6 +6,7 @@ from tasks_bridge import schedule
 from tasks_bridge.models import InlineCalls, Server, Tool
 from tasks_bridge.observations import Observation, Surveyed
 from tasks_bridge.protocol.facts import Failure, RanInline, ServerDescribed, ToolsListed, Trouble, Unobserved
+from tasks_bridge.protocol.failures import may_be_wrong_url
 from tasks_bridge.recorder import rate_limits, sessions
 from tasks_bridge.recorder.batch import Batch
 
@@ -20,7 +21,10 @@ def contacted(server: Server, observation: Observation, failure: Failure | None)
     if failure and server.is_stdio:
         # It has many processes, and one that is out of reach says nothing about the others.
         return
-    if failure is None or failure.kind not in _OUT_OF_SERVICE:
+    if failure and may_be_wrong_url(failure) and not isinstance(observation.fact, Surveyed):
+        # It proves nothing either way, and a visit can tell.
+        server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
+    elif failure is None or failure.kind not in _OUT_OF_SERVICE:
         if server.failed_at is None or observation.at >= server.failed_at:
             server.reached_at = max(server.reached_at or observation.at, observation.at)
             server.problem, server.trouble, server.problem_since = "", "", None

@@ -7,7 +7,7 @@ from tasks_bridge.blindness import LATE
 from tasks_bridge.models import Rule, RuleMatch, Task
 from tasks_bridge.models.words import CANCEL_UNDER_WAY
 from tasks_bridge.protocol.facts import Trouble
-from tasks_bridge.protocol.privacy import NOT_STORED
+from tasks_bridge.protocol.privacy import ERASED, NOT_STORED
 from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import matching
 from tasks_bridge.search.rarity import starting_from
@@ -18,7 +18,7 @@ _CHANGED = "SELECT task_id FROM tasks_bridge_taskevent WHERE id > %s"
 # By the fields that read it. Free text has no field.
 _UNKNOWN = (
     ({"tool", "args", ""}, Q(method="")),
-    ({"args", ""}, Q(payload__arguments=NOT_STORED)),
+    ({"args", ""}, Q(payload__arguments__in=(NOT_STORED, ERASED))),
     ({"agent"}, Q(agent=None)),
     ({"client"}, Q(client="")),
 )

@@ -51,6 +51,12 @@ def index(ids: Collection[int]) -> None:
         _add(these, [])
 
 
+def merge() -> None:
+    """Makes SQLite's index drop the entries that it has only marked as deleted."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"INSERT INTO {TABLE} ({TABLE}) VALUES ('optimize')")
+
+
 def index_from(first: int = 0) -> None:
     """For tasks that were added past the recorder."""
     ((last,),) = fetch("SELECT coalesce(max(id), 0) FROM tasks_bridge_task")

@@ -9,6 +9,8 @@ from tasks_bridge import limits
 
 _MOST_AWAITED = 10_000
 _OUR_IDS = re.compile(rb"\b\d{10}\b")
+_ID_MEMBER = re.compile(rb'"id"\s*:\s*"?(\d{10})\b')
+_OUTCOME = re.compile(rb'"(?:result|error)"\s*:')
 _CUT_TOKEN = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|[-+.eE]+|\\?u[\\u0-9a-fA-F]{0,10})?")
 # Parsing a longer piece again after each read would take quadratic time.
 _LONGEST_JUDGED = 64 * limits.KIB
@@ -30,21 +32,24 @@ class OwnRequests:
             if len(self._ids) > _MOST_AWAITED:
                 del self._ids[next(iter(self._ids))]
 
-    def take_id(self, text: bytes) -> bytes:
-        """The id of ours that this text answers, or nothing if it is the client's."""
+    def answered_by(self, text: bytes) -> bytes:
+        """The id of ours that this text answers, or nothing if it is the client's, as a log line about us is."""
         with self._lock:
-            named = [number for number in _OUR_IDS.findall(text) if number in self._ids]
-            if not named:
+            if not any(number in self._ids for number in _OUR_IDS.findall(text)):
                 return b""
             try:
                 message = json.loads(text.decode(errors="replace"), strict=False)
             except (ValueError, RecursionError):
-                answered = named[0]
+                answered = found[1] if _OUTCOME.search(text) and (found := _ID_MEMBER.search(text)) else b""
             else:
-                is_reply = isinstance(message, dict) and "method" not in message
+                is_reply = isinstance(message, dict) and "method" not in message and {"result", "error"} & {*message}
                 # Some servers give an id back as a string or a float.
                 answered = str(message.get("id")).removesuffix(".0").encode(errors="replace") if is_reply else b""
-            return answered if self._ids.pop(answered, True) is None else b""
+            return answered if answered in self._ids else b""
+
+    def forget(self, request_id: bytes) -> None:
+        with self._lock:
+            self._ids.pop(request_id, None)
 
 
 class Line:
@@ -106,11 +111,16 @@ class ServerOutput:
 
     def _release(self) -> None:
         held, self._held = bytes(self._held), bytearray()
-        if answered := self._ours.take_id(held):
-            self._to_us(answered, held)
-            self._drops_newline = not held.endswith(b"\n")
-        else:
+        if not (answered := self._ours.answered_by(held)):
             self._pass_on(held)
+            return
+        self._to_us(answered, held)
+        if self._line:
+            # It follows other text, so it may be a log's copy of a reply that is still to come. That line must end.
+            self._pass_on(b"\n" * held.endswith(b"\n"))
+        else:
+            self._ours.forget(answered)
+            self._drops_newline = not held.endswith(b"\n")
 
     def _pass_on(self, piece: bytes) -> None:
         if self._drops_newline and piece in (b"\n", b"\r\n"):

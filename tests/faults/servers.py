@@ -63,7 +63,7 @@ class Unreliable(Scripted):
         task_id = received.params.get("taskId")
         if task_id in self.tasks:
             self._advance(task_id)
-        reply = self._usual(received)
+        reply = self.usual(received)
         if not isinstance(reply, dict):
             return reply
         if received.method == "tools/call":

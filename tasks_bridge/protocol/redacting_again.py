@@ -1,0 +1,64 @@
+"""Applies today's rules to a value that is already stored. It comes back as it was unless they hide something."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tasks_bridge.protocol import jsontext
+from tasks_bridge.protocol.keeping import keep, keep_text
+from tasks_bridge.protocol.privacy import ABSENT, Privacy
+
+# The value was cut when it was stored, and cutting it again would hide by how much.
+_UNCUT = sys.maxsize // 2
+
+
+def text(stored: str, privacy: Privacy) -> str:
+    return privacy.text(name(stored, privacy))
+
+
+def name(stored: str, privacy: Privacy) -> str:
+    return keep_text(stored, _UNCUT)
+
+
+def payload(stored: str, privacy: Privacy) -> str:
+    return _json(stored, privacy.payload)
+
+
+def raw(stored: str, privacy: Privacy) -> str:
+    return _json(stored, privacy.raw)
+
+
+def questions(stored: str, privacy: Privacy) -> str:
+    return _json(stored, privacy.questions, describes=True)
+
+
+def schema(stored: str, privacy: Privacy) -> str:
+    return _json(stored, str, describes=True)
+
+
+def texts(stored: Any, privacy: Privacy) -> Any:
+    """For a value of our own making, whose strings may quote a server."""
+    if isinstance(stored, dict):
+        return {key: texts(item, privacy) for key, item in stored.items()}
+    if isinstance(stored, list):
+        return [texts(item, privacy) for item in stored]
+    return text(stored, privacy) if isinstance(stored, str) else stored
+
+
+def alert(stored: str, privacy: Privacy) -> str:
+    value = jsontext.parse(stored)
+    return stored if (redacted := texts(value, privacy)) == value else jsontext.dump(redacted)
+
+
+def summary(stored: dict[str, Any], privacy: Privacy) -> dict[str, Any]:
+    """For an action's summary."""
+    kinds = {"tool": name, "arguments": payload, "result": payload, "raw": raw, "input_requests": questions}
+    return {key: kinds[key](item, privacy) if item and key in kinds else item for key, item in stored.items()}
+
+
+def _json(stored: str, own_rules: Callable[[str], str], *, describes: bool = False) -> str:
+    if stored in ABSENT:
+        return stored
+    value = jsontext.parse(stored)
+    redacted = own_rules(keep(value, _UNCUT, describes=describes))
+    return stored if redacted == stored or (redacted and jsontext.parse(redacted) == value) else redacted

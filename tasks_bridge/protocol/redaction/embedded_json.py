@@ -1,0 +1,70 @@
+"""Redacts the JSON that a tool returned as text, and leaves every other character of the text as it was."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jiter
+
+_START = re.compile(r'\s*(?:\[\s*)*[\[{]\s*"')
+# A string, which may have been cut short, a bracket, or any other value.
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^\s"\[\]{},:]++')
+_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def redact(text: str, redact_value: Callable[[Any], Any], redact_text: Callable[[str], str]) -> str:
+    """The text may hold several documents, as JSON Lines does. `redact_value` must keep an object's order."""
+    pieces, position = [], 0
+    while _START.match(text, position):
+        end = _end_of_document(text, position)
+        if (redacted := _redact_document(text[position:end], redact_value)) is None:
+            break
+        pieces.append(redacted)
+        position = end
+    return "".join(pieces) + redact_text(text[position:])
+
+
+def _end_of_document(text: str, position: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(text, position):
+        depth += _DEPTH.get(token[0], 0)
+        if not depth:
+            return token.end()
+    return len(text)
+
+
+def _redact_document(text: str, redact_value: Callable[[Any], Any]) -> str | None:
+    try:
+        value = jiter.from_json(text.encode(), partial_mode="trailing-strings", catch_duplicate_keys=True)
+    except ValueError:
+        return None
+    pieces, copied, tokens = [], 0, _TOKEN.finditer(text)
+    redacted = redact_value(value)
+    try:
+        for start, end, replacement in _changes(value, redacted, tokens) if redacted != value else ():
+            pieces += [text[copied:start], json.dumps(replacement, ensure_ascii=False)]
+            copied = end
+    except ValueError:
+        return None
+    return "".join(pieces) + text[copied:]
+
+
+def _changes(old: Any, new: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, int, Any]]:
+    """Walks the value and its text together. Raises ValueError if they don't have the same shape."""
+    if not (first := next(tokens, None)):
+        raise ValueError
+    if not isinstance(old, dict | list):
+        if old is not new and old != new:
+            yield first.start(), first.end(), new
+        return
+    is_replaced = type(new) is not type(old)
+    for before, after in zip(_members(old), _members(old if is_replaced else new), strict=True):
+        yield from _changes(before, after, tokens)
+    last = next(tokens, None)
+    if is_replaced:
+        yield first.start(), last.end() if last else len(first.string), new
+
+
+def _members(value: dict[str, Any] | list[Any]) -> list[Any]:
+    return [part for pair in value.items() for part in pair] if isinstance(value, dict) else value

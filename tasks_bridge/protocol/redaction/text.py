@@ -1,0 +1,80 @@
+"""Applies every rule to a text, and replaces only the secrets in it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import re2
+
+from tasks_bridge.protocol.jsontext import storable
+from tasks_bridge.protocol.redaction import names, tables, urls
+from tasks_bridge.protocol.redaction.assignments import Assignments
+from tasks_bridge.protocol.redaction.names import Certainty
+from tasks_bridge.protocol.redaction.patterns import PATTERNS, Span
+from tasks_bridge.protocol.redaction.values import REDACTED
+
+# These words mark a field as secret from beside it.
+_FLAGS = "secure|sensitive|masked"
+_SHORT = 40
+
+
+class Redactor:
+    """The usual rules, and any names and compiled RE2 patterns of a server's own."""
+
+    def __init__(self, own_names: Sequence[str] = (), own_patterns: Sequence[Any] = ()) -> None:
+        self._own_names, self.own_patterns = frozenset(name.casefold() for name in own_names), own_patterns
+        stems = "|".join([names.STEMS, *(re2.escape(_ascii(name).decode().lower()) for name in own_names)])
+        assignments = Assignments(stems, self.certainty_of)
+        self._finders = [assignments.spans, self._in_tables, urls.spans, *(pattern.spans for pattern in PATTERNS)]
+        # One pass over a text says which finders can find anything in it.
+        self._markers = re2.Set.SearchSet()
+        for marker in (f"{stems}|{_FLAGS}", stems, urls.MARKER, *(pattern.marker for pattern in PATTERNS)):
+            self._markers.Add(marker.encode())
+        self._markers.Compile()
+        # Most strings are the same keys and statuses again, and a call into RE2 costs more than a look-up.
+        self._redact_short = lru_cache(maxsize=16384)(self._redact)
+
+    def certainty_of(self, name: str) -> Certainty:
+        if self._own_names and name.casefold().strip().lstrip("-") in self._own_names:
+            return Certainty.CONFIGURED
+        return names.certainty_of(name)
+
+    def may_hold_secret(self, text: str) -> bool:
+        """False only if no rule can hide anything in the text, or in the value that it is the JSON of."""
+        return bool(self.own_patterns or self._markers.Match(_ascii(text).lower()))
+
+    def redact(self, text: str) -> str:
+        return self._redact_short(text) if len(text) <= _SHORT else self._redact(text)
+
+    def spans(self, text: str) -> Iterator[Span]:
+        """Where the usual rules and the server's names find secrets. The spans may overlap."""
+        ascii_text = _ascii(text)
+        for index in self._markers.Match(ascii_text.lower()) or ():
+            yield from self._finders[index](text, ascii_text)
+
+    def _redact(self, text: str) -> str:
+        for pattern in self.own_patterns:
+            # Text that is already redacted is left alone.
+            text = REDACTED.join(pattern.sub(REDACTED, part) for part in storable(text).split(REDACTED))
+        return hide(text, self.spans(text))
+
+    def _in_tables(self, text: str, ascii_text: bytes) -> Iterator[Span]:
+        return tables.spans(text, ascii_text, self.certainty_of)
+
+
+def hide(text: str, spans: Iterable[Span]) -> str:
+    pieces, copied = [], 0
+    for start, end in sorted(spans):
+        if start >= copied:
+            pieces += [text[copied:start], REDACTED]
+        copied = max(copied, end)
+    return "".join(pieces) + text[copied:] if pieces else text
+
+
+def _ascii(text: str) -> bytes:
+    """It has one byte for each character, so a position in it is a position in the text."""
+    return text.encode("ascii", "replace")
+
+
+USUAL = Redactor()
+redact_text = USUAL.redact
