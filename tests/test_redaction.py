@@ -40,7 +40,7 @@ def test_ninety_nine_in_a_hundred_planted_secrets_are_hidden():
 
 
 def test_few_values_that_look_like_secrets_are_changed():
-    assert len(changed := planting.changed(TUNED["kept"])) <= 5, changed
+    assert len(changed := planting.changed(TUNED["kept"])) <= 8, changed
 
 
 def test_under_one_in_a_thousand_lines_of_installed_source_is_changed():

@@ -68,7 +68,7 @@ def erase_payloads(actor: Actor, task: Task, reason: str) -> RedactionJob:
     reason = checked_reason(reason)
     with recorder.open_batch([task.server_id]) as batch:
         counts = pruning.erasable(task)
-        pruning.erase(batch, task.pk, f"{actor.name} erased this task's payloads{': ' + reason if reason else '.'}")
+        pruning.erase(batch, task.pk, f"by {actor.name}{': ' + reason if reason else ''}")
         actor.log(ERASE, reason=reason, detail=f"Erased {_erasable(counts)}.", **about(task))
         tasks.dispatch_after_commit(tasks.keep_house)
         stage = RedactionJob.Stage.COMPACTING

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial, wraps
 from typing import Concatenate, NamedTuple, ParamSpec
@@ -19,6 +18,7 @@ from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.decoding import Decoder, Unreadable, decoder_for
 from tasks_bridge.gateway.directory import Upstream
 from tasks_bridge.gateway.memory import Memory
+from tasks_bridge.gateway.offloading import offload
 from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol import credentials, facts, versions
 from tasks_bridge.protocol.conversation import Conversation
@@ -35,7 +35,6 @@ _CONTACT_EVERY = 5.0
 _EARLY_PARSES = 4
 # Redacting this many bytes takes a few milliseconds. More is read on another thread, so that other agents don't wait.
 _MOST_READ_ON_THE_LOOP = 16 * limits.KIB
-_readers = ThreadPoolExecutor(4, "reader")
 
 
 class Exchange(NamedTuple):
@@ -267,8 +266,7 @@ class Observer:
 
     async def _read_on_a_thread(self, frames: list[Frame]) -> None:
         try:
-            loop = asyncio.get_running_loop()
-            self._journal(await loop.run_in_executor(_readers, lambda: list(self._facts_in(frames))))
+            self._journal(await offload(lambda: list(self._facts_in(frames))))
         except Exception as error:
             self.give_up(error)
         self.reading, steps, self.postponed = None, self.postponed, []

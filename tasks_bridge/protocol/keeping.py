@@ -83,6 +83,8 @@ def _cut(text: str, length: int, dropped: int = 0) -> str:
 
 def _redact_and_cut(text: str, length: int, rules: Redactor, depth: int = 0) -> str:
     """A secret that lies across the cut is only recognised whole, so some more is read than is kept."""
+    if len(text) <= length and text[:1].isalnum():
+        return rules.redact(text)
     read, dropped = text[: length + _READ_PAST_CUT], max(len(text) - length - _READ_PAST_CUT, 0)
     if len(read) > _SHORTEST_JSON and depth < limits.STORED_DEPTH and read.lstrip()[:1] in ("{", "["):
         redacted = read
@@ -136,15 +138,15 @@ class _Copier:
             value = fields.redact_arguments(value, place.program, rules)
         # A table's columns are named beside its rows, or in its first row.
         heading = [] if place.columns or not value else fields.heading(value[0], rules)
-        is_row = place.is_item and len(place.columns) == len(value)
+        is_row, is_pair = (place.is_item and len(value) == length for length in (len(place.columns), 2))
         certainty = min(place.certainty, Certainty.LIKELY)
         inner = _Place(certainty, place.inside, place.describes, place.columns, is_item=True)
         for index, item in enumerate(value):
             if self.room <= 0:
                 return [*items, f"{CUT}: {len(value) - index:,} more items]"]
             named = place.columns[index] if is_row else Certainty.NONE
-            if index and not is_row and not place.describes:
-                named = fields.after_name(value[index - 1], item, rules, is_pair=place.is_item and len(value) == 2)
+            if index and not place.describes and (is_pair or not is_row):
+                named = max(named, fields.after_name(value[index - 1], item, rules, is_pair=is_pair))
             items.append(self.copy(item, depth, inner._replace(certainty=named) if named > certainty else inner))
             # Rows of two that start with a secret's name are pairs, not a table.
             if not index and heading and (len(heading) != 2 or not heading[0]):

@@ -27,20 +27,24 @@ class _Link(Enum):
 
 
 _CLOSE = r"""(?:\\*["'`])?[\])]?\**"""
-_TYPE = r"(?:: *[\w\[\].&<>]++(?:(?: \| |, )[\w\[\].<>]++)* | string |\[\d*\]| \{ get;[\w; ]*\})"
+_TYPE = (
+    r"(?:: *[\w\[\].&<>]++(?:(?: \| |, )[\w\[\].<>]++)* "
+    r"| (?i:string|text|n?(?:var)?char2?)(?:\(\w+\))? |\[\d*\]| \{ get;[\w; ]*\})"
+)
 _LINKS = {
     # <password>x</password>, <entry name="password">x</entry>, and a property list's <key>…</key><string>x</string>
     _Link.ELEMENT: r"""(?:["']?(?: [\w:]+="[^"]*")*|</key>\s*<string)>\s*(?:<!\[CDATA\[)?(?=[^<]+(?:</|\]\]>))""",
     # A name and then a field called `value`, in YAML, JSON, XML, HTML or options. Also a multipart form's field, a
-    # Terraform variable's default, and a page's accessibility tree.
+    # template parameter's default, and a page's accessibility tree.
     _Link.PAIR: r"""(?:\\*["']|</\w+>)?(?:[\s,;]|\\n)*(?:\w+="[^"]*"\s+)*"""
     r"""(?:\\*["']|<|--)?(?i:(?:parameter)?value|(?<=--)body)(?:\\*["'])?(?:\s*[:=>]| )\s*"""
-    r"""|"\r?\n\r?\n(?=.*\r?\n--)|" \{[^{}]*?\bdefault *= *|"(?: \[[\w=]+\])+: """,
+    r"""|"\r?\n\r?\n(?=.*\r?\n--)|" \{[^{}]*?\bdefault *= *|"(?: \[[\w=]+\])+: """
+    r"""|:(?:\r?\n +\w+: .*){0,5}?\r?\n +[Dd]efault: """,
     # password = x, ['password'] = x, 'password' => x and password: str = x
     _Link.EQUALS: rf"""{_CLOSE}{_TYPE}?[ \t]*(?:={{1,3}}>?|(?:[:?]|\|\||\?\?)=|<-|%3[Dd])[ \t]*(?:\n\s*(?=["']))?""",
     _Link.COLON: rf"""{_CLOSE}[ \t]*:(?![:/]\w|//)\**[ \t]*(?:[|>][+-]?\r?\n\s*|\r?\n\s*(?=["'][^"']))?""",
     # getByLabel('Password').fill('x')
-    _Link.TYPED_IN: r"""[\]"']*(?: ?\})?\)\.(?:fill|type|send_?[kK]eys)\(\s*(?=["'`])""",
+    _Link.TYPED_IN: r"""[\]"']*(?: ?\})?\)\.(?:(?:fill|type|val|send_?[kK]eys)\(|value *=)\s*(?=["'`])""",
     # ('x-api-key', 'x') and setPassword('x')
     _Link.ARGUMENT: r"""(?:[\]\\"']*["']\s*,|\()\s*(?=\\*[bu]?["'`])""",
     # --password x, and "the password is x"
@@ -59,6 +63,7 @@ _LAST_WORD = re.compile(r"([A-Za-z_]+)\W*$")
 _CAPTION_TAG = re.compile(r"</$|<(?:label|a|t[hd]|span|button|h\d|option|p|div|li|legend|section|code) [^<>]*$")
 _SETTER = re.compile(r"(?i)(?:fill|type|put|define|set\w*)\(\s*[^\s(),]*$")
 _DIRECTIVE_START = re.compile(r"(?:^|\n)[ \t]*$|\b(?:ENV|ARG|[Ss]et\w*|SET|login \S+) $")
+_DESCRIBING_WORD = re.compile(r"\w+(?:ed|ing|ly|ble|ive|ent|en)|weak|strong|correct|secure|safe|long|short|blank|too")
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+(?: [^\W_]+)+[!?]?")
 _WHOLE_LINE_HEADERS = re.compile(r"(?i)(?:proxy-)?authorization|(?:set-)?cookie")
 _EXPRESSION = re.compile(r"[(\[{*&!~-]*(?:[A-Za-z_$][\w$]*(?:\.|->|::|\?\.))*[A-Za-z_$]\w*(?P<call>[(\[<].*)?")
@@ -159,7 +164,7 @@ class _Mention:
         after = self.text[literal.end : literal.end + JUDGED_LENGTH].partition("\n")[0].rstrip("\r")
         if self.certainty == Certainty.CONFIGURED:
             return link not in (_Link.SPACE, _Link.ARGUMENT) or self.name.startswith("-")
-        if not self._is_assigned(link, written, literal.is_quoted, after):
+        if not self._is_assigned(link, written, value, literal.is_quoted, after):
             return _is_secret_by_its_looks(value, self.certainty)
         is_loose = link in (_Link.SPACE, _Link.ARGUMENT)
         if is_loose and (values.is_ordinary_word(value) or values.is_sentence(value) or value[0] in "-<["):
@@ -185,10 +190,12 @@ class _Mention:
         is_passed_on = (
             value.rpartition(".")[2] == self.name and self.before.endswith((" ", "(")) and self.name.islower()
         )
-        is_in_code = self.name.startswith(_OBJECTS) or "] =" in written or after.startswith((" or ", " if ", " = "))
+        is_in_code = (
+            self.name.startswith(_OBJECTS) or written.endswith("] = ") or after.startswith((" or ", " if ", " = "))
+        )
         return is_passed_on or is_in_code or (" =" in written and self.before.endswith(", "))
 
-    def _is_assigned(self, link: _Link, written: str, is_quoted: bool, after: str) -> bool:
+    def _is_assigned(self, link: _Link, written: str, value: str, is_quoted: bool, after: str) -> bool:
         """Otherwise what follows the name may as well be the next word of a sentence, or the next item of a list."""
         name, is_certain = self.name, self.certainty == Certainty.CERTAIN
         if link is _Link.ARGUMENT:
@@ -197,7 +204,12 @@ class _Mention:
             return bool(is_setter or name.startswith("--") or (is_pair and "," in written))
         if link is _Link.SPACE:
             is_directive = not after and not name.istitle() and _DIRECTIVE_START.search(self.before)
-            return name.startswith("-") or (is_certain and bool(is_directive or (is_quoted and written[0] == " ")))
+            is_table_row = written.endswith("| ") and after.strip() == "|" and self.before.rpartition("\n")[2] == "| "
+            is_told = written == " is " and after in ("", ".") and not _DESCRIBING_WORD.fullmatch(value)
+            is_set = (
+                is_directive or (is_table_row and not value.istitle()) or is_told or (is_quoted and written[0] == " ")
+            )
+            return name.startswith("-") or (is_certain and bool(is_set))
         # As in `token == "plus"`, and "pass it as ?token= instead".
         return (is_certain and is_quoted) or ("==" not in written and written != "= ")
 

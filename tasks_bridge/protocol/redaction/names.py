@@ -139,7 +139,7 @@ def certainty_inside(name: str, certainty: Certainty) -> Certainty:
         certainty == Certainty.LIKELY and _words_of(name)[-1:] in (["secrets"], ["cookies"], ["keys"], ["tokens"])
     ):
         return Certainty.LIKELY
-    return Certainty.POSSIBLE if certainty == Certainty.LIKELY else Certainty.NONE
+    return Certainty.POSSIBLE if certainty >= Certainty.POSSIBLE else Certainty.NONE
 
 
 def is_qualifier(name: str) -> bool:

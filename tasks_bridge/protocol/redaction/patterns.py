@@ -87,6 +87,7 @@ _URLS = [
     ),
     Pattern(r"hooks\.slack\.com/", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]+)"),
     Pattern("/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]+)"),
+    Pattern("hook", r"(?:://hooks?\.|/(?:web)?hooks?/)(?:[\w./-]*/)?([\w-]{16,})", Certainty.POSSIBLE),
     Pattern("/bot", r"/bot\d{6,}:([\w-]{16,})"),
     Pattern("/incomingwebhook/", r"/IncomingWebhook/([\w/-]+)"),
     # Go's MySQL driver, and Oracle.
@@ -101,6 +102,9 @@ _COMMANDS = [
     Pattern("curl", rf"""\bcurl\b{_THEN}-b +("[^"\n]*=[^"\n]*"|'[^'\n]*=[^'\n]*'|\w+=\S+)"""),
     Pattern(r"https?\b[^:]", rf"""\bhttps?(?:{_THEN}| )-a +[^\s:"']+:{_ARGUMENT}"""),
     Pattern("mysql|mariadb|7z", rf"\b(?:mysql\w*|mariadb[\w-]*|7za?)\b{_THEN}-p{_ARGUMENT}"),
+    # The same two, as a program prints its list of arguments.
+    Pattern("mysql|mariadb", r"""\b(?:mysql|mariadb)[\w-]*["'],[^\]\n]*["']-p([^"'\s]+)"""),
+    Pattern("curl", r"""\bcurl["'],[^\]\n]*["'](?:-u|--user)["'], *["'][^:"']*:([^"'\n]+)"""),
     Pattern("sshpass", rf"\bsshpass +-p *{_ARGUMENT}"),
     Pattern("mongo", rf"\bmongo(?:sh|dump|restore|export|import)? (?:{_THEN})?-p +{_ARGUMENT}"),
     Pattern("login", rf"\b(?:docker|podman|registry|az|oc|cf|skopeo) login\b{_THEN}-p[ =]*{_ARGUMENT}"),
@@ -129,6 +133,7 @@ _CODE = [
     ),
     # A line of a .pgpass file.
     Pattern(":5432:", r"(?m)^[\w.*-]+:5432:[\w*-]+:[\w*.@-]+:(\S+)$"),
+    Pattern("pass|pw", rf"\w, *\w*(?:password|passwd|pwd?) *= *\(?(?:{_QUOTED}), *({_QUOTED})"),
     Pattern("getconnection", rf"getConnection\([^,()]+,[^,()]+,\s*({_QUOTED})\s*\)"),
     # A user and a password as arguments, as in `auth=("bob", "…")` and `smtp.login("bob", "…")`.
     Pattern(

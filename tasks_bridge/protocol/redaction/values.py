@@ -125,7 +125,7 @@ def _is_random(text: str, shortest_word: float = 3.5) -> bool:
     if len(parts) > 2 and sum(map(len, parts)) / len(parts) < shortest_word:
         return True
     letters = [part for part in parts if not part.isdigit()]
-    if len(parts) - len(letters) > 1 and _has_both_cases(text):
+    if (len(parts) - len(letters) > 1 and _has_both_cases(text)) or (len(letters) > 1 and _HEXADECIMAL.fullmatch(text)):
         return True
     odd = sum(len(part) for part in letters if len(part) < 3 or _UNPRONOUNCEABLE.search(part))
     return odd > 0.4 * sum(map(len, letters))
