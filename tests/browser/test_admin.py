@@ -91,3 +91,20 @@ def test_authorising_a_server_with_pkce_and_refreshing_its_token(lens, page, scr
     expect(page.locator("#secrets")).to_contain_text("not stored")
     visit(page, f"/tasks/{lens.task(name, lens.agent(name, NEW).start('work', {'a': 1}))['id']}")
     expect(page.get_by_text("set to store no payloads")).to_be_visible()
+
+
+def test_an_admin_erases_a_tasks_payloads_and_applies_the_rules_to_the_history(start_tasklens, open_page, scripted):
+    lens = start_tasklens()
+    name, page = lens.add_server(scripted(NEW).url), open_page(lens)
+    task = lens.task(name, lens.agent(name, NEW).start("work", {"note": "private words"}))
+    visit(page, f"/tasks/{task['id']}")
+    page.get_by_role("button", name="Erase payloads").click()
+    expect(dialog(page)).to_contain_text("This erases 1 payload")
+    submit(page, "Erase", Reason="pasted")
+    expect(page.locator("#payloads")).to_contain_text("Erased by an admin.")
+
+    visit(page, "/admin")
+    page.get_by_role("button", name="Apply today's rules to the history").click()
+    expect(dialog(page)).to_contain_text("This checks 1 task")
+    submit(page, "Apply the rules")
+    expect(page.locator("#redaction")).to_contain_text("It changed 0 values.")
