@@ -7,7 +7,7 @@ import sys
 import time
 
 from benchmarks.measuring import gateway_url, median_ms, percentile, serving, table
-from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.sanitising import sanitise
 from tests.support import harmless, planting
 from tests.support.agent import NEW, Agent
 from tests.support.instance import Tasklens
@@ -64,7 +64,7 @@ def stalls(folder):
         urls, rows = [gateway_url(lens, f"{upstream}/json") for upstream in (small, large)], []
         for megabytes in (0.2, 1.7, 7):
             for name, value in large_values(megabytes).items():
-                cost, waits = median_ms(lambda value=value: keep(value), 3), waits_of_another_agent(*urls, value)
+                cost, waits = median_ms(lambda value=value: sanitise(value), 3), waits_of_another_agent(*urls, value)
                 rows.append([name, megabytes, cost, *(percentile(waits, share) for share in (0.5, 0.99, 1))])
     table("One large message", ["Value", "MB", "Redacting, ms", "Others' median, ms", "p99", "Worst"], rows)
 

@@ -17,12 +17,12 @@ from django.utils import timezone  # noqa: E402
 
 from benchmarks.calls import prose  # noqa: E402
 from tasks_bridge import audit, recorder  # noqa: E402
+from tasks_bridge.capture.observations import Caller, Observation  # noqa: E402
 from tasks_bridge.models import Agent, AuditEntry, Payload, SearchEntry, Server, Task, TaskEvent  # noqa: E402
-from tasks_bridge.observations import Caller, Observation  # noqa: E402
 from tasks_bridge.protocol import facts  # noqa: E402
 from tasks_bridge.recorder import summaries  # noqa: E402
-from tasks_bridge.rows import new_row  # noqa: E402
 from tasks_bridge.search import indexing, trigrams  # noqa: E402
+from tasks_bridge.storage.rows import new_row  # noqa: E402
 
 NOW, SERVERS, AGENTS = timezone.now(), list(Server.objects.all()), list(Agent.objects.all())
 chance = random.Random()

@@ -6,16 +6,16 @@ from typing import Any
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 
-from dashboard.request_limits import with_limits
+from dashboard.config.request_limits import with_limits
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 _django: Any = with_limits(get_asgi_application())
 
 from dashboard.assistant import endpoint  # noqa: E402
 from dashboard.live.consumer import socket_application  # noqa: E402
+from tasks_bridge.capture.http.replies import Receive, Send  # noqa: E402
+from tasks_bridge.capture.stdio import wire  # noqa: E402
 from tasks_bridge.gateway.app import PREFIXES, Gateway  # noqa: E402
-from tasks_bridge.gateway.replies import Receive, Send  # noqa: E402
-from tasks_bridge.wrap import wire  # noqa: E402
 
 
 class Application:

@@ -27,17 +27,17 @@ class TickingScheduler(Scheduler):
         return n
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        from tasks_bridge.pulse import Role, heart
+        from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 
         try:
             if not settings.REDIS_URL or self._jobs_waiting() < _MOST_WAITING:
                 self.app.send_task(entry.task, retry=False, ignore_result=True)
         except Exception as error:
             logger.warning("Beat can't reach Redis: %s", error)
-            heart.vitals(Role.BEAT).problem = "It can't reach Redis."
+            heartbeat_sender.status(Role.BEAT).problem = "It can't reach Redis."
         else:
-            heart.vitals(Role.BEAT).problem = ""
-            heart.done_up_to(Role.BEAT, timezone.now())
+            heartbeat_sender.status(Role.BEAT).problem = ""
+            heartbeat_sender.done_up_to(Role.BEAT, timezone.now())
 
     def _jobs_waiting(self) -> int:
         pool: Any = self.app.pool

@@ -2,8 +2,8 @@ from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.utils import timezone
 
-from tasks_bridge.actions.gate import Role
-from tasks_bridge.scope import Scope
+from tasks_bridge.actions.authorisation import Role
+from tasks_bridge.models.allowed_servers import AllowedServers
 
 
 class User(AbstractUser):
@@ -16,8 +16,8 @@ class User(AbstractUser):
     link_nonce = models.TextField(default="", blank=True)
 
     @property
-    def scope(self) -> Scope:
-        return Scope(self.servers)
+    def allowed(self) -> AllowedServers:
+        return AllowedServers(self.servers)
 
 
 class Token(models.Model):
@@ -39,8 +39,8 @@ class Token(models.Model):
         return self.name
 
     @property
-    def scope(self) -> Scope:
-        return Scope(self.servers)
+    def allowed(self) -> AllowedServers:
+        return AllowedServers(self.servers)
 
 
 class SavedView(models.Model):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from dashboard import environment
+from dashboard.config import environment
 from tasks_bridge import limits
 
 environment.refuse_misspellings()
@@ -65,7 +65,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "allauth.account.middleware.AccountMiddleware",
-    "dashboard.pages.errors.ExplainErrors",
+    "dashboard.display.errors.ExplainErrors",
     "dashboard.accounts.middleware.SignInRequired",
 ]
 TEMPLATES = [
@@ -95,7 +95,7 @@ if _public_host := urlsplit(PUBLIC_URL).hostname:
 SESSION_COOKIE_NAME = "tasklens_demo_session" if DEMO else "tasklens_session"
 CSRF_COOKIE_NAME = "tasklens_csrf"
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "dashboard.pages.errors.csrf_failure"
+CSRF_FAILURE_VIEW = "dashboard.display.errors.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 if SESSION_COOKIE_SECURE:
     # Forging it gains a caller nothing but stricter checks.
@@ -157,8 +157,11 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 0
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "filters": {"noise": {"()": "dashboard.logs.DropNoise"}},
-    "formatters": {"plain": {"()": "dashboard.logs.PlainFormatter"}, "json": {"()": "dashboard.logs.JsonFormatter"}},
+    "filters": {"noise": {"()": "dashboard.config.logs.DropNoise"}},
+    "formatters": {
+        "plain": {"()": "dashboard.config.logs.PlainFormatter"},
+        "json": {"()": "dashboard.config.logs.JsonFormatter"},
+    },
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["noise"]},
         "none": {"class": "logging.NullHandler"},

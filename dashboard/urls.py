@@ -6,6 +6,7 @@ from django.urls import path
 from dashboard.accounts.single_sign_on import explaining_outages
 from dashboard.api.metrics import metrics
 from dashboard.api.urls import urls as api_urls
+from dashboard.display import errors
 from dashboard.pages import (
     access,
     account,
@@ -13,8 +14,6 @@ from dashboard.pages import (
     alerts,
     audit,
     bulk,
-    chrome,  # noqa: F401 - registers the regions that every page has
-    errors,
     exports,
     health,
     importing,

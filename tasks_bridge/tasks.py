@@ -8,16 +8,17 @@ from collections.abc import Callable
 from celery import Task, shared_task
 from django.db import transaction
 
-from tasks_bridge import recorder, redaction_jobs, retention
-from tasks_bridge.background import background_loop
-from tasks_bridge.database import start_thread, surviving_outages
+from tasks_bridge import recorder
+from tasks_bridge.common.background_loop import background_loop
+from tasks_bridge.maintenance import redaction_jobs, retention
 from tasks_bridge.polling.dispatcher import dispatcher
 from tasks_bridge.rules import enforcing
+from tasks_bridge.storage.transactions import start_thread, surviving_outages
 
 logger = logging.getLogger(__name__)
 
 
-class _Chore:
+class _BackgroundJob:
     """Work on a thread of its own, so that polls and cancels never wait behind it."""
 
     def __init__(self, work: Callable[[], None]) -> None:
@@ -36,7 +37,7 @@ def _tidy() -> None:
         time.sleep(0.01)
 
 
-_housekeeping, _rules = _Chore(_tidy), _Chore(enforcing.run_due)
+_housekeeping, _rules = _BackgroundJob(_tidy), _BackgroundJob(enforcing.run_due)
 
 
 @shared_task(ignore_result=True)

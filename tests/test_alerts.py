@@ -18,8 +18,8 @@ from standardwebhooks import Webhook
 
 from dashboard.accounts.actors import COMMAND_LINE
 from tasks_bridge.actions import receivers
-from tasks_bridge.actions.gate import Refused
-from tasks_bridge.alerts import lookout, messages, outbox, senders
+from tasks_bridge.actions.authorisation import Refused
+from tasks_bridge.alerts import messages, monitor, outbox, senders
 from tasks_bridge.alerts.messages import Item, Message
 from tasks_bridge.models import Delivery, Receiver, Server
 from tests.support.agent import NEW
@@ -158,7 +158,7 @@ def test_messages_wait_in_order_and_one_that_is_refused_holds_up_no_other_for_lo
 def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_again_when_back(story, monkeypatch):
     Story("ledger", "other"), Receiver.objects.create(name="r", topics=["server"])
     monkeypatch.setattr(outbox, "deliver_due", lambda *_: None)
-    now, processes = timezone.now(), [lookout.Lookout() for _ in range(2)]
+    now, processes = timezone.now(), [monitor.Monitor() for _ in range(2)]
 
     def titles_at(seconds):
         for process in processes:
@@ -167,7 +167,7 @@ def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_agai
 
     Server.objects.update(problem="HTTP 500: can't store private", problem_since=now, failed_at=now)
     assert titles_at(60) == []
-    Server.objects.update(failed_at=now + lookout.GRACE)
+    Server.objects.update(failed_at=now + monitor.GRACE)
     assert titles_at(61) == titles_at(90) == ["2 servers are down"]
     assert {item.why for item in messages.decode(Delivery.objects.get().message).items} == {"HTTP 500."}
     Server.objects.filter(name="ledger").update(problem="", problem_since=None)
@@ -176,17 +176,17 @@ def test_servers_that_go_down_together_are_announced_once_after_a_grace_and_agai
 
 def test_a_database_that_refuses_is_reported_once(transactional_db, monkeypatch):
     Receiver.objects.create(name="r", topics=["tasklens"])
-    sent, fetch = [], lookout.fetch
+    sent, fetch = [], monitor.fetch
     answers = iter([fetch])
-    monkeypatch.setattr(lookout, "EVERY", 0.05)
-    monkeypatch.setattr(lookout, "GRACE", timedelta(seconds=0.5))
-    monkeypatch.setattr(lookout, "fetch", lambda sql: next(answers, refuse)(sql))
+    monkeypatch.setattr(monitor, "EVERY", 0.05)
+    monkeypatch.setattr(monitor, "GRACE", timedelta(seconds=0.5))
+    monkeypatch.setattr(monitor, "fetch", lambda sql: next(answers, refuse)(sql))
     monkeypatch.setattr(outbox, "attempt", lambda _, key, message: sent.append(message.items[0].why))
 
     def refuse(sql):
         raise OperationalError
 
-    with lookout.watching(reports_database=True):
+    with monitor.watching(reports_database=True):
         eventually(lambda: sent)
         time.sleep(0.3)
     assert ["can't use its database" in why for why in sent] == [True]

@@ -9,7 +9,7 @@ from tasks_bridge.audit import chain
 from tasks_bridge.audit.filters import AuditFilter
 from tasks_bridge.audit.verification import verify
 from tasks_bridge.models import AuditEntry, AuditHead
-from tasks_bridge.scope import EVERYWHERE
+from tasks_bridge.models.allowed_servers import ALL_SERVERS
 
 ENTRIES, HEAD = AuditEntry._meta.db_table, AuditHead._meta.db_table
 
@@ -108,7 +108,7 @@ def test_the_models_refuse_to_change_an_entry(log):
 
 def test_filters(log):
     def tasks(**wanted):
-        return list(AuditFilter(**wanted).entries(EVERYWHERE).order_by("pk").values_list("task", flat=True))
+        return list(AuditFilter(**wanted).entries(ALL_SERVERS).order_by("pk").values_list("task", flat=True))
 
     day = f"{AuditEntry.objects.get(task=4).at:%Y-%m-%d}"
     assert (tasks(actor="user1", server="s0"), tasks(action="user.add")) == ([3, 9], [])

@@ -42,8 +42,8 @@ def modules_loaded_by(statement):
 
 def test_wrap_needs_no_django_and_its_server_waits_for_no_heavy_import():
     heavy = {"django", "celery", "aiohttp", "httpx2", "rich", "mcp"}
-    assert modules_loaded_by("import dashboard.cli, tasks_bridge.wrap.relay").isdisjoint({*heavy, "msgspec"})
-    assert modules_loaded_by("import tasks_bridge.wrap.reporter").isdisjoint(heavy)
+    assert modules_loaded_by("import dashboard.cli, tasks_bridge.capture.stdio.relay").isdisjoint({*heavy, "msgspec"})
+    assert modules_loaded_by("import tasks_bridge.capture.stdio.reporter").isdisjoint(heavy)
 
 
 def test_only_the_recorder_writes_tasks_and_events():

@@ -21,17 +21,19 @@ from dashboard.live.feed import Feed
 from dashboard.live.hub import Hub, Lane
 from dashboard.live.regions import Region, Viewer, regions_for
 from dashboard.models import User
-from tasks_bridge import audit, fingerprints, recorder
-from tasks_bridge.actions.gate import Actor
-from tasks_bridge.gateway.directory import Upstream
-from tasks_bridge.gateway.memory import Memory
-from tasks_bridge.gateway.observer import Exchange, Observer
+from tasks_bridge import audit, recorder
+from tasks_bridge.actions.authorisation import Actor
+from tasks_bridge.audit import fingerprints
+from tasks_bridge.capture.http.exchange import Exchange, Upstream
+from tasks_bridge.capture.http.observer import HttpObserver
+from tasks_bridge.capture.http.shared_state import SharedState
+from tasks_bridge.gateway.callers import Callers
 from tasks_bridge.models import AuditEntry, Server
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.polling.dispatcher import Dispatcher
-from tasks_bridge.protocol import facts, keeping
+from tasks_bridge.protocol import facts, sanitising
 from tasks_bridge.protocol.privacy import Privacy
-from tasks_bridge.scope import Scope
-from tasks_bridge.search import facets, paging, rarity
+from tasks_bridge.search import facets, paging, planning
 from tests.support.agent import NEW
 from tests.support.messages import json_values
 from tests.support.processes import ROOT, eventually
@@ -74,7 +76,7 @@ PATHS = [
 def steps(work):
     """Hundreds of SQLite's instructions."""
     counted = []
-    rarity._is_rare.cache_clear()
+    planning._is_selective.cache_clear()
     connection.connection.set_progress_handler(lambda: counted.append(1), 100)
     work()
     connection.connection.set_progress_handler(None, 0)
@@ -100,7 +102,7 @@ def browser(db):
 
 @pytest.mark.one_store
 def test_twenty_times_the_history_makes_no_page_or_batch_work_harder(story, browser, monkeypatch):
-    monkeypatch.setattr(rarity, "RARE", 50)
+    monkeypatch.setattr(planning, "RARE", 50)
     monkeypatch.setattr(paging, "NEARBY", 250)
     monkeypatch.setattr(facets, "COUNTED_AT_MOST", 50)
 
@@ -139,11 +141,11 @@ def test_a_tick_with_nothing_due_is_one_query(story, django_assert_num_queries):
 def test_an_agent_that_polls_eagerly_is_journalled_once_for_each_change(db):
     fingerprints.load_key()
     journalled, url = [], URL("http://127.0.0.1:9/mcp")
-    memory = Memory(SimpleNamespace(append=journalled.extend))
+    memory = SharedState(SimpleNamespace(append=journalled.extend), Callers().identify)
     exchange = Exchange(Upstream(1, "s", url, Privacy(), frozenset(), {}, ""), 1, "", "POST", url, [], False, "")
     for message in ("a", "a", "a", "b", "b", "a"):
         task = {"taskId": "t", "status": "working", "statusMessage": message, "pollInterval": 60_000}
-        observer = Observer(memory, exchange)
+        observer = HttpObserver(memory, exchange)
         observer.request_chunk(b'{"id":1,"method":"tasks/get","params":{"taskId":"t"}}', True)
         observer.reply_started(200, CIMultiDict({"content-type": "application/json"}))
         observer.reply_chunk(json.dumps({"id": 1, "result": task}).encode(), True)
@@ -190,7 +192,7 @@ def test_a_round_reads_once_for_every_role_and_shows_each_only_its_own(story, dj
     monkeypatch.setattr("dashboard.live.feed._PREPARED_LASTS", 600)
     Story("ledger", "other").create("theirs")
     mine, view = story.create("mine"), resolve("/tasks").func
-    actors = [Actor("", "viewer"), Actor("", "operator"), Actor("", "operator", scope=Scope("billing"))]
+    actors = [Actor("", "viewer"), Actor("", "operator"), Actor("", "operator", allowed=AllowedServers("billing"))]
     regions = [regions_for(view, Viewer(actor, QueryDict(), ""), {}) for actor in actors]
     feeds = [Feed(next(region for region in each if "rows" in region.fragments())) for each in regions]
     Lane(1).render(feeds)
@@ -225,8 +227,8 @@ _texts = st.lists(st.sampled_from(_TELLING), max_size=4).map("".join)
 @pytest.mark.one_store
 @given(json_values | st.recursive(_texts, lambda inner: st.lists(inner) | st.dictionaries(_texts, inner), max_leaves=4))
 def test_the_short_cut_for_harmless_messages_changes_nothing(value):
-    walked = keeping._Copier(10_000, keeping.USUAL).copy(value, 0)
-    assert keeping.keep(value, 10_000) == keeping.dump(walked)
+    walked = sanitising._Copier(10_000, sanitising.USUAL).copy(value, 0)
+    assert sanitising.sanitise(value, 10_000) == sanitising.dump(walked)
 
 
 @pytest.mark.one_store

@@ -17,7 +17,7 @@ from dashboard.accounts.tokens import create_token, revoke_token
 from dashboard.exports.formats import cell
 from dashboard.exports.sources import export_tasks
 from tasks_bridge import limits, recorder
-from tasks_bridge.rows import fetch
+from tasks_bridge.storage.rows import fetch
 from tests.support.agent import NEW
 from tests.support.story import RESULT
 

@@ -4,7 +4,7 @@ import httpx2
 import pytest
 from aiohttp import web
 
-from tasks_bridge.client.http import AddressRefused, check_address
+from tasks_bridge.network.http import AddressRefused, check_address
 from tests.support.agent import NEW, Agent, http_client
 from tests.support.instance import unique
 from tests.support.processes import eventually

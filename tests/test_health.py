@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from django.utils import timezone
 
-from tasks_bridge import diagnosis
+from tasks_bridge.attention import server_findings
 from tests.support.agent import NEW, OLD
 from tests.support.processes import eventually
 
@@ -74,7 +74,7 @@ def test_a_refused_credential_stands_whatever_agents_get_and_until_it_is_accepte
 
 def test_old_good_news_is_not_shown_as_health(story):
     story.server.reached_at = timezone.now() - timedelta(minutes=3)
-    assert (diagnosis.health(story.server).title, diagnosis.health(story.server).at) == (
+    assert (server_findings.health(story.server).title, server_findings.health(story.server).at) == (
         "Not known",
         story.server.reached_at,
     )

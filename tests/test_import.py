@@ -9,9 +9,9 @@ from dashboard.accounts.actors import COMMAND_LINE
 from dashboard.importing.document import Document
 from dashboard.importing.importer import import_servers
 from tasks_bridge.actions.agents import add_agent
-from tasks_bridge.actions.gate import Refused
+from tasks_bridge.actions.authorisation import Refused
 from tasks_bridge.models import Agent, Server
-from tasks_bridge.secrets import hash_key
+from tasks_bridge.storage.encryption import hash_key
 from tests.support.messages import json_values
 
 ORIGIN = "https://tasklens.test"

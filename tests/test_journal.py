@@ -8,10 +8,11 @@ from django.db import InternalError, OperationalError, ProgrammingError
 from django.utils import timezone
 
 from tasks_bridge import limits, recorder
-from tasks_bridge.gateway import journal
-from tasks_bridge.gateway.drain import drain_once
+from tasks_bridge.capture.http import journal_writer
+from tasks_bridge.capture.journal import Journal
+from tasks_bridge.capture.observations import Caller, Observation, encode
+from tasks_bridge.ingest.gateway_journal import drain_once
 from tasks_bridge.models import AuditEntry, Task, TaskEvent
-from tasks_bridge.observations import Caller, Observation, encode
 from tasks_bridge.protocol import facts
 from tests.support.agent import OLD
 from tests.support.processes import eventually
@@ -23,19 +24,19 @@ def path(tmp_path):
 
 
 def write(path, observations):
-    writer = journal.Journal(path)
+    writer = journal_writer.JournalWriter(path)
     writer.append(observations)
     writer.close()
-    return journal.connect(path, "OFF")
+    return Journal(path)
 
 
 def test_replaying_the_journal_adds_nothing(story, path):
     reader = write(path, [story.creation(), story.observation(facts.Logged('"t"', "hello"), 1)])
-    entries = reader.execute("SELECT * FROM entries").fetchall()
+    entries = reader.file.execute("SELECT * FROM entries").fetchall()
     drain_once(reader)
     # As after a crash between the database's commit and the journal's.
-    with reader:
-        reader.executemany("INSERT INTO entries VALUES (?, ?, ?)", entries)
+    with reader.file:
+        reader.file.executemany("INSERT INTO entries VALUES (?, ?, ?)", entries)
     assert drain_once(reader).entries == 2
     assert (Task.objects.count(), TaskEvent.objects.count(), drain_once(reader).entries) == (1, 2, 0)
 
@@ -48,11 +49,11 @@ def test_a_new_journal_file_is_not_mistaken_for_the_old(story, path):
 
 def test_a_bad_entry_is_kept_aside_and_blocks_no_other(story, path):
     reader = write(path, [story.creation(name) for name in "abc"])
-    with reader:
-        reader.execute("UPDATE entries SET body = x'7b' WHERE id = 2")
+    with reader.file:
+        reader.file.execute("UPDATE entries SET body = x'7b' WHERE id = 2")
     drain_once(reader)
     assert sorted(Task.objects.values_list("task_id", flat=True)) == ["a", "c"]
-    assert reader.execute("SELECT body FROM rejected").fetchall() == [(b"{",)]
+    assert reader.file.execute("SELECT body FROM rejected").fetchall() == [(b"{",)]
 
 
 def test_an_entry_that_was_kept_aside_can_be_read_and_tried_again(start_tasklens, scripted):
@@ -90,13 +91,13 @@ def test_entries_wait_while_the_database_is_away_read_only_or_of_another_release
 def test_an_unwritable_journal_holds_nobody_up_and_records_its_gap(story, tmp_path, monkeypatch):
     path = tmp_path / "missing" / "journal.sqlite3"
     monkeypatch.setattr(limits, "JOURNAL_BUFFER", int(2.5 * len(encode(story.creation("a")))))
-    writer = journal.Journal(path)
+    writer = journal_writer.JournalWriter(path)
     writer.append([story.creation(name) for name in "abcde"])
     asyncio.run(writer.sync())
     assert "unable to open" in writer.problem
     path.parent.mkdir()
     eventually(lambda: not writer.problem)
     writer.close()
-    drain_once(sqlite3.connect(path))
+    drain_once(Journal(path))
     assert sorted(Task.objects.values_list("task_id", flat=True)) == ["a", "b"]
     assert AuditEntry.objects.get(action="history.gap").detail.startswith("3 observations")

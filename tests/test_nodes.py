@@ -7,8 +7,8 @@ import pytest
 from django.utils import timezone
 
 from tasks_bridge import recorder
-from tasks_bridge.models import AuditEntry, Parked, Pulse, Watch
-from tasks_bridge.observations import NotSent
+from tasks_bridge.capture.observations import NotSent
+from tasks_bridge.models import AuditEntry, Heartbeat, Parked, Watch
 from tasks_bridge.polling.claims import claim_polls
 from tasks_bridge.protocol import facts
 from tasks_bridge.schedule import LEASE
@@ -20,7 +20,7 @@ from tests.support.story import RESULT
 def two_nodes(story):
     story.caller = msgspec.structs.replace(story.caller, protocol=OLD, session="ours")
     for node in "ab":
-        Pulse.objects.create(role="gateway", node=node, journal=node, at=story.at(-1), current_at=story.at(-1))
+        Heartbeat.objects.create(role="gateway", node=node, journal=node, at=story.at(-1), current_at=story.at(-1))
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4))), ids=str)
@@ -57,9 +57,9 @@ def test_what_no_journal_explains_is_applied_as_on_one_node(story, two_nodes):
     story.create()
     story.caller = msgspec.structs.replace(story.caller, session="after reconnecting")
     recorder.record([story.observation(facts.ResultRead('"t"', RESULT), 2)])
-    Pulse.objects.filter(node="a").update(current_at=timezone.now())
+    Heartbeat.objects.filter(node="a").update(current_at=timezone.now())
     assert not recorder.record_parked()
-    Pulse.objects.update(current_at=timezone.now())
+    Heartbeat.objects.update(current_at=timezone.now())
     assert recorder.record_parked()
     assert (story.task().payload.result, Parked.objects.count()) == (RESULT.json, 0)
 

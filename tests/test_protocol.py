@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tasks_bridge import limits, schemas
-from tasks_bridge.client.http import masked_url
-from tasks_bridge.gateway.memory import Recent
-from tasks_bridge.observations import Observation, decode, encode
-from tasks_bridge.protocol import descriptions, jsontext, requests
+from tasks_bridge import limits
+from tasks_bridge.capture.observations import Observation, decode, encode
+from tasks_bridge.common.bounded_cache import BoundedCache
+from tasks_bridge.network.http import masked_url
+from tasks_bridge.protocol import descriptions, jsontext, requests, schemas
 from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.framing import SseFramer
-from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.sanitising import sanitise
 from tests.support.messages import METHODS, json_values, replies
 
 pytestmark = pytest.mark.one_store
@@ -73,7 +73,7 @@ def test_any_reply_gives_facts_that_the_journal_can_hold(method, params, reply):
 
 @given(json_values)
 def test_what_is_kept_is_json_that_any_database_stores(value):
-    text = keep(value, 300)
+    text = sanitise(value, 300)
     jsontext.parse(text.encode().decode())
     assert "\0" not in text
     assert len(text) < 3000
@@ -81,11 +81,11 @@ def test_what_is_kept_is_json_that_any_database_stores(value):
 
 def test_size_and_depth_limits_mark_what_they_cut():
     at_limit = {"text": "x" * (limits.STORED_PAYLOAD - 100), "after": 1}
-    assert json.loads(keep(at_limit)) == at_limit
-    past = json.loads(keep({"text": "x" * limits.STORED_PAYLOAD, "after": 1}))
+    assert json.loads(sanitise(at_limit)) == at_limit
+    past = json.loads(sanitise({"text": "x" * limits.STORED_PAYLOAD, "after": 1}))
     assert (past["text"].endswith("more characters]"), past["after"]) == (True, 1)
-    assert "cut by" not in keep(json.loads("[" * limits.STORED_DEPTH + "]" * limits.STORED_DEPTH))
-    assert "nested more than" in keep(json.loads("[" * (limits.STORED_DEPTH + 1) + "]" * (limits.STORED_DEPTH + 1)))
+    assert "cut by" not in sanitise(json.loads("[" * limits.STORED_DEPTH + "]" * limits.STORED_DEPTH))
+    assert "nested more than" in sanitise(json.loads("[" * (limits.STORED_DEPTH + 1) + "]" * (limits.STORED_DEPTH + 1)))
     assert jsontext.parse_messages(b"[" * 1_000_000) is None
 
 
@@ -158,7 +158,7 @@ def test_a_url_is_shown_without_what_may_be_a_key():
 
 
 def test_the_gateways_memory_is_bounded_in_bytes():
-    recent = Recent()
+    recent = BoundedCache()
     for number in range(100):
         recent.remember(number, "request", limits.MIB)
     assert list(recent) == list(range(68, 100))

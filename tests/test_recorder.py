@@ -10,16 +10,16 @@ from django.utils import timezone
 
 from dashboard.accounts.actors import COMMAND_LINE
 from tasks_bridge import recorder
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.actions.servers import remove_server
 from tasks_bridge.actions.tasks import cancel_task, follow_task
-from tasks_bridge.database import store_each
 from tasks_bridge.models import Agent, Tally, Task, TaskEvent, Watch
-from tasks_bridge.periods import PERIODS
+from tasks_bridge.models.allowed_servers import ALL_SERVERS
 from tasks_bridge.protocol import facts
 from tasks_bridge.protocol.failures import failure_in
-from tasks_bridge.scope import EVERYWHERE
-from tasks_bridge.statistics import statistics
+from tasks_bridge.stats.overview import statistics
+from tasks_bridge.stats.periods import PERIODS
+from tasks_bridge.storage.transactions import store_each
 from tests.support.agent import OLD
 from tests.support.story import RESULT
 
@@ -127,7 +127,7 @@ def test_tallies_and_rollups_always_agree_with_the_tasks(story):
     assert {row[:-1]: row[-1] for row in Tally.objects.exclude(count=0).values_list(*kind, "count")} == Counter(
         Task.objects.values_list(*kind)
     )
-    overall = statistics(EVERYWHERE, PERIODS["24h"], timezone.now()).overall
+    overall = statistics(ALL_SERVERS, PERIODS["24h"], timezone.now()).overall
     assert +Counter(overall.outcomes) == Counter(Task.objects.exclude(outcome="").values_list("outcome", flat=True))
     assert overall.p95 == pytest.approx(
         max(Task.objects.filter(outcome="succeeded").values_list("duration", flat=True)), rel=0.1

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tasks_bridge import redaction_jobs
 from tasks_bridge.actions import redaction, settings
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
+from tasks_bridge.maintenance import redaction_jobs
 from tasks_bridge.models import AuditEntry, Payload, RedactionJob, SearchEntry, Tally, Task
 from tasks_bridge.recorder import redacting
 from tests.support.agent import NEW, OLD

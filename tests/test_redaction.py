@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tasks_bridge import limits
-from tasks_bridge.protocol.keeping import keep, keep_text
 from tasks_bridge.protocol.privacy import Privacy
 from tasks_bridge.protocol.redaction import is_secret_name, redact_text
+from tasks_bridge.protocol.sanitising import sanitise, sanitise_text
 from tests.support import harmless, planting
 
 pytestmark = pytest.mark.one_store
@@ -26,7 +26,7 @@ def test_each_sample_secret_is_hidden_as_a_value_and_inside_json_text(name):
         value = planting.planted(
             SAMPLES["hidden"][name], "$SECRET", secret := planting.letters_and_digits(generator, 17)
         )
-        assert secret not in keep([value, json.dumps(value), json.dumps(value, indent=2)])
+        assert secret not in sanitise([value, json.dumps(value), json.dumps(value, indent=2)])
 
 
 @pytest.mark.parametrize("name", SAMPLES["kept"])
@@ -51,8 +51,8 @@ def test_under_one_in_a_thousand_lines_of_installed_source_is_changed():
 @given(st.sampled_from(ALL_HIDDEN), st.randoms())
 def test_redacting_again_changes_nothing(case, generator):
     value = planting.planted(case, "$PASSWORD", planting.password(generator))
-    stored = keep(planting.planted(value, "$TOKEN", planting.token(generator)))
-    assert keep(json.loads(stored)) == stored
+    stored = sanitise(planting.planted(value, "$TOKEN", planting.token(generator)))
+    assert sanitise(json.loads(stored)) == stored
 
 
 def test_only_the_secret_changes_in_json_text():
@@ -60,7 +60,7 @@ def test_only_the_secret_changes_in_json_text():
         '{ "n": 12345678901234567890.123,\n "e": "\\u00e9", "password": "a\\"b", "x": 1E3 }\n{"pwd": 123456} and more'
     )
     expected = text.replace('a\\"b', "[redacted]").replace("123456}", '"[redacted]"}')
-    assert json.loads(keep(text)) == expected
+    assert json.loads(sanitise(text)) == expected
 
 
 @pytest.mark.parametrize(
@@ -69,17 +69,17 @@ def test_only_the_secret_changes_in_json_text():
 def test_a_secret_across_a_cut_is_hidden(text):
     for inside in range(len(text)):
         padded = " " * (limits.STORED_MESSAGE - inside) + text + " and more" * 2000
-        assert "Zq" not in keep_text(padded) + keep(padded, limits.STORED_MESSAGE * 8 // 7)
+        assert "Zq" not in sanitise_text(padded) + sanitise(padded, limits.STORED_MESSAGE * 8 // 7)
 
 
 def test_a_result_past_the_limit_keeps_nearly_all_of_it():
-    stored = json.loads(keep({"text": "word " * 440_000, "isError": True}))
+    stored = json.loads(sanitise({"text": "word " * 440_000, "isError": True}))
     assert (len(stored["text"]) > 0.99 * limits.STORED_PAYLOAD, stored["isError"]) == (True, True)
 
 
 def test_an_object_under_a_secrets_name_is_walked():
     given = {"password": {"new": "a b", "min_length": 8}, "auth": {"user": "bob", "pass": "x1", "replicas": 3}}
-    assert json.loads(keep(given)) == json.loads(
+    assert json.loads(sanitise(given)) == json.loads(
         json.dumps(given).replace("a b", "[redacted]").replace("x1", "[redacted]")
     )
 
@@ -108,7 +108,7 @@ def test_an_object_under_a_secrets_name_is_walked():
     ],
 )
 def test_secret_names(name):
-    assert json.loads(keep({"a": [{name: "hunter2"}]})) == {"a": [{name: "[redacted]"}]}
+    assert json.loads(sanitise({"a": [{name: "hunter2"}]})) == {"a": [{name: "[redacted]"}]}
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_ids_keys_and_schemas_stay_usable():
     token_like = "sk-" + "a" * 30
     form = {"params": {"requestedSchema": {"properties": {"password": {"type": "string"}}, "required": ["password"]}}}
     message = {"taskId": token_like, "nextCursor": token_like, "inputRequests": {"api_key": form, token_like: form}}
-    assert json.loads(keep(message)) == message
+    assert json.loads(sanitise(message)) == message
 
 
 def test_secrets_in_name_value_pairs_and_command_lines():
@@ -184,8 +184,8 @@ def test_secrets_in_name_value_pairs_and_command_lines():
         "argv": ["--password", "x", "--name", "y"],
     }
     expected = json.dumps(given).replace('"x"', '"[redacted]"')
-    assert json.loads(keep(given)) == json.loads(expected)
-    assert json.loads(keep({"text": json.dumps(given)})) == {"text": expected}
+    assert json.loads(sanitise(given)) == json.loads(expected)
+    assert json.loads(sanitise({"text": json.dumps(given)})) == {"text": expected}
 
 
 def test_a_servers_own_names_apply_wherever_the_usual_ones_do():
@@ -225,4 +225,4 @@ def test_a_servers_own_names_apply_wherever_the_usual_ones_do():
 )
 def test_redaction_finishes_on_a_large_payload_of_repeats(piece):
     # Quadratic time would take hours here, and so fail on the suite's timeout.
-    assert "hunter2" not in keep(piece * (limits.STORED_PAYLOAD // 8 // len(piece)) + "\n\npassword=hunter2")
+    assert "hunter2" not in sanitise(piece * (limits.STORED_PAYLOAD // 8 // len(piece)) + "\n\npassword=hunter2")

@@ -5,11 +5,12 @@ import pytest
 from django.utils import timezone
 
 from dashboard.accounts.actors import COMMAND_LINE
-from tasks_bridge import recorder, retention
+from tasks_bridge import recorder
 from tasks_bridge.actions.settings import set_retention
 from tasks_bridge.audit.verification import verify
+from tasks_bridge.maintenance import retention
 from tasks_bridge.models import AuditEntry, Task, TaskEvent
-from tasks_bridge.scope import EVERYWHERE
+from tasks_bridge.models.allowed_servers import ALL_SERVERS
 from tasks_bridge.search.facets import facet_counts
 from tests.support.agent import OLD
 from tests.support.processes import eventually
@@ -33,7 +34,7 @@ def test_each_period_prunes_its_own_in_batches_and_spares_live_tasks(story, monk
     whole = ('{"city": "Oslo"}', True)
     assert kept == {"middling": ('"[pruned]"', False), "recent": whole, "live": whole}
     assert TaskEvent.objects.filter(task__task_id="middling").count() == 3
-    assert [facet_counts(EVERYWHERE, query)["total"].total for query in ("", "oslo")] == [3, 2]
+    assert [facet_counts(ALL_SERVERS, query)["total"].total for query in ("", "oslo")] == [3, 2]
     pruned = AuditEntry.objects.filter(action="history.prune").order_by("pk")
     assert [(entry.target, entry.detail.split()[1]) for entry in pruned] == [
         ("tasks", "2"),

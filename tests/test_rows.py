@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tasks_bridge.models import Task
 from tasks_bridge.protocol.jsontext import storable
-from tasks_bridge.rows import load_by_id
+from tasks_bridge.storage.rows import load_by_id
 
 _texts = (st.text() | st.sampled_from(["null", "1", "true", '{"a": 1}', "\\u0041", "\x7f\u2028"])).map(storable)
 _columns = {

@@ -9,13 +9,13 @@ from django.utils import timezone
 from dashboard.accounts.actors import COMMAND_LINE
 from tasks_bridge import recorder
 from tasks_bridge.actions import rules
-from tasks_bridge.actions.gate import Actor, Conflict, Forbidden, Refused
+from tasks_bridge.actions.authorisation import Actor, Conflict, Forbidden, Refused
 from tasks_bridge.actions.tasks import snooze_task
-from tasks_bridge.models import Action, AuditEntry, Delivery, Pulse, Receiver, Rule, RuleMatch, Task, Watch
+from tasks_bridge.models import Action, AuditEntry, Delivery, Heartbeat, Receiver, Rule, RuleMatch, Task, Watch
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.protocol import facts
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.rules import enforcing
-from tasks_bridge.scope import Scope
 from tests.support.agent import NEW
 from tests.support.cluster import await_calm
 from tests.support.processes import eventually
@@ -30,9 +30,9 @@ def now_in(story):
 
 def tick(is_watching=True, late=None):
     now = timezone.now()
-    Pulse.objects.all().delete()
+    Heartbeat.objects.all().delete()
     for role in ("poller", "beat") * is_watching:
-        Pulse.objects.create(role=role, node="here", at=now, current_at=now)
+        Heartbeat.objects.create(role=role, node="here", at=now, current_at=now)
     Watch.objects.update(poll_at=now + timedelta(minutes=1))
     Watch.objects.filter(task=late).update(poll_at=now - timedelta(minutes=1))
     Rule.objects.exclude(due_at=None).update(due_at=now)
@@ -100,7 +100,7 @@ def test_a_cancel_waits_for_a_fresh_reading_which_may_acquit_the_task(story):
 def test_a_rule_spares_what_is_snoozed_or_out_of_its_scope_and_waits_while_tasklens_is_blind(story, action):
     snooze_task(OPERATOR, hung(story, "snoozed"), 60, "")
     hung(Story("other", "other-bot"), "elsewhere"), hung(story, "plain")
-    live("is:live", action, actor=Actor("ada", "admin", scope=Scope("billing")))
+    live("is:live", action, actor=Actor("ada", "admin", allowed=AllowedServers("billing")))
     tick(is_watching=False)
     assert not RuleMatch.objects.exists()
     tick()

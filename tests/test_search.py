@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tasks_bridge import limits, recorder
 from tasks_bridge.models import Task
+from tasks_bridge.models.allowed_servers import ALL_SERVERS
 from tasks_bridge.protocol import facts
-from tasks_bridge.scope import EVERYWHERE
 from tasks_bridge.search import facets, syntax
 from tasks_bridge.search.fields import FIELDS
 from tasks_bridge.search.finding import finder, matching
@@ -71,8 +71,8 @@ def tasks(story):
     ],
 )
 def test_what_a_query_matches(tasks, query, expected):
-    assert list(matching(EVERYWHERE, query).order_by("pk").values_list("task_id", flat=True)) == expected.split()
-    assert facets.facet_counts(EVERYWHERE, query)["total"].total == len(expected.split())
+    assert list(matching(ALL_SERVERS, query).order_by("pk").values_list("task_id", flat=True)) == expected.split()
+    assert facets.facet_counts(ALL_SERVERS, query)["total"].total == len(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -99,14 +99,14 @@ def test_what_a_query_matches(tasks, query, expected):
 )
 def test_a_mistake_is_pointed_at(tasks, query, wrong, words):
     with pytest.raises(QueryError) as raised:
-        matching(EVERYWHERE, query)
+        matching(ALL_SERVERS, query)
     assert query[raised.value.start : raised.value.end] == wrong
     assert words in raised.value.message
 
 
 def test_a_date_stands_for_the_whole_day(tasks):
     day = f"{Task.objects.get(task_id='hung').created_at:%Y-%m-%d}"
-    assert [matching(EVERYWHERE, f"hung created:{sign}{day}").count() for sign in ("", "<=", ">=", "<", ">")] == [
+    assert [matching(ALL_SERVERS, f"hung created:{sign}{day}").count() for sign in ("", "<=", ">=", "<", ">")] == [
         1,
         1,
         1,
@@ -134,11 +134,11 @@ def test_a_date_stands_for_the_whole_day(tasks):
 )
 def test_any_query_is_refused_or_narrows_the_match(tasks, query):
     try:
-        found = set(matching(EVERYWHERE, f"is:live {query}"))
+        found = set(matching(ALL_SERVERS, f"is:live {query}"))
     except QueryError as error:
         assert 0 <= error.start <= error.end <= len(query) + len("is:live ")
     else:
-        assert found <= set(matching(EVERYWHERE, "is:live"))
+        assert found <= set(matching(ALL_SERVERS, "is:live"))
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=30))
@@ -158,7 +158,7 @@ def test_paging_gives_each_task_once_in_order(story, sort, nearby, monkeypatch):
         recorder.record([story.observation(finished, 5, caller=None)])
     seen, cursor = [], ""
     while cursor is not None:
-        ids, cursor = finder(EVERYWHERE, "", sort, cursor, 4).page()
+        ids, cursor = finder(ALL_SERVERS, "", sort, cursor, 4).page()
         seen += ids
     tasks, now = Task.objects.in_bulk(), timezone.now()
     key = {
@@ -172,7 +172,7 @@ def test_paging_gives_each_task_once_in_order(story, sort, nearby, monkeypatch):
     assert sorted(seen) == sorted(tasks)
     assert [key(tasks[pk]) for pk in seen] == sorted(map(key, tasks.values()))
     with pytest.raises(BadCursor):
-        finder(EVERYWHERE, "", sort, "bm9uc2Vuc2U=", 4)
+        finder(ALL_SERVERS, "", sort, "bm9uc2Vuc2U=", 4)
 
 
 @pytest.mark.parametrize(
@@ -181,12 +181,12 @@ def test_paging_gives_each_task_once_in_order(story, sort, nearby, monkeypatch):
 def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
     counts = {
         (field, value): count
-        for field, found in facets.facet_counts(EVERYWHERE, query).items()
+        for field, found in facets.facet_counts(ALL_SERVERS, query).items()
         for value, count in found.by_value.items()
         if field != "total"
     }
     assert counts
-    assert counts == {choice: matching(EVERYWHERE, facets.choosing(query, *choice)).count() for choice in counts}
+    assert counts == {choice: matching(ALL_SERVERS, facets.choosing(query, *choice)).count() for choice in counts}
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_each_facet_count_is_what_choosing_it_shows(tasks, query):
     ],
 )
 def test_suggestions(tasks, typed, completed):
-    assert [suggestion.completed for suggestion in suggest(EVERYWHERE, typed)] == completed
+    assert [suggestion.completed for suggestion in suggest(ALL_SERVERS, typed)] == completed
 
 
 @with_fixture
@@ -213,4 +213,4 @@ def test_the_index_never_hides_an_ended_task(story, value, start, length):
         .replace("\\n", "\n")
         .replace("\\t", "\t"),
     ):
-        assert task in matching(EVERYWHERE, query)
+        assert task in matching(ALL_SERVERS, query)

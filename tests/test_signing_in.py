@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from tasks_bridge.client.http import AddressRefused, check_address
+from tasks_bridge.network.http import AddressRefused, check_address
 from tests.support.agent import OLD
 from tests.support.peers import PATH
 from tests.support.processes import PEERS_CACHE, ROOT, eventually, need

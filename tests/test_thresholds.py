@@ -3,9 +3,10 @@
 import msgspec
 import pytest
 
-from tasks_bridge import explanations, recorder, schedule
+from tasks_bridge import recorder, schedule
+from tasks_bridge.attention import explanations
+from tasks_bridge.capture.observations import Listening
 from tasks_bridge.models import Outage, Source, Task, Tool
-from tasks_bridge.observations import Listening
 from tasks_bridge.protocol import facts
 from tests.support.agent import OLD
 from tests.support.simulation import simulate

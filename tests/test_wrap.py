@@ -16,12 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets.sync.server import serve
 
-from tasks_bridge import fingerprints
-from tasks_bridge.gateway.wrap_reports import Link, record_report
+from tasks_bridge.audit import fingerprints
+from tasks_bridge.capture.stdio import lines, wire
+from tasks_bridge.capture.stdio.observer import StdioObserver
+from tasks_bridge.ingest.wrap_reports import Link, record_report
 from tasks_bridge.models import AuditEntry, Task
 from tasks_bridge.protocol import facts
-from tasks_bridge.wrap import lines, wire
-from tasks_bridge.wrap.observer import Observer
 from tests.support.agent import NEW, OLD
 from tests.support.instance import unique
 from tests.support.processes import eventually, free_port
@@ -48,7 +48,7 @@ def unwatched(tmp_path, script, key="key", url=None):
 
 def reporter_of(wrap):
     children = psutil.Process(wrap.pid).children
-    return eventually(lambda: [child for child in children() if "tasks_bridge.wrap" in child.cmdline()])[0]
+    return eventually(lambda: [child for child in children() if "tasks_bridge.capture.stdio" in child.cmdline()])[0]
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_a_helper_that_a_server_leaves_behind_does_not_keep_wrap_running(tmp_pat
 
 def test_a_log_line_is_no_reply_and_a_request_too_large_for_its_id_is_still_matched():
     observer, call = (
-        Observer(),
+        StdioObserver(),
         b'{"method": "tools/call", "params": {"name": "big", "task": {}, "arguments": {"a": "xx',
     )
     said = [b'{"level": 30, "error": "a log"}', b'{"jsonrpc": "2.0", "id": 7, "result": {"task": {"taskId": "t"}}}']

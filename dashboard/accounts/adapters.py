@@ -16,7 +16,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         try:
             super().pre_authenticate(request, **credentials)
         except ValidationError:
-            audit.log_stranger("user.sign_in", address_of(request), "Too many failed attempts.")
+            audit.log_anonymous_refusal("user.sign_in", address_of(request), "Too many failed attempts.")
             raise
 
     def add_message(self, *args: Any, **kwargs: Any) -> None:

@@ -7,7 +7,7 @@ from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.urls import reverse
 
 from dashboard.models import User
-from tasks_bridge.actions.gate import Role
+from tasks_bridge.actions.authorisation import Role
 
 FIRST_ADMIN = "admin"
 

@@ -7,8 +7,8 @@ from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
 from django_htmx.http import HttpResponseClientRedirect
 
-from dashboard.pages.errors import unavailable
-from tasks_bridge.database import UNAVAILABLE
+from dashboard.display.errors import unavailable
+from tasks_bridge.storage.transactions import UNAVAILABLE
 
 
 class SignInRequired(LoginRequiredMiddleware):

@@ -11,7 +11,7 @@ from django.utils import timezone
 from dashboard.accounts.actors import actor_for_user, address_of
 from dashboard.models import User
 from tasks_bridge import audit
-from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.protocol.sanitising import sanitise_name
 
 SINGLE_SIGN_ON_LASTS = timedelta(hours=12)
 
@@ -33,6 +33,6 @@ def signed_out(request: HttpRequest, user: User | None, **kwargs: Any) -> None:
 @receiver(user_login_failed)
 def sign_in_failed(credentials: dict[str, Any], request: HttpRequest, **kwargs: Any) -> None:
     # A name that isn't a user's is often a password typed into the wrong box.
-    user = User.objects.filter(username__iexact=keep_name(credentials.get("username"))).first()
+    user = User.objects.filter(username__iexact=sanitise_name(credentials.get("username"))).first()
     name = user.username if user else "unknown"
     audit.log(actor=name, address=address_of(request), action="user.sign_in", result="denied")

@@ -16,19 +16,21 @@ from dashboard.accounts.tokens import describe_access
 from dashboard.accounts.users import RESERVED_NAMES
 from dashboard.models import User
 from tasks_bridge import audit
-from tasks_bridge.actions.gate import Actor, Forbidden, Role
-from tasks_bridge.database import writing
-from tasks_bridge.protocol.keeping import keep_name
-from tasks_bridge.scope import Scope
+from tasks_bridge.actions.authorisation import Actor, Forbidden, Role
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.protocol.sanitising import sanitise_name
+from tasks_bridge.storage.transactions import writing
 
 
-def access_for(groups: object) -> tuple[Role, Scope] | None:
+def access_for(groups: object) -> tuple[Role, AllowedServers] | None:
     """The highest role that any group gives, on the servers of the groups that give that role."""
     member_of = groups if isinstance(groups, list) else [groups]
     for role in reversed(Role):
         grants = [servers for group, granted, servers in settings.OIDC_ROLES if granted == role and group in member_of]
         if grants:
-            return role, Scope.of(name for servers in grants for name in servers) if all(grants) else Scope()
+            return role, AllowedServers.of(name for servers in grants for name in servers) if all(
+                grants
+            ) else AllowedServers()
     return None
 
 
@@ -44,12 +46,12 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 User.objects.filter(pk=user.pk).update(is_active=False)
             actor.log("user.sign_in", result="denied", detail="None of their groups has a role.")
             raise Forbidden("You signed in at your provider, but none of your groups has a role in Tasklens.")
-        role, scope = access
+        role, allowed = access
         with writing():
-            if not login.is_existing or (user.role, user.scope) != access:
+            if not login.is_existing or (user.role, user.allowed) != access:
                 action = "user.change" if login.is_existing else "user.add"
-                actor.log(action, target=name, detail=f"{describe_access(role, scope)} From the identity provider.")
-            user.role, user.servers, user.is_active = role, scope.text, True
+                actor.log(action, target=name, detail=f"{describe_access(role, allowed)} From the identity provider.")
+            user.role, user.servers, user.is_active = role, allowed.text, True
             if not login.is_existing:
                 # Never joined to a local user by name or e-mail, which the provider's users may be able to choose.
                 user.username, user.password, user.by_single_sign_on = name, make_password(None), True
@@ -78,7 +80,7 @@ def explaining_outages(view: Callable[..., HttpResponse]) -> Callable[..., HttpR
 
 
 def _failed(request: HttpRequest, why: str) -> Forbidden:
-    audit.log_stranger("user.sign_in", address_of(request), f"Single sign-on failed: {keep_name(why)}.")
+    audit.log_anonymous_refusal("user.sign_in", address_of(request), f"Single sign-on failed: {sanitise_name(why)}.")
     return Forbidden("Single sign-on didn't work. The audit log has the cause.")
 
 

@@ -4,15 +4,15 @@ from itertools import chain, count
 from django.utils import timezone
 
 from dashboard.models import Token
-from tasks_bridge import secrets
-from tasks_bridge.actions.checks import checked_expiry, checked_name, checked_scope
-from tasks_bridge.actions.gate import Actor, Role, action
-from tasks_bridge.database import writing
-from tasks_bridge.scope import Scope
+from tasks_bridge.actions.authorisation import Actor, Role, action
+from tasks_bridge.actions.validation import checked_expiry, checked_name, checked_servers
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.transactions import writing
 
 
-def describe_access(role: str, scope: Scope) -> str:
-    return f"{role.capitalize()} on {', '.join(scope.names) or 'every server'}."
+def describe_access(role: str, allowed: AllowedServers) -> str:
+    return f"{role.capitalize()} on {', '.join(allowed.names) or 'every server'}."
 
 
 @action("token.create", Role.ADMIN, everywhere=True)
@@ -20,7 +20,7 @@ def create_token(
     actor: Actor, name: str, role: Role, servers: Iterable[str] | None = None, expires_in: float | None = None
 ) -> tuple[Token, str]:
     """Returns the key too, which isn't stored and can't be shown again."""
-    name, scope, key = checked_name(name), checked_scope(servers), secrets.new_key("token")
+    name, allowed, key = checked_name(name), checked_servers(servers), encryption.new_key("token")
     with writing():
         # The audit log must tell two tokens apart.
         taken = set(Token.objects.filter(revoked_at=None).values_list("name", flat=True))
@@ -30,12 +30,12 @@ def create_token(
         token = Token.objects.create(
             name=name,
             role=role,
-            servers=scope.text,
+            servers=allowed.text,
             expires_at=checked_expiry(expires_in),
-            key_hash=secrets.hash_key(key),
+            key_hash=encryption.hash_key(key),
             key_ending=key[-4:],
         )
-        actor.log("token.create", target=name, detail=describe_access(role, scope))
+        actor.log("token.create", target=name, detail=describe_access(role, allowed))
     return token, key
 
 

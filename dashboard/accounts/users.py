@@ -7,9 +7,9 @@ from django.db.models import QuerySet
 from dashboard.accounts import links
 from dashboard.accounts.tokens import describe_access
 from dashboard.models import Token, User
-from tasks_bridge.actions.checks import checked_scope
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
-from tasks_bridge.database import writing
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.validation import checked_servers
+from tasks_bridge.storage.transactions import writing
 
 # No colon or space, so that no user can pass for "agent:x", "token:x" or "command line" in the audit log.
 USERNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,149}")
@@ -25,17 +25,17 @@ def users_and_tokens(actor: Actor) -> tuple[QuerySet[User], QuerySet[Token]]:
 @action("user.add", Role.ADMIN, everywhere=True)
 def add_user(actor: Actor, name: str, role: Role, servers: Iterable[str] | None) -> User:
     """They get in with a one-time link, and choose their own password."""
-    name, scope = name.strip(), checked_scope(servers)
+    name, allowed = name.strip(), checked_servers(servers)
     if not USERNAME.fullmatch(name) or name.lower() in RESERVED_NAMES:
         raise Refused(
             f"A user name has letters, digits and . _ @ + - only, and isn't {', '.join(RESERVED_NAMES)}.", "name"
         )
     with writing():
-        fields = {"username": name, "role": role, "servers": scope.text, "password": make_password(None)}
+        fields = {"username": name, "role": role, "servers": allowed.text, "password": make_password(None)}
         user, is_new = User.objects.get_or_create(username__iexact=name, defaults=fields)
         if not is_new:
             raise Conflict(f"There is already a user named {user.username}.", "name")
-        actor.log("user.add", target=name, detail=describe_access(role, scope))
+        actor.log("user.add", target=name, detail=describe_access(role, allowed))
     return user
 
 
@@ -43,12 +43,12 @@ def add_user(actor: Actor, name: str, role: Role, servers: Iterable[str] | None)
 def change_user(actor: Actor, user: User, role: Role, servers: Iterable[str] | None) -> None:
     if user.by_single_sign_on:
         raise Conflict(_FROM_PROVIDER)
-    scope = checked_scope(servers)
+    allowed = checked_servers(servers)
     with writing():
-        if role != Role.ADMIN or scope.text:
+        if role != Role.ADMIN or allowed.text:
             _keep_an_admin(user)
-        User.objects.filter(pk=user.pk).update(role=role, servers=scope.text)
-        actor.log("user.change", target=user.username, detail=describe_access(role, scope))
+        User.objects.filter(pk=user.pk).update(role=role, servers=allowed.text)
+        actor.log("user.change", target=user.username, detail=describe_access(role, allowed))
 
 
 @action("user.remove", Role.ADMIN, everywhere=True)

@@ -5,10 +5,10 @@ from ninja import Router, Schema, Status
 
 from dashboard.accounts import tokens, users
 from dashboard.api.base import Input, Request
-from dashboard.lookups import token_or_404, user_or_404
+from dashboard.config.public_urls import public_url
 from dashboard.models import Token, User
-from dashboard.public import public_url
-from tasks_bridge.actions.gate import Role, authorise
+from dashboard.resources.lookups import token_or_404, user_or_404
+from tasks_bridge.actions.authorisation import Role, authorise
 
 router = Router(tags=["users and tokens"])
 
@@ -38,7 +38,7 @@ class Holder(Schema):
 
     @staticmethod
     def resolve_servers(holder: User | Token) -> list[str] | None:
-        return holder.scope.names or None
+        return holder.allowed.names or None
 
 
 class UserItem(Holder):

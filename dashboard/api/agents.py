@@ -4,7 +4,7 @@ from typing import Any
 from ninja import Router, Schema, Status
 
 from dashboard.api.base import Input, Request
-from dashboard.lookups import agent_or_404
+from dashboard.resources.lookups import agent_or_404
 from tasks_bridge.actions import agents as actions
 from tasks_bridge.models import Agent
 
@@ -38,7 +38,7 @@ class Agents(Schema):
 
 @router.get("", response=Agents)
 def list_agents(request: Request) -> dict[str, Any]:
-    return {"items": request.auth.scope.rows(Agent).filter(revoked_at=None)}
+    return {"items": request.auth.allowed.rows(Agent).filter(revoked_at=None)}
 
 
 @router.post("", response={201: AgentWithKey})

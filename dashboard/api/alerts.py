@@ -5,10 +5,10 @@ from ninja import Field, Router, Schema, Status
 
 from dashboard.api.base import Input, Request
 from dashboard.api.tasks import LARGEST_PAGE, Limit
-from dashboard.lookups import receiver_or_404
-from dashboard.public import public_url
+from dashboard.config.public_urls import public_url
+from dashboard.resources.lookups import receiver_or_404
 from tasks_bridge.actions import receivers as actions
-from tasks_bridge.actions.gate import authorise
+from tasks_bridge.actions.authorisation import authorise
 from tasks_bridge.models import Delivery, DeliveryState, Receiver, Topic
 from tasks_bridge.search.paging import page_by_id
 

@@ -56,7 +56,7 @@ class Verdict(Schema):
 def list_audit_entries(request: Request, wanted: Query[Filter], cursor: str = "", limit: Limit = 50) -> dict[str, Any]:
     """Newest first."""
     only_parameters(request, *Filter.model_fields, "cursor", "limit")
-    entries = AuditFilter(**wanted.model_dump()).entries(request.auth.scope)
+    entries = AuditFilter(**wanted.model_dump()).entries(request.auth.allowed)
     return page_by_id(entries, cursor, min(limit, LARGEST_PAGE))._asdict()
 
 

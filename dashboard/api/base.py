@@ -13,8 +13,8 @@ from pydantic import ConfigDict
 from dashboard.accounts.actors import LOCAL_ACTOR, actor_for_token, address_of
 from dashboard.api import rate
 from tasks_bridge import VERSION, audit
-from tasks_bridge.actions.gate import Actor, Refused
-from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.actions.authorisation import Actor, Refused
+from tasks_bridge.protocol.sanitising import sanitise_name
 from tasks_bridge.search.paging import BadCursor
 from tasks_bridge.search.syntax import QueryError
 
@@ -38,7 +38,7 @@ class TokenAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
         actor = actor_for_token(token, address_of(request))
         if actor is None:
-            audit.log_stranger("api.call", address_of(request), "A wrong, expired or revoked token.")
+            audit.log_anonymous_refusal("api.call", address_of(request), "A wrong, expired or revoked token.")
             return None
         made, wait = rate.calls.count(token)
         if made == settings.API_CALLS_A_MINUTE + 1:
@@ -125,7 +125,7 @@ def only_parameters(request: HttpRequest, *known: str) -> None:
     """Ignoring a misspelt filter would widen the match."""
     if unknown := request.GET.keys() - set(known):
         raise Refused(
-            f"There is no parameter {keep_name(min(unknown))}. Try {', '.join(known)}.", keep_name(min(unknown))
+            f"There is no parameter {sanitise_name(min(unknown))}. Try {', '.join(known)}.", sanitise_name(min(unknown))
         )
 
 

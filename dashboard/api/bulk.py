@@ -5,9 +5,9 @@ from ninja import Field, Router, Schema, Status
 
 from dashboard.api.base import Request
 from dashboard.api.tasks import LARGEST_PAGE, Limit, Reason
-from dashboard.lookups import bulk_or_404
+from dashboard.resources.lookups import bulk_or_404
 from tasks_bridge.actions import bulk as actions
-from tasks_bridge.actions.gate import Refused
+from tasks_bridge.actions.authorisation import Refused
 from tasks_bridge.search.paging import page_by_id
 
 router = Router(tags=["bulk cancels"])

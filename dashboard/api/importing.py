@@ -1,8 +1,8 @@
 from ninja import Router, Schema
 
 from dashboard.api.base import Input, Request
+from dashboard.config.public_urls import public_url
 from dashboard.importing.importer import DEFAULT_AGENT, Imported, Step, import_servers
-from dashboard.public import public_url
 
 router = Router(tags=["servers"])
 

@@ -5,7 +5,7 @@ from ninja.errors import AuthenticationError, Throttled
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from dashboard.api.base import TokenAuth, api
-from tasks_bridge.metrics.exposition import Figures
+from tasks_bridge.health.prometheus import Figures
 
 
 @login_not_required
@@ -18,4 +18,4 @@ def metrics(request: HttpRequest) -> HttpResponse:
         return api.on_exception(request, error)
     if actor is None:
         return api.on_exception(request, AuthenticationError())
-    return HttpResponse(generate_latest(Figures(actor.scope)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(Figures(actor.allowed)), content_type=CONTENT_TYPE_PLAIN_0_0_4)

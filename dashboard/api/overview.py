@@ -3,15 +3,15 @@ from typing import Any, Literal
 from django.utils import timezone
 from ninja import Router, Schema, Status
 
-from dashboard import saved_views
 from dashboard.api.base import Input, Request
-from dashboard.lookups import view_or_404
 from dashboard.models import SavedView
-from tasks_bridge.figures import Figures
-from tasks_bridge.periods import PERIODS, moment
+from dashboard.resources import saved_views
+from dashboard.resources.lookups import view_or_404
 from tasks_bridge.search.facets import facet_counts
 from tasks_bridge.search.paging import Sort
-from tasks_bridge.statistics import statistics
+from tasks_bridge.stats.figures import Figures
+from tasks_bridge.stats.overview import statistics
+from tasks_bridge.stats.periods import PERIODS, moment
 
 router = Router(tags=["counts and views"])
 
@@ -47,14 +47,14 @@ def count_facets(request: Request, q: str = "") -> dict[str, Any]:
     """The sidebar's counts. Where `capped` is true, there are at least that many."""
     return {
         facet: {"counts": counts.by_value, "capped": counts.is_capped}
-        for facet, counts in facet_counts(request.auth.scope, q).items()
+        for facet, counts in facet_counts(request.auth.allowed, q).items()
     }
 
 
 @router.get("/statistics")
 def get_statistics(request: Request, period: Literal["15m", "1h", "24h", "7d", "30d"] = "1h") -> dict[str, Any]:
     """Tasks that ended in the period. Percentiles are of successful runs, in seconds."""
-    found = statistics(request.auth.scope, PERIODS[period], timezone.now())
+    found = statistics(request.auth.allowed, PERIODS[period], timezone.now())
     return {
         **_figures(found.overall),
         "buckets": [{"start": moment(start), **_figures(figures)} for start, figures in found.buckets.items()],
@@ -66,7 +66,7 @@ def get_statistics(request: Request, period: Literal["15m", "1h", "24h", "7d", "
 
 @router.get("/views", response=Views)
 def list_views(request: Request) -> dict[str, Any]:
-    return {"items": request.auth.scope.rows(SavedView)}
+    return {"items": request.auth.allowed.rows(SavedView)}
 
 
 @router.post("/views", response={201: ViewItem})

@@ -5,9 +5,9 @@ from django.shortcuts import get_object_or_404
 from ninja import Router, Schema, Status
 
 from dashboard.api.base import Input, Request
-from dashboard.lookups import task_or_404
+from dashboard.resources.lookups import task_or_404
 from tasks_bridge.actions import redaction
-from tasks_bridge.actions.gate import authorise
+from tasks_bridge.actions.authorisation import authorise
 from tasks_bridge.models import RedactionJob
 
 router = Router(tags=["redaction"])
@@ -38,7 +38,7 @@ class Job(Schema):
 
 class Plan(Schema):
     counts: dict[str, int]
-    words: str
+    description: str
     job: Job | None
 
 
@@ -47,7 +47,9 @@ def redact_history(request: Request, body: Confirmation = Confirmation()) -> Sta
     """Apply today's redaction rules, and each server's own, to the stored history."""
     counts = redaction.count_history(request.auth)
     job = redaction.redact_history(request.auth) if body.confirm else None
-    return Status(202 if job else 200, {"counts": counts, "words": redaction.describe_history(counts), "job": job})
+    return Status(
+        202 if job else 200, {"counts": counts, "description": redaction.describe_history(counts), "job": job}
+    )
 
 
 @router.get("/redactions/{int:id}", response=Job)
@@ -64,4 +66,6 @@ def erase_payloads(request: Request, id: int, body: Erasure = Erasure()) -> Stat
     task = task_or_404(request.auth, id)
     counts = redaction.count_payloads(request.auth, task)
     job = redaction.erase_payloads(request.auth, task, body.reason) if body.confirm else None
-    return Status(202 if job else 200, {"counts": counts, "words": redaction.describe_payloads(counts), "job": job})
+    return Status(
+        202 if job else 200, {"counts": counts, "description": redaction.describe_payloads(counts), "job": job}
+    )

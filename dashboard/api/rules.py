@@ -5,7 +5,7 @@ from ninja import Field, Router, Schema, Status
 
 from dashboard.api.base import Input, Request
 from dashboard.api.tasks import LARGEST_PAGE, Limit
-from dashboard.lookups import rule_or_404
+from dashboard.resources.lookups import rule_or_404
 from tasks_bridge.actions import rules as actions
 from tasks_bridge.models import Rule, RuleAction, RuleMode
 from tasks_bridge.search.paging import page_by_id
@@ -65,7 +65,7 @@ class Matches(Schema):
 
 @router.get("", response=Rules)
 def list_rules(request: Request) -> dict[str, Any]:
-    return {"items": request.auth.scope.rows(Rule)}
+    return {"items": request.auth.allowed.rows(Rule)}
 
 
 @router.post("", response={201: RuleItem})

@@ -4,10 +4,10 @@ from django.http import HttpResponse
 from ninja import Router, Schema
 
 from dashboard.api.base import Input, Request, respond
-from dashboard.api.shapes import TaskItem, parsed, task_item
-from dashboard.lookups import run_or_404, server_or_404, task_or_404
+from dashboard.resources.lookups import run_or_404, server_or_404, task_or_404
+from dashboard.resources.serializers import TaskItem, parsed, task_item
 from tasks_bridge.actions import answers, launches
-from tasks_bridge.actions.gate import Conflict
+from tasks_bridge.actions.authorisation import Conflict
 from tasks_bridge.protocol.jsontext import Json
 
 router = Router(tags=["runs and answers"])

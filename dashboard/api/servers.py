@@ -5,12 +5,12 @@ from django.http import HttpResponse
 from ninja import Router, Schema, Status
 
 from dashboard.api.base import Input, Request, respond
-from dashboard.api.shapes import parsed
-from dashboard.lookups import server_or_404
-from dashboard.public import gateway_url
+from dashboard.config.public_urls import gateway_url
+from dashboard.resources.lookups import server_or_404
+from dashboard.resources.serializers import parsed
 from tasks_bridge.actions import servers as actions
 from tasks_bridge.actions.launches import mode_of
-from tasks_bridge.diagnosis import diagnose, health
+from tasks_bridge.attention.server_findings import diagnose, health
 from tasks_bridge.models import OnClose, Server
 
 router = Router(tags=["servers"])
@@ -127,7 +127,7 @@ class Servers(Schema):
 
 @router.get("", response=Servers)
 def list_servers(request: Request) -> dict[str, Any]:
-    return {"items": request.auth.scope.servers()}
+    return {"items": request.auth.allowed.servers()}
 
 
 @router.post("", response={201: ServerItem})

@@ -3,9 +3,9 @@ from typing import Any, Literal
 from ninja import Router, Schema, Status
 
 from dashboard.api.base import Input, Request
-from dashboard.lookups import server_or_404
-from dashboard.public import oauth_redirect_uri
-from dashboard.storage import disk_in_use
+from dashboard.config.public_urls import oauth_redirect_uri
+from dashboard.maintenance.storage import disk_in_use
+from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import credentials, settings
 
 router = Router(tags=["settings"])

@@ -3,13 +3,13 @@ from datetime import datetime
 from ninja import Router, Schema
 
 from dashboard.api.base import Request
-from tasks_bridge import blindness, system
+from tasks_bridge.health import staleness, system_status
 
 router = Router(tags=["system"])
 
 
 class WarningItem(Schema):
-    kind: blindness.Kind
+    kind: staleness.Kind
     words: str
     since: datetime | None
 
@@ -18,15 +18,15 @@ class SystemState(Schema):
     warnings: list[WarningItem]
     poll_lag: float
     watched: int
-    lags: list[system.Lag]
+    lags: list[system_status.Lag]
     backlog: int
     set_aside: int
     unsent_actions: int
-    processes: list[system.Process]
-    outages: list[system.Gap]
+    processes: list[system_status.Process]
+    outages: list[system_status.Gap]
 
 
 @router.get("/system", response=SystemState)
-def get_system(request: Request) -> system.System:
+def get_system(request: Request) -> system_status.System:
     """`warnings` are the banners on every page, and are empty while all is well. `poll_lag` is in seconds."""
-    return system.system(request.auth.scope)
+    return system_status.system(request.auth.allowed)

@@ -4,10 +4,10 @@ from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
 
 from dashboard.api.base import Input, Request, only_parameters, respond
-from dashboard.api.shapes import TaskDetail, TaskItem, TaskPage, task_detail, task_item, task_page
 from dashboard.exports import sources
 from dashboard.exports.streaming import download
-from dashboard.lookups import server_or_404, task_or_404
+from dashboard.resources.lookups import server_or_404, task_or_404
+from dashboard.resources.serializers import TaskDetail, TaskItem, TaskPage, task_detail, task_item, task_page
 from tasks_bridge.actions import tasks as actions
 from tasks_bridge.polling.urgent import keep_fresh
 from tasks_bridge.search import facets
@@ -44,7 +44,7 @@ def list_tasks(
 ) -> HttpResponse:
     """`q` is the language of the search box, such as `server:billing attention:any`."""
     query = _query(request, q, "sort", "cursor", "limit")
-    return respond(task_page(finder(request.auth.scope, query, sort, cursor, min(limit, LARGEST_PAGE))))
+    return respond(task_page(finder(request.auth.allowed, query, sort, cursor, min(limit, LARGEST_PAGE))))
 
 
 @router.get("/export")

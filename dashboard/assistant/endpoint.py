@@ -9,10 +9,10 @@ from django.core.handlers.asgi import ASGIRequest
 from ninja.errors import Throttled
 
 from dashboard.api.base import NO_TOKEN, TOO_FAST, TokenAuth
-from tasks_bridge import origins
-from tasks_bridge.actions.gate import Actor
-from tasks_bridge.database import UNAVAILABLE, reconnect
-from tasks_bridge.gateway.replies import Receive, Send, send_error
+from tasks_bridge.actions.authorisation import Actor
+from tasks_bridge.capture.http.replies import Receive, Send, send_error
+from tasks_bridge.gateway import origins
+from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect
 
 PATH = "/api/mcp"
 

@@ -13,17 +13,17 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ToolAnnotations
 from pydantic import Field
 
-from dashboard.api import shapes
-from dashboard.lookups import task_or_404
+from dashboard.resources import serializers
+from dashboard.resources.lookups import task_or_404
 from tasks_bridge import VERSION
 from tasks_bridge.actions import tasks as actions
-from tasks_bridge.actions.gate import Actor, Refused
-from tasks_bridge.blindness import blindness
-from tasks_bridge.database import UNAVAILABLE, reconnect
+from tasks_bridge.actions.authorisation import Actor, Refused
+from tasks_bridge.health.staleness import staleness_warnings
 from tasks_bridge.search.fields import FIELDS
 from tasks_bridge.search.finding import finder
 from tasks_bridge.search.paging import BadCursor, Sort
 from tasks_bridge.search.syntax import QueryError
+from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect
 
 # A model's context is small, and a payload may be megabytes.
 _IN_A_LIST, _IN_FULL, _EVENTS = 300, 20_000, 50
@@ -51,7 +51,7 @@ server = MCPServer(
 def _acting(context: Context) -> Iterator[Actor]:
     request: Any = context.request_context.request
     try:
-        yield request.scope["actor"]
+        yield request.allowed["actor"]
     except (Refused, QueryError, BadCursor, Http404) as error:
         raise ToolError(str(error)) from None
     except UNAVAILABLE:
@@ -72,7 +72,7 @@ def _brief(item: dict[str, Any], length: int) -> dict[str, Any]:
 
 
 def _reply(actor: Actor, **content: Any) -> dict[str, Any]:
-    warnings = [each.words for each in blindness(actor.scope, timezone.now())]
+    warnings = [each.words for each in staleness_warnings(actor.allowed, timezone.now())]
     return {**content, **({"warnings": warnings} if warnings else {})}
 
 
@@ -86,7 +86,7 @@ def search_tasks(
 ) -> dict[str, Any]:
     """Find tasks. One without an `outcome` is live, and `attention_details` says why it looks stuck."""
     with _acting(context) as actor:
-        page = shapes.task_page(finder(actor.scope, query, sort, cursor, limit))
+        page = serializers.task_page(finder(actor.allowed, query, sort, cursor, limit))
         return _reply(
             actor, tasks=[_brief(item, _IN_A_LIST) for item in page["items"]], next_cursor=page["next_cursor"]
         )
@@ -97,9 +97,9 @@ def get_task(context: Context, id: TaskId) -> dict[str, Any]:
     """Read one task: its state, arguments, result or error, and its latest events."""
     with _acting(context) as actor:
         task = task_or_404(actor, id)
-        latest = [event for _, event in shapes.event_items(task.events.order_by("-pk")[:_EVENTS])]
+        latest = [event for _, event in serializers.event_items(task.events.order_by("-pk")[:_EVENTS])]
         events = [_brief({**event, "raw": None}, _IN_A_LIST) for event in reversed(latest)]
-        return _reply(actor, **_brief(shapes.task_item(task, shapes.DETAILS), _IN_FULL), events=events)
+        return _reply(actor, **_brief(serializers.task_item(task, serializers.DETAILS), _IN_FULL), events=events)
 
 
 @server.tool(annotations=ToolAnnotations(destructive_hint=True, idempotent_hint=True))
@@ -112,4 +112,4 @@ def cancel_task(
     """
     with _acting(context) as actor:
         actions.cancel_task(actor, task := task_or_404(actor, id), reason)
-        return _reply(actor, **_brief(shapes.task_item(task), _IN_A_LIST))
+        return _reply(actor, **_brief(serializers.task_item(task), _IN_A_LIST))

@@ -1,7 +1,7 @@
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django
-from dashboard.installation import own_url
+from dashboard.config.installation import own_url
 
 
 @click.group()
@@ -20,7 +20,7 @@ def create(name: str, role: str, servers: tuple[str, ...], expires: str | None) 
     """Print a new token. It can't be shown again."""
     from dashboard.accounts.actors import COMMAND_LINE
     from dashboard.accounts.tokens import create_token
-    from tasks_bridge.actions.gate import Role
+    from tasks_bridge.actions.authorisation import Role
     from tasks_bridge.search.ranges import seconds
 
     try:
@@ -46,7 +46,7 @@ def sign_in_link(username: str, url: str) -> None:
     from dashboard.accounts import links, users
     from dashboard.accounts.actors import COMMAND_LINE
     from dashboard.models import User
-    from tasks_bridge.actions.gate import Role
+    from tasks_bridge.actions.authorisation import Role
 
     prepare_database()
     if username == links.FIRST_ADMIN and not User.objects.filter(username=username).exists():

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django
-from dashboard.installation import own_url
+from dashboard.config.installation import own_url
 from tasks_bridge import DEFAULT_URL
 
 WHERE = f"""With TASKLENS_TOKEN set, they work on the Tasklens at TASKLENS_URL ({DEFAULT_URL} by default).

@@ -26,13 +26,13 @@ def move_to_postgres(folder: Path | None) -> None:
     """
     from django.conf import settings
 
-    from dashboard import moving
     from dashboard.cli import output
+    from dashboard.maintenance import move_to_postgres
 
-    source = moving.open_embedded((folder or settings.DATA_DIR).resolve())
+    source = move_to_postgres.open_embedded((folder or settings.DATA_DIR).resolve())
     prepare_database(migrate=True)
     with output.progress() as bar:
-        words = moving.move(source, partial(bar.advance, bar.add_task("Copying", total=source.rows)))
+        words = move_to_postgres.move(source, partial(bar.advance, bar.add_task("Copying", total=source.rows)))
     click.echo(words)
 
 

@@ -43,7 +43,7 @@ def backup(folder: Path) -> None:
 
     from dashboard.accounts.actors import COMMAND_LINE
     from dashboard.cli import output
-    from dashboard.storage import back_up
+    from dashboard.maintenance.storage import back_up
 
     prepare_database()
     with output.progress() as bar:
@@ -62,7 +62,7 @@ def rotate_key() -> None:
     With the key in the data folder: stop Tasklens, and run this. With TASKLENS_SECRET_KEY: move it to
     TASKLENS_OLD_SECRET_KEYS, set a new one, restart every process, run this, and then drop the old one.
     """
-    from dashboard.key_rotation import rotate
+    from dashboard.maintenance.key_rotation import rotate
 
     prepare_database()
     click.echo(rotate())

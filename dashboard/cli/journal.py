@@ -2,21 +2,24 @@
 
 import contextlib
 import json
-import sqlite3
+from typing import TYPE_CHECKING
 
 import click
 
 from dashboard.cli.setup import demo_option, with_django
 
+if TYPE_CHECKING:
+    from tasks_bridge.capture.journal import Journal
 
-def _opened() -> contextlib.closing[sqlite3.Connection]:
+
+def _opened() -> "contextlib.closing[Journal]":
     from django.conf import settings
 
-    from tasks_bridge.gateway.journal import connect
+    from tasks_bridge.capture.journal import Journal
 
     if not settings.JOURNAL_PATH.exists():
         raise click.ClickException(f"There is no journal in {settings.DATA_DIR}. Run this where `web` or `up` runs.")
-    return contextlib.closing(connect(settings.JOURNAL_PATH, "FULL"))
+    return contextlib.closing(Journal(settings.JOURNAL_PATH, syncs=True))
 
 
 @click.group()
@@ -29,8 +32,8 @@ def journal() -> None:
 @with_django
 def list_entries() -> None:
     """Print each as a line of JSON, with the reason."""
-    with _opened() as connection:
-        for pk, error, body in connection.execute("SELECT id, error, body FROM rejected ORDER BY id"):
+    with _opened() as opened:
+        for pk, error, body in opened.entries_set_aside():
             click.echo(json.dumps({"id": pk, "error": error, "entry": body.decode(errors="replace")}))
 
 
@@ -39,10 +42,8 @@ def list_entries() -> None:
 @with_django
 def retry() -> None:
     """Put them back, to be recorded or kept aside again."""
-    from tasks_bridge.gateway.journal import retry_rejected
-
-    with _opened() as connection:
-        click.echo(f"{retry_rejected(connection):,} put back into the journal.")
+    with _opened() as opened:
+        click.echo(f"{opened.retry_set_aside():,} put back into the journal.")
 
 
 COMMANDS = (journal,)

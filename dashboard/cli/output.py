@@ -17,7 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from tasks_bridge.wording import span
+from tasks_bridge.common.formatting import span
 
 _WATCH_EVERY = 1.0
 _TONES = {

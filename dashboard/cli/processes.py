@@ -38,18 +38,18 @@ def up(host: str, port: int) -> None:
     from django.conf import settings
 
     from dashboard.processes import jobs, listening, web
-    from tasks_bridge.alerts import lookout
-    from tasks_bridge.pulse import Role, heart
+    from tasks_bridge.alerts import monitor
+    from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 
     listener = listening.listen(host, port, at_once=True)
     prepare_database(migrate=True)
     if settings.REDIS_URL:
         _check_redis()
     with contextlib.ExitStack() as running:
-        running.enter_context(heart.beating(*Role))
+        running.enter_context(heartbeat_sender.sending(*Role))
         running.enter_context(jobs.worker())
         running.enter_context(jobs.beat())
-        running.enter_context(lookout.watching(reports_database=True))
+        running.enter_context(monitor.watching(reports_database=True))
         if settings.DEMO:
             from dashboard.demo.launcher import demo
 
@@ -66,7 +66,7 @@ def web_command(host: str, port: int, workers: int) -> None:
     from django.db import OperationalError
 
     from dashboard.processes import listening, supervisor, web
-    from tasks_bridge.gateway import last_known
+    from tasks_bridge.gateway import directory_copy
 
     _check_redis()
     listener = listening.listen(host, port, at_once=False)
@@ -74,7 +74,7 @@ def web_command(host: str, port: int, workers: int) -> None:
         prepare_database()
         greet = web.greeter(listener)
     except OperationalError as error:
-        if last_known.load() is None:
+        if directory_copy.load() is None:
             raise
         logger.warning("Starting without the database, with the servers and keys last known: %s", error)
         greet = web.greeter(listener, has_database=False)
@@ -86,10 +86,10 @@ def web_command(host: str, port: int, workers: int) -> None:
 
 def _serve(listener: socket.socket, on_ready: Callable[[], object]) -> None:
     from dashboard.processes import web
-    from tasks_bridge.alerts import lookout
-    from tasks_bridge.pulse import Role, heart
+    from tasks_bridge.alerts import monitor
+    from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 
-    with heart.beating(Role.GATEWAY), lookout.watching(reports_database=False):
+    with heartbeat_sender.sending(Role.GATEWAY), monitor.watching(reports_database=False):
         web.serve(listener, on_ready, has_siblings=True)
 
 
@@ -103,12 +103,12 @@ def _serve_supervised(listener: socket.socket, supervisor: Connection) -> None:
 def worker() -> None:
     """Poll servers and carry out actions."""
     from dashboard.processes import jobs
-    from tasks_bridge.alerts import lookout
-    from tasks_bridge.pulse import Role, heart
+    from tasks_bridge.alerts import monitor
+    from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 
     _check_redis()
     prepare_database()
-    with heart.beating(Role.POLLER), jobs.worker() as thread, lookout.watching(reports_database=True):
+    with heartbeat_sender.sending(Role.POLLER), jobs.worker() as thread, monitor.watching(reports_database=True):
         jobs.until_told_to_stop(thread)
 
 
@@ -117,11 +117,11 @@ def worker() -> None:
 def beat() -> None:
     """Tell the workers when to look for due work. Run one; a second does no harm."""
     from dashboard.processes import jobs
-    from tasks_bridge.pulse import Role, heart
+    from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 
     _check_redis()
     prepare_database()
-    with heart.beating(Role.BEAT), jobs.beat() as thread:
+    with heartbeat_sender.sending(Role.BEAT), jobs.beat() as thread:
         jobs.until_told_to_stop(thread)
 
 
@@ -132,12 +132,12 @@ def health(process: str) -> None:
     """Exit with 0 if that PROCESS, on this host, has reported in the last few seconds."""
     from django.utils import timezone
 
-    from tasks_bridge.blindness import NAMES
-    from tasks_bridge.models import Pulse
-    from tasks_bridge.pulse import Role, is_running
+    from tasks_bridge.health.heartbeats import Role, is_running
+    from tasks_bridge.health.staleness import NAMES
+    from tasks_bridge.models import Heartbeat
 
-    here = Pulse.objects.filter(node=socket.gethostname())
-    if not any(NAMES[Role(pulse.role)] == process and is_running(pulse, timezone.now()) for pulse in here):
+    here = Heartbeat.objects.filter(node=socket.gethostname())
+    if not any(NAMES[Role(heartbeat.role)] == process and is_running(heartbeat, timezone.now()) for heartbeat in here):
         raise click.ClickException(f"No {process} is running on {socket.gethostname()}.")
 
 

@@ -7,7 +7,7 @@ import click
 
 from dashboard.cli.connection import WHERE, Api, with_api
 from dashboard.cli.tasks import tasks
-from tasks_bridge.wording import counted
+from tasks_bridge.common.formatting import counted
 
 _yes_option = click.option("--yes", is_flag=True, help="Don't ask first.")
 
@@ -38,7 +38,7 @@ def erase(api: Api, id: int, reason: str, yes: bool) -> None:
 def _confirm_and_wait(api: Api, path: str, yes: bool, **body: str) -> Any:
     from dashboard.cli import output
 
-    click.echo(api.post(path, **body)["words"])
+    click.echo(api.post(path, **body)["description"])
     if not yes:
         click.confirm("Go on?", abort=True)
     job, problem = api.post(path, confirm=True, **body)["job"], ""
@@ -56,7 +56,7 @@ def _confirm_and_wait(api: Api, path: str, yes: bool, **body: str) -> Any:
 
 def _take_a_step() -> bool:
     """Tasklens may not be running."""
-    from tasks_bridge import redaction_jobs
+    from tasks_bridge.maintenance import redaction_jobs
 
     return redaction_jobs.take_a_step()
 

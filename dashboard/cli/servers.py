@@ -10,7 +10,7 @@ import click
 
 from dashboard.cli.connection import WHERE, Api, with_api
 from dashboard.cli.tasks import json_option
-from dashboard.installation import own_command
+from dashboard.config.installation import own_command
 from tasks_bridge import limits
 
 HAS_PROBLEM = 3

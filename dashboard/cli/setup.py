@@ -48,8 +48,8 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
         # The collector would keep walking all that was imported.
         gc.freeze()
 
-        from tasks_bridge.actions.gate import Refused
-        from tasks_bridge.secrets import WrongSecret
+        from tasks_bridge.actions.authorisation import Refused
+        from tasks_bridge.storage.encryption import WrongSecret
 
         try:
             command(*args, **kwargs)

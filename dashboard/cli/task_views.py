@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from dashboard.cli.output import cell, console, since, table, toned
-from tasks_bridge.wording import span
+from tasks_bridge.common.formatting import span
 
 Task = dict[str, Any]
 _PAYLOAD_SHOWN = 2000

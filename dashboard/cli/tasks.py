@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from dashboard.cli.connection import WHERE, Api, with_api
-from tasks_bridge.wording import counted
+from tasks_bridge.common.formatting import counted
 
 NOT_CONFIRMED = 3
 _LARGEST_PAGE = 500

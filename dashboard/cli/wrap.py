@@ -10,7 +10,7 @@ def wrap(server: str, command: tuple[str, ...]) -> None:
     Put it in a client's settings in place of the server's command. It reads an agent's key from TASKLENS_KEY, and
     Tasklens's address from TASKLENS_URL (http://127.0.0.1:8000 by default). It exits as COMMAND does.
     """
-    from tasks_bridge.wrap import relay
+    from tasks_bridge.capture.stdio import relay
 
     relay.wrap(server, command)
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from yarl import URL
 
 from tasks_bridge.actions import agents, rules, servers
-from tasks_bridge.actions.gate import Actor, Role
+from tasks_bridge.actions.authorisation import Actor, Role
 from tasks_bridge.models import Agent, AuditEntry, RuleAction, Server
 
 SERVERS = ("billing", "research")

@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dashboard.templatetags.display import tasks_url
-from tasks_bridge import attention
-from tasks_bridge.figures import Figures
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.common.formatting import span
 from tasks_bridge.models import Outcome
-from tasks_bridge.periods import Period, moment
-from tasks_bridge.wording import span
+from tasks_bridge.stats.figures import Figures
+from tasks_bridge.stats.periods import Period, moment
 
 _ROUND_SECONDS = (0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600, 7200, 14400, 43200, 86400)
 
@@ -96,7 +96,7 @@ def duration_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
 
 
 class Comparison(NamedTuple):
-    usual: attention.Usual
+    usual: stuck_tasks.Usual
     # Positions in percent.
     runs: list[float]
     this_run: float
@@ -105,8 +105,8 @@ class Comparison(NamedTuple):
 
 
 def compare(seconds: float, earlier: list[float], upper_bounds: list[float]) -> Comparison | None:
-    usual = attention.usual(earlier, upper_bounds)
-    if usual.runs < attention.RUNS_FOR_USUAL:
+    usual = stuck_tasks.usual(earlier, upper_bounds)
+    if usual.runs < stuck_tasks.RUNS_FOR_USUAL:
         return None
     longest = max(*earlier, seconds, 0.001)
     runs = sorted({round(100 * duration / longest, 1) for duration in earlier})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep_name, keep_text
+from tasks_bridge.protocol.sanitising import sanitise_name, sanitise_text
 
 _MOST_BLOCKS = 50
 _LONGEST_TEXT = 20_000
@@ -41,16 +41,18 @@ def _items(result: Json) -> Iterator[tuple[Any, str]]:
     """A tool's content, a resource's contents, or a prompt's messages."""
     for key in ("content", "contents", "messages"):
         for item in result[key] if isinstance(result.get(key), list) else ():
-            yield (member(item, "content"), keep_name(member(item).get("role"))) if key == "messages" else (item, "")
+            yield (
+                (member(item, "content"), sanitise_name(member(item).get("role"))) if key == "messages" else (item, "")
+            )
 
 
 def _block(raw: Any, label: str) -> Block:
     item = member(raw, "resource") or member(raw)
-    uri, data, media = keep_text(item.get("uri")), item.get("data", item.get("blob")), item.get("mimeType")
+    uri, data, media = sanitise_text(item.get("uri")), item.get("data", item.get("blob")), item.get("mimeType")
     if isinstance(item.get("text"), str):
-        return Block("text", keep_text(item["text"], _LONGEST_TEXT), label or uri)
+        return Block("text", sanitise_text(item["text"], _LONGEST_TEXT), label or uri)
     if isinstance(data, str) and isinstance(media, str) and _MEDIA.fullmatch(media) and _BASE64.fullmatch(data):
         return Block(media.partition("/")[0], f"data:{media};base64,{data}", label or uri)
     if item.get("type") == "resource_link" and uri:
-        return Block("link", uri, keep_name(item.get("title") or item.get("name")))
-    return Block("json", jsontext.dump(raw), label or keep_name(item.get("type")))
+        return Block("link", uri, sanitise_name(item.get("title") or item.get("name")))
+    return Block("json", jsontext.dump(raw), label or sanitise_name(item.get("type")))

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from django.db.models import Max, QuerySet
 
-from dashboard.api import shapes
 from dashboard.exports.formats import csv_lines, json_line
-from tasks_bridge.actions.gate import Actor, Role, action
+from dashboard.resources import serializers
+from tasks_bridge.actions.authorisation import Actor, Role, action
 from tasks_bridge.audit.chain import SIGNED
 from tasks_bridge.audit.filters import AuditFilter
 from tasks_bridge.models import AuditEntry, Task, TaskEvent
-from tasks_bridge.protocol.keeping import keep_text
-from tasks_bridge.scope import Row
+from tasks_bridge.models.allowed_servers import Row
+from tasks_bridge.protocol.sanitising import sanitise_text
 from tasks_bridge.search.finding import matching
 
 Format = Literal["csv", "jsonl"]
@@ -22,8 +22,12 @@ AUDIT_COLUMNS = (*SIGNED, "digest")
 _IDS_AT_ONCE = 2000
 # New columns go last, for the sake of programs that read a CSV file by position.
 _LATER_COLUMNS = ("duration_is_upper_bound",)
-_TASK_COLUMNS = (*(name for name in shapes.TaskItem.__annotations__ if name not in _LATER_COLUMNS), "result", "error")
-_EVENT_COLUMNS = tuple(shapes.EventItem.__annotations__)
+_TASK_COLUMNS = (
+    *(name for name in serializers.TaskItem.__annotations__ if name not in _LATER_COLUMNS),
+    "result",
+    "error",
+)
+_EVENT_COLUMNS = tuple(serializers.EventItem.__annotations__)
 _NO_EVENT = dict.fromkeys(_EVENT_COLUMNS)
 
 
@@ -38,12 +42,12 @@ def _in_parts(rows: QuerySet[Row]) -> Iterator[list[int]]:
 
 def _tasks(tasks: QuerySet[Task], with_events: bool) -> Iterator[tuple[dict[str, Any], Iterator[Any] | None]]:
     for ids in _in_parts(tasks):
-        items = shapes.task_items(Task.objects.filter(pk__in=ids).order_by("pk"), ("result", "error"))
+        items = serializers.task_items(Task.objects.filter(pk__in=ids).order_by("pk"), ("result", "error"))
         if not with_events:
             yield from ((item, None) for item in items)
             continue
         events = groupby(
-            shapes.event_items(TaskEvent.objects.filter(task__in=ids).order_by("task_id", "pk")), itemgetter(0)
+            serializers.event_items(TaskEvent.objects.filter(task__in=ids).order_by("task_id", "pk")), itemgetter(0)
         )
         task, group = next(events, (None, None))
         for item in items:
@@ -55,8 +59,8 @@ def _tasks(tasks: QuerySet[Task], with_events: bool) -> Iterator[tuple[dict[str,
 @action("export.tasks", Role.VIEWER)
 def export_tasks(actor: Actor, query: str, format: Format, with_events: bool) -> Iterator[str]:
     """Raises QueryError. In CSV, a task with events has a row for each."""
-    records = _tasks(matching(actor.scope, query), with_events)
-    actor.log("export.tasks", target=keep_text(query), detail=f"As {format}{', with events' * with_events}.")
+    records = _tasks(matching(actor.allowed, query), with_events)
+    actor.log("export.tasks", target=sanitise_text(query), detail=f"As {format}{', with events' * with_events}.")
     if format == "jsonl":
         return (piece for item, events in records for piece in json_line(item, events))
     columns = [*_TASK_COLUMNS, *(f"event_{name}" for name in _EVENT_COLUMNS if with_events), *_LATER_COLUMNS]
@@ -79,9 +83,9 @@ def _rows(item: dict[str, Any], events: Iterator[Any] | None) -> Iterator[list[A
 def export_audit(actor: Actor, wanted: AuditFilter, format: Format) -> Iterator[str]:
     """Raises QueryError."""
     entries = AuditEntry.objects.order_by("pk").values_list(*AUDIT_COLUMNS)
-    rows = (row for ids in _in_parts(wanted.entries(actor.scope)) for row in entries.filter(pk__in=ids))
+    rows = (row for ids in _in_parts(wanted.entries(actor.allowed)) for row in entries.filter(pk__in=ids))
     given = ", ".join(f"{name} {value}" for name, value in vars(wanted).items() if value)
-    actor.log("export.audit", target=keep_text(given), detail=f"As {format}.")
+    actor.log("export.audit", target=sanitise_text(given), detail=f"As {format}.")
     if format == "csv":
         return csv_lines(AUDIT_COLUMNS, rows)
     return (piece for row in rows for piece in json_line(dict(zip(AUDIT_COLUMNS, row, strict=True))))

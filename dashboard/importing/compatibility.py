@@ -7,8 +7,8 @@ import json
 from yarl import URL
 
 from dashboard.importing.entries import OLD_TRANSPORT, Entry
-from tasks_bridge.client import http
-from tasks_bridge.client.survey import Survey
+from tasks_bridge.client.health_check import HealthCheck
+from tasks_bridge.network import http
 from tasks_bridge.protocol.facts import Protected, Trouble
 
 _PATIENCE = 3
@@ -24,16 +24,16 @@ def why_it_would_break(entry: Entry, protected_resource: str, gateway_url: str) 
     return _OWN_AUDIENCE if audience and audience.rstrip("/") != gateway_url and not entry.has_credential else ""
 
 
-def why_new_server_would_break(entry: Entry, survey: Survey, gateway_url: str) -> str:
-    if survey.failure and survey.failure.kind in (Trouble.NO_ENDPOINT, Trouble.REJECTED):
+def why_new_server_would_break(entry: Entry, health_check: HealthCheck, gateway_url: str) -> str:
+    if health_check.failure and health_check.failure.kind in (Trouble.NO_ENDPOINT, Trouble.REJECTED):
         return OLD_TRANSPORT if asyncio.run(_speaks_old_transport(URL(entry.url))) else ""
-    found = [each.fact.metadata for each in survey.observations if isinstance(each.fact, Protected)]
+    found = [each.fact.metadata for each in health_check.observations if isinstance(each.fact, Protected)]
     return why_it_would_break(entry, found[-1] if found else "", gateway_url)
 
 
-def warning_about(survey: Survey) -> str | None:
+def warning_about(health_check: HealthCheck) -> str | None:
     """Tasklens checks a server without the entry's headers, so a refusal of its credential is expected."""
-    failure = survey.failure
+    failure = health_check.failure
     if failure is None or failure.kind in (Trouble.RATE_LIMITED, Trouble.UNAUTHORISED):
         return None
     return unreachable(failure.message)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from tasks_bridge.actions.gate import Refused
+from tasks_bridge.actions.authorisation import Refused
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 # Text that is pasted from a README may come with its Markdown fence.

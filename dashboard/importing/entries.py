@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dashboard.importing.document import Document, Node
-from tasks_bridge.actions.gate import Refused
+from tasks_bridge.actions.authorisation import Refused
 from tasks_bridge.protocol.credentials import credential_in
-from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.protocol.sanitising import sanitise_name
 
 MOST_ENTRIES = 200
 _PLACES = (("mcpServers",), ("servers",), ("mcp", "servers"), ("customizations", "vscode", "mcp", "servers"))
@@ -75,7 +75,7 @@ def _read(label: str, node: Node) -> Entry:
             r"[-_]", "", str(settings.get("type") or settings.get("transport") or settings.get("transportType") or "")
         ).lower()
         if kind not in ("", "stdio", "sse", *_HTTP):
-            raise ValueError(f"Tasklens doesn't carry the transport “{keep_name(kind)}”.")
+            raise ValueError(f"Tasklens doesn't carry the transport “{sanitise_name(kind)}”.")
         if not settings.get("url") and "command" in settings and kind in ("", "stdio"):
             return Entry(label, node, command=_command(settings))
         return Entry(label, node, url=_url(settings, kind))

@@ -7,20 +7,20 @@ from typing import Any, Literal, NamedTuple
 
 from yarl import URL
 
+from dashboard.config.installation import own_command
+from dashboard.config.public_urls import KEY_PLACEHOLDER, wrap_settings
 from dashboard.importing import compatibility
 from dashboard.importing.document import Document
 from dashboard.importing.entries import Entry, entries_in
-from dashboard.installation import own_command
-from dashboard.public import KEY_PLACEHOLDER, wrap_settings
-from tasks_bridge.access import STDIO, Access, unseal_access
 from tasks_bridge.actions import agents, servers, stdio
-from tasks_bridge.actions.checks import checked_name
-from tasks_bridge.actions.gate import Actor, Refused, Role, action
-from tasks_bridge.client.http import masked_url
-from tasks_bridge.client.survey import Survey
+from tasks_bridge.actions.authorisation import Actor, Refused, Role, action
+from tasks_bridge.actions.validation import checked_name
+from tasks_bridge.client.health_check import HealthCheck
 from tasks_bridge.gateway.app import PREFIX
 from tasks_bridge.models import Server
-from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.network.http import masked_url
+from tasks_bridge.protocol.sanitising import sanitise_name
+from tasks_bridge.storage.access import STDIO, Access, unseal_access
 
 DEFAULT_AGENT = "imported"
 
@@ -59,7 +59,7 @@ class _Planner:
         self._labels: dict[str, str] = {}
 
     def step(self, entry: Entry) -> Step:
-        label = keep_name(entry.label)
+        label = sanitise_name(entry.label)
         if entry.problem:
             return Step(label, "known" if entry.is_done else "skipped", reason=entry.problem)
         if entry.url.startswith(self._gateway):
@@ -95,11 +95,11 @@ def import_servers(actor: Actor, agent: str, config: str, origin: str, command: 
     if preview:
         return Imported(steps)
     new = {step.server for step in steps if step.result == "new"}
-    surveys: dict[str, Survey] = {}
+    health_checks: dict[str, HealthCheck] = {}
     for entry, step in zip(entries, steps, strict=True):
         try:
             if step.server in new and entry.url:
-                _add_http_server(actor, entry, step, origin, surveys)
+                _add_http_server(actor, entry, step, origin, health_checks)
             elif step.server and step.result == "new":
                 stdio.add_stdio_server(actor, step.server)
         except Refused as refusal:
@@ -111,15 +111,19 @@ def import_servers(actor: Actor, agent: str, config: str, origin: str, command: 
     return Imported(steps, document.edited(), bool(usable) and not key)
 
 
-def _add_http_server(actor: Actor, entry: Entry, step: Step, origin: str, surveys: dict[str, Survey]) -> None:
+def _add_http_server(
+    actor: Actor, entry: Entry, step: Step, origin: str, health_checks: dict[str, HealthCheck]
+) -> None:
     """Several entries may have one server, and differ in whether they would work. Raises Refused."""
     name = str(step.server)
-    survey = surveys[name] = surveys.get(name) or servers.first_check(Access(servers.checked_url(entry.url)))
-    if why := compatibility.why_new_server_would_break(entry, survey, origin + PREFIX + name):
+    health_check = health_checks[name] = health_checks.get(name) or servers.first_check(
+        Access(servers.checked_url(entry.url))
+    )
+    if why := compatibility.why_new_server_would_break(entry, health_check, origin + PREFIX + name):
         raise Refused(why)
-    step.warning = compatibility.warning_about(survey)
-    if not Server.objects.current().filter(name=name, address=survey.address).exists():
-        servers.add_server(actor, name, entry.url, survey=survey)
+    step.warning = compatibility.warning_about(health_check)
+    if not Server.objects.current().filter(name=name, address=health_check.address).exists():
+        servers.add_server(actor, name, entry.url, health_check=health_check)
         step.result = "new"
 
 

@@ -18,8 +18,8 @@ from dashboard.live.feed import Feed
 from dashboard.live.hub import hub
 from dashboard.live.regions import Fragments, Region, Rows, Viewer, regions_for
 from dashboard.templatetags.display import time_of
-from tasks_bridge import origins
-from tasks_bridge.database import UNAVAILABLE
+from tasks_bridge.gateway import origins
+from tasks_bridge.storage.transactions import UNAVAILABLE
 
 MOST_HELD = 200
 # The page reloads on this code, and so finds out what it may now see.

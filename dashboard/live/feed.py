@@ -10,7 +10,7 @@ from django.http import Http404
 from django.utils import timezone
 
 from dashboard.live.regions import Fragments, Region
-from tasks_bridge.database import UNAVAILABLE, reconnect
+from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect
 
 logger = logging.getLogger(__name__)
 

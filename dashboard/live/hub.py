@@ -13,7 +13,7 @@ from channels.layers import get_channel_layer
 from dashboard.live.feed import Feed
 from dashboard.live.regions import Fragments, Region
 from dashboard.live.rounds import one_round
-from tasks_bridge.broadcast import GROUP
+from tasks_bridge.storage.broadcast import GROUP
 
 logger = logging.getLogger(__name__)
 

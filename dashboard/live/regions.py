@@ -10,8 +10,8 @@ from django.shortcuts import render
 from django.utils.safestring import SafeString, mark_safe
 
 from dashboard.accounts.actors import actor_of
-from dashboard.public import public_url
-from tasks_bridge.actions.gate import Actor
+from dashboard.config.public_urls import public_url
+from tasks_bridge.actions.authorisation import Actor
 
 # Table rows by element id, in order. A push leaves out the HTML of those that the page already has.
 Rows = dict[str, str]

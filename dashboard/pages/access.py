@@ -9,15 +9,15 @@ from django.utils import timezone
 
 from dashboard.accounts import tokens, users
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import public_url
 from dashboard.live.regions import live, render_page
-from dashboard.lookups import token_or_404, user_or_404
+from dashboard.maintenance.storage import disk_in_use
 from dashboard.models import User
 from dashboard.pages import redaction
 from dashboard.pages.forms import LifetimeForm, confirmation, dialog, go_to, posted
-from dashboard.public import public_url
-from dashboard.storage import disk_in_use
+from dashboard.resources.lookups import token_or_404, user_or_404
 from tasks_bridge.actions import settings
-from tasks_bridge.actions.gate import Role
+from tasks_bridge.actions.authorisation import Role
 from tasks_bridge.models import Server
 
 HERE = "/admin"
@@ -92,7 +92,7 @@ def change_user(request: HttpRequest, pk: int) -> HttpResponse:
         users.change_user(actor_of(request), user, **data)
         return go_to(HERE if user != request.user else "/")
 
-    form = RightsForm(posted(request), initial={"role": user.role, "servers": user.scope.names})
+    form = RightsForm(posted(request), initial={"role": user.role, "servers": user.allowed.names})
     return dialog(request, "form", form, perform, title=f"What {user} may do", verb="Save")
 
 

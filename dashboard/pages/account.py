@@ -13,8 +13,8 @@ from dashboard.live.regions import render_page
 from dashboard.models import User
 from dashboard.pages.forms import posted
 from tasks_bridge import audit
-from tasks_bridge.actions.gate import Forbidden
-from tasks_bridge.database import writing
+from tasks_bridge.actions.authorisation import Forbidden
+from tasks_bridge.storage.transactions import writing
 
 _CAME_BY_LINK = "came_by_link"
 
@@ -32,7 +32,7 @@ def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpRespo
             return redirect("account" if user.has_usable_password() else "overview")
     if request.user.is_authenticated:
         return redirect("overview")
-    audit.log_stranger("user.sign_in", address_of(request), "A sign-in link that is wrong, used or expired.")
+    audit.log_anonymous_refusal("user.sign_in", address_of(request), "A sign-in link that is wrong, used or expired.")
     command = f"tasklens sign-in-link{' --demo' * settings.DEMO}"
     raise Forbidden(f"This link has been used, or has expired. To get another, run: {command}")
 

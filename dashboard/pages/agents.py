@@ -8,12 +8,12 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import client_configuration, public_url
 from dashboard.live.regions import Fragments, Region, live, render_page
-from dashboard.lookups import agent_or_404
 from dashboard.pages.forms import LifetimeForm, confirmation, dialog, done, posted
-from dashboard.public import client_configuration, public_url
+from dashboard.resources.lookups import agent_or_404
 from tasks_bridge.actions import agents as actions
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.models import Agent, Server, Tally
 
 
@@ -25,9 +25,9 @@ class AgentForm(LifetimeForm):
 
 
 def _agents(actor: Actor) -> Fragments:
-    totals = dict(actor.scope.rows(Tally).values_list("agent").annotate(Sum("count")))
-    live_tasks = dict(actor.scope.rows(Tally).filter(outcome="").values_list("agent").annotate(Sum("count")))
-    agents = sorted(actor.scope.rows(Agent), key=lambda agent: agent.revoked_at is not None)
+    totals = dict(actor.allowed.rows(Tally).values_list("agent").annotate(Sum("count")))
+    live_tasks = dict(actor.allowed.rows(Tally).filter(outcome="").values_list("agent").annotate(Sum("count")))
+    agents = sorted(actor.allowed.rows(Agent), key=lambda agent: agent.revoked_at is not None)
     rows = [(agent, live_tasks.get(agent.pk, 0), totals.get(agent.pk, 0)) for agent in agents]
     return {
         "agents": render_to_string(

@@ -7,12 +7,12 @@ from django.template.loader import render_to_string
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import public_url
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.lookups import receiver_or_404
 from dashboard.pages.forms import confirmation, dialog, done, posted
-from dashboard.public import public_url
+from dashboard.resources.lookups import receiver_or_404
 from tasks_bridge.actions import receivers as actions
-from tasks_bridge.actions.gate import authorise
+from tasks_bridge.actions.authorisation import authorise
 from tasks_bridge.models import Delivery, Receiver, Rule, Topic
 from tasks_bridge.search.paging import page_by_id
 

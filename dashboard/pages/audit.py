@@ -10,10 +10,10 @@ from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.pages.forms import dialog, posted
 from tasks_bridge.actions.audit import verify_audit_log
-from tasks_bridge.actions.gate import action_names
+from tasks_bridge.actions.authorisation import action_names
 from tasks_bridge.audit.filters import AuditFilter
 from tasks_bridge.models import Server
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.paging import page_by_id
 
 PAGE_SIZE = 50
@@ -48,21 +48,21 @@ def _as_query(wanted: AuditFilter) -> str:
     return urlencode({name: value for name, value in vars(wanted).items() if value})
 
 
-def _entries(scope: Scope, wanted: AuditFilter, cursor: str) -> Fragments:
-    page = page_by_id(wanted.entries(scope), cursor, PAGE_SIZE)
+def _entries(allowed: AllowedServers, wanted: AuditFilter, cursor: str) -> Fragments:
+    page = page_by_id(wanted.entries(allowed), cursor, PAGE_SIZE)
     return {
         "entries": render_to_string("audit/table.html", {"page": page, "cursor": cursor, "keep": _as_query(wanted)})
     }
 
 
 def _regions(viewer: Viewer) -> list[Region]:
-    return [Region(_entries, (viewer.actor.scope, filter_in(viewer.query), viewer.query.get("cursor", "")), gap=1)]
+    return [Region(_entries, (viewer.actor.allowed, filter_in(viewer.query), viewer.query.get("cursor", "")), gap=1)]
 
 
 @live(_regions)
 def audit_log(request: HttpRequest) -> HttpResponse:
     wanted = filter_in(request.GET)
-    servers = actor_of(request).scope.rows(Server).values_list("name", flat=True)
+    servers = actor_of(request).allowed.rows(Server).values_list("name", flat=True)
     context = {
         "wanted": wanted,
         "keep": _as_query(wanted),

@@ -5,10 +5,10 @@ from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.lookups import bulk_or_404
 from dashboard.pages.forms import ReasonForm, dialog, go_to
+from dashboard.resources.lookups import bulk_or_404
 from tasks_bridge.actions import bulk as actions
-from tasks_bridge.actions.gate import Actor, Refused
+from tasks_bridge.actions.authorisation import Actor, Refused
 from tasks_bridge.models import BulkCancel, Cancel, Task
 from tasks_bridge.recorder.cancels import ALREADY_REQUESTED
 from tasks_bridge.search.paging import page_by_id
@@ -75,5 +75,5 @@ def bulk_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def bulk_list(request: HttpRequest) -> HttpResponse:
-    confirmed = actor_of(request).scope.rows(BulkCancel).exclude(confirmed_at=None).defer("task_ids")
+    confirmed = actor_of(request).allowed.rows(BulkCancel).exclude(confirmed_at=None).defer("task_ids")
     return render_page(request, "cancels/list.html", {"page": page_by_id(confirmed, request.GET.get("cursor", ""), 50)})

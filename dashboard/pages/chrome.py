@@ -4,14 +4,14 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from dashboard.live.regions import Fragments, Region, Viewer, on_every_page
-from tasks_bridge.blindness import blindness
+from tasks_bridge.health.staleness import staleness_warnings
 from tasks_bridge.models import Task
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.finding import stuck
 
 
-def _chrome(scope: Scope) -> Fragments:
-    count, blind = stuck(scope.rows(Task)).count(), blindness(scope, timezone.now())
+def _chrome(allowed: AllowedServers) -> Fragments:
+    count, blind = stuck(allowed.rows(Task)).count(), staleness_warnings(allowed, timezone.now())
     return {
         "stuck-count": f"{count:,}" if count else "",
         "blind": render_to_string("parts/blind.html", {"blind": blind}).strip() if blind else "",
@@ -20,4 +20,4 @@ def _chrome(scope: Scope) -> Fragments:
 
 @on_every_page
 def chrome(viewer: Viewer) -> list[Region]:
-    return [Region(_chrome, (viewer.actor.scope,), gap=0.5, refresh=2)]
+    return [Region(_chrome, (viewer.actor.allowed,), gap=0.5, refresh=2)]

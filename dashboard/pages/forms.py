@@ -11,7 +11,7 @@ from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from dashboard.accounts.actors import actor_of
 from tasks_bridge import limits
-from tasks_bridge.actions.gate import Forbidden, Refused, authorise
+from tasks_bridge.actions.authorisation import Forbidden, Refused, authorise
 from tasks_bridge.search import ranges
 from tasks_bridge.search.syntax import QueryError
 

@@ -1,8 +1,8 @@
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from tasks_bridge.database import UNAVAILABLE
 from tasks_bridge.models import Server
+from tasks_bridge.storage.transactions import UNAVAILABLE
 
 
 @login_not_required

@@ -4,10 +4,10 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import KEY_PLACEHOLDER, public_url, tasklens_command
 from dashboard.importing.importer import DEFAULT_AGENT, import_servers
 from dashboard.live.regions import render_page
 from dashboard.pages.forms import attempt, posted
-from dashboard.public import KEY_PLACEHOLDER, public_url, tasklens_command
 
 _BOX = {"rows": 12, "class": "code", "spellcheck": "false", "placeholder": '{"mcpServers": {…}}'}
 

@@ -7,19 +7,19 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import client_configuration, public_url
 from dashboard.display import charts
-from dashboard.display.rows import task_rows
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
+from dashboard.live.task_rows import task_rows
 from dashboard.pages.servers import server_summaries
-from dashboard.public import client_configuration, public_url
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.models import Agent, Attention, Outcome, Tally, Task
-from tasks_bridge.periods import PERIODS
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.protocol.facts import Trouble
-from tasks_bridge.scope import Scope
 from tasks_bridge.search.facets import attention_counts
 from tasks_bridge.search.finding import stuck
-from tasks_bridge.statistics import statistics
+from tasks_bridge.stats.overview import statistics
+from tasks_bridge.stats.periods import PERIODS
 
 DEFAULT_PERIOD = "15m" if settings.DEMO else "1h"
 _LATELY = timedelta(minutes=15)
@@ -32,37 +32,37 @@ def _period(asked: str | None) -> str:
 
 
 def _stuck(actor: Actor) -> Fragments:
-    scope = actor.scope
-    counts = attention_counts(scope.rows(Task))
-    oldest = list(stuck(scope.rows(Task)).order_by("created_at").values_list("pk", flat=True)[:STUCK_SHOWN])
+    allowed = actor.allowed
+    counts = attention_counts(allowed.rows(Task))
+    oldest = list(stuck(allowed.rows(Task)).order_by("created_at").values_list("pk", flat=True)[:STUCK_SHOWN])
     context = {
         "stuck": counts["any"],
         "reasons": [(reason, counts[reason]) for reason in Attention if counts[reason]],
         "more": counts["any"] - len(oldest),
-        "down": scope.servers().exclude(problem=""),
-        "failing": scope.servers()
+        "down": allowed.servers().exclude(problem=""),
+        "failing": allowed.servers()
         .filter(problem="")
         .exclude(check_trouble__in=("", Trouble.UNAUTHORISED), oauth_problem=""),
-        "lost": scope.rows(Task).filter(outcome=Outcome.LOST, ended_at__gte=timezone.now() - _LATELY).count(),
-        "snoozed": scope.rows(Task).filter(snoozed_until__isnull=False).count(),
+        "lost": allowed.rows(Task).filter(outcome=Outcome.LOST, ended_at__gte=timezone.now() - _LATELY).count(),
+        "snoozed": allowed.rows(Task).filter(snoozed_until__isnull=False).count(),
     }
     return {"attention": render_to_string("overview/attention.html", context), "rows": task_rows(actor, oldest)}
 
 
-def _now(scope: Scope) -> Fragments:
-    by_status = dict(scope.rows(Tally).filter(outcome="", count__gt=0).values_list("status").annotate(Sum("count")))
+def _now(allowed: AllowedServers) -> Fragments:
+    by_status = dict(allowed.rows(Tally).filter(outcome="", count__gt=0).values_list("status").annotate(Sum("count")))
     context = {
         "live": sum(by_status.values()),
         "by_status": by_status,
-        "servers": server_summaries(scope),
-        "has_tasks": scope.rows(Task).exists(),
+        "servers": server_summaries(allowed),
+        "has_tasks": allowed.rows(Task).exists(),
     }
     return {"now": render_to_string("overview/now.html", context)}
 
 
-def _history(scope: Scope, name: str) -> Fragments:
+def _history(allowed: AllowedServers, name: str) -> Fragments:
     period = PERIODS[name]
-    found = statistics(scope, period, timezone.now())
+    found = statistics(allowed, period, timezone.now())
     context = {
         "period": period,
         "ended": charts.ended_between(min(found.buckets)),
@@ -80,21 +80,21 @@ def _regions(viewer: Viewer) -> list[Region]:
     history = Region(
         _history,
         (
-            viewer.actor.scope,
+            viewer.actor.allowed,
             _period(viewer.query.get("period")),
         ),
         gap=1,
         refresh=10,
     )
-    return [Region(_stuck, (viewer.actor,), gap=0.3), Region(_now, (viewer.actor.scope,), gap=0.3), history]
+    return [Region(_stuck, (viewer.actor,), gap=0.3), Region(_now, (viewer.actor.allowed,), gap=0.3), history]
 
 
 @live(_regions)
 def overview(request: HttpRequest) -> HttpResponse:
     context: dict[str, object] = {"periods": PERIODS, "chosen": _period(request.GET.get("period"))}
-    scope = actor_of(request).scope
-    if not scope.rows(Task).exists():
-        servers = list(scope.servers())
+    allowed = actor_of(request).allowed
+    if not allowed.rows(Task).exists():
+        servers = list(allowed.servers())
         has_agent = Agent.objects.filter(revoked_at=None).exists()
         context["setup"] = {
             "servers": servers,

@@ -5,8 +5,8 @@ from django.template.loader import render_to_string
 
 from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer
-from dashboard.lookups import task_or_404
 from dashboard.pages.forms import ReasonForm, confirmation, dialog, done, posted
+from dashboard.resources.lookups import task_or_404
 from tasks_bridge.actions import redaction
 
 

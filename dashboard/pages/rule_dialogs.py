@@ -6,12 +6,12 @@ from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.lookups import rule_or_404
 from dashboard.pages.forms import confirmation, dialog, done, go_to, posted
 from dashboard.pages.rules import matching_now
+from dashboard.resources.lookups import rule_or_404
 from tasks_bridge.actions import rules as actions
 from tasks_bridge.models import Rule, RuleAction, RuleMode
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 
 _QUERY_BOX = {
     "class": "code",
@@ -51,7 +51,9 @@ def _editor(
 
 def _preview(request: HttpRequest, rule: Rule | None, query: str, action: str) -> dict[str, Any]:
     return (
-        matching_now(Scope(rule.made_in) if rule else actor_of(request).scope, query, action) if query.strip() else {}
+        matching_now(AllowedServers(rule.made_in) if rule else actor_of(request).allowed, query, action)
+        if query.strip()
+        else {}
     )
 
 

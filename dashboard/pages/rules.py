@@ -6,13 +6,13 @@ from django.utils import timezone
 
 from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.lookups import rule_or_404
-from tasks_bridge.actions.gate import Actor
+from dashboard.resources.lookups import rule_or_404
+from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.alerts.outbox import hears
 from tasks_bridge.models import Receiver, Rule, RuleAction, Topic
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.rules.enforcing import acted_in_last_hour, must_wait
 from tasks_bridge.rules.matching import matching_live, unspared
-from tasks_bridge.scope import Scope
 from tasks_bridge.search.paging import page_by_id
 from tasks_bridge.search.syntax import QueryError
 
@@ -20,10 +20,10 @@ MATCHES_A_PAGE = 50
 _SAMPLE = 5
 
 
-def matching_now(scope: Scope, query: str, action: str) -> dict[str, Any]:
+def matching_now(allowed: AllowedServers, query: str, action: str) -> dict[str, Any]:
     """The context of rules/preview.html."""
     try:
-        tasks = matching_live(scope, query)
+        tasks = matching_live(allowed, query)
     except QueryError as error:
         return {"mistake": error.message}
     due = unspared(tasks, query, cancels=action == RuleAction.CANCEL)
@@ -32,9 +32,9 @@ def matching_now(scope: Scope, query: str, action: str) -> dict[str, Any]:
 
 
 def _rules(actor: Actor) -> Fragments:
-    now, rules = timezone.now(), list(actor.scope.rows(Rule))
+    now, rules = timezone.now(), list(actor.allowed.rows(Rule))
     counts = acted_in_last_hour(rules, now)
-    context = {"rules": [(rule, counts[rule.pk]) for rule in rules], "is_blind": must_wait(actor.scope, now)}
+    context = {"rules": [(rule, counts[rule.pk]) for rule in rules], "is_blind": must_wait(actor.allowed, now)}
     return {"rules": render_to_string("rules/table.html", context)}
 
 
@@ -49,12 +49,12 @@ def _rule(actor: Actor, pk: int, cursor: str) -> Fragments:
         "rule": rule,
         "actor": actor,
         "why_not_change": actor.why_not_operate if rule.is_dry else actor.why_not_administer,
-        "is_blind": must_wait(Scope(rule.made_in), now),
+        "is_blind": must_wait(AllowedServers(rule.made_in), now),
         "is_unheard": not any(hears(receiver, Topic.RULE, rule) for receiver in Receiver.objects.all()),
         "in_last_hour": acted_in_last_hour([rule], now)[rule.pk],
         "page": page_by_id(rule.matches.select_related("task__server"), cursor, MATCHES_A_PAGE),
         "cursor": cursor,
-        **matching_now(Scope(rule.made_in), rule.query, rule.action),
+        **matching_now(AllowedServers(rule.made_in), rule.query, rule.action),
     }
     return {"rule": render_to_string("rules/state.html", context)}
 

@@ -10,17 +10,17 @@ from django.template.loader import render_to_string
 from dashboard.accounts.actors import actor_of
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.lookups import run_or_404, server_or_404, task_or_404
 from dashboard.pages.forms import LengthField, attempt, posted
 from dashboard.pages.schema_forms import SchemaForm
 from dashboard.pages.task_dialogs import answer_dialog
+from dashboard.resources.lookups import run_or_404, server_or_404, task_or_404
 from tasks_bridge import limits
 from tasks_bridge.actions import launches
-from tasks_bridge.actions.gate import Actor, Conflict
+from tasks_bridge.actions.authorisation import Actor, Conflict
 from tasks_bridge.models import Server, Step, Task
 from tasks_bridge.protocol import jsontext
-from tasks_bridge.protocol.keeping import keep_name
 from tasks_bridge.protocol.questions import questions_in
+from tasks_bridge.protocol.sanitising import sanitise_name
 
 
 def _option_fields(mode: str) -> dict[str, forms.Field]:
@@ -38,7 +38,7 @@ def _option_fields(mode: str) -> dict[str, forms.Field]:
 
 
 def run_tool(request: HttpRequest, name: str) -> HttpResponse:
-    return _run_form(request, server_or_404(actor_of(request), name), keep_name(request.GET.get("tool")), None)
+    return _run_form(request, server_or_404(actor_of(request), name), sanitise_name(request.GET.get("tool")), None)
 
 
 def rerun(request: HttpRequest, pk: int) -> HttpResponse:

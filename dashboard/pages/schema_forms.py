@@ -9,8 +9,8 @@ from django import forms
 from tasks_bridge.actions.launches import is_incomplete
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep_name, keep_text
 from tasks_bridge.protocol.redaction import is_secret_name
+from tasks_bridge.protocol.sanitising import sanitise_name, sanitise_text
 
 MOST_FIELDS = 40
 WHOLE = "json"
@@ -72,10 +72,10 @@ def _options(schema: Json) -> list[tuple[Any, str]]:
     if isinstance(values := schema.get("enum"), list):
         names = schema.get("enumNames")
         labels = names if isinstance(names, list) and len(names) == len(values) else values
-        return [(value, keep_name(label) or "null") for value, label in zip(values, labels, strict=True)]
+        return [(value, sanitise_name(label) or "null") for value, label in zip(values, labels, strict=True)]
     variants = schema.get("oneOf") or schema.get("anyOf")
     if isinstance(variants, list) and all("const" in member(variant) for variant in variants):
-        return [(variant["const"], keep_name(variant.get("title", variant["const"]))) for variant in variants]
+        return [(variant["const"], sanitise_name(variant.get("title", variant["const"]))) for variant in variants]
     return []
 
 
@@ -131,8 +131,8 @@ class SchemaForm(forms.Form):
                 described,
                 schema,
                 _ABSENT if must_repeat and isinstance(initial, str) else initial,
-                label=keep_name(described.get("title") or name),
-                help_text=_ENTER_AGAIN if must_repeat else keep_text(described.get("description"), 500),
+                label=sanitise_name(described.get("title") or name),
+                help_text=_ENTER_AGAIN if must_repeat else sanitise_text(described.get("description"), 500),
                 required=must_repeat or (name in self._required and self._earlier.get(name, 1) not in (None, "")),
             )
 

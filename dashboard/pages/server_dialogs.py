@@ -6,14 +6,14 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.lookups import server_or_404
 from dashboard.pages.forms import LengthField, confirmation, dialog, done, go_to, posted
-from tasks_bridge import attention
-from tasks_bridge.access import unseal_access
+from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import servers as actions
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.common.formatting import span
 from tasks_bridge.models import OnClose, Task
-from tasks_bridge.protocol.keeping import keep_name
-from tasks_bridge.wording import span
+from tasks_bridge.protocol.sanitising import sanitise_name
+from tasks_bridge.storage.access import unseal_access
 
 _THRESHOLDS = {
     "silent_after": "Silent: seconds with no change",
@@ -81,8 +81,8 @@ def edit(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def thresholds(request: HttpRequest, name: str) -> HttpResponse:
-    server, tool = server_or_404(actor_of(request), name), keep_name(request.GET.get("tool"))
-    inherited = asdict(attention.thresholds_for(server, "") if tool else attention.Thresholds())
+    server, tool = server_or_404(actor_of(request), name), sanitise_name(request.GET.get("tool"))
+    inherited = asdict(stuck_tasks.thresholds_for(server, "") if tool else stuck_tasks.Thresholds())
     own = server.tool_thresholds.get(tool, {}) if tool else server.thresholds
     form = forms.Form(posted(request), initial={field: f"{value:.10g}" for field, value in own.items()})
     for field, label in _THRESHOLDS.items():

@@ -10,9 +10,9 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_GET, require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.lookups import server_or_404
+from dashboard.config.public_urls import oauth_redirect_uri, public_url
 from dashboard.pages.forms import dialog, done, go_to, posted
-from dashboard.public import oauth_redirect_uri, public_url
+from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import credentials, settings
 from tasks_bridge.models import Agent
 

@@ -6,42 +6,42 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import client_configuration, gateway_url, public_url
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.lookups import server_or_404
-from dashboard.public import client_configuration, gateway_url, public_url
-from tasks_bridge import attention, diagnosis
-from tasks_bridge.access import unseal_access
+from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import credentials
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.actions.launches import mode_of
+from tasks_bridge.attention import server_findings, stuck_tasks
 from tasks_bridge.gateway.app import PREFIX
 from tasks_bridge.models import Tally, Task
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.protocol import versions
-from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import stuck
+from tasks_bridge.storage.access import unseal_access
 
 TOOLS_SHOWN = 500
 
 
-def server_summaries(scope: Scope) -> list[dict[str, Any]]:
+def server_summaries(allowed: AllowedServers) -> list[dict[str, Any]]:
     live_tasks = dict(Tally.objects.filter(outcome="").values_list("server").annotate(Sum("count")))
     in_trouble = Counter(stuck(Task.objects.all()).values_list("server", flat=True))
     return [
         {
             "server": server,
-            "health": diagnosis.health(server),
+            "health": server_findings.health(server),
             "live": live_tasks.get(server.pk, 0),
             "stuck": in_trouble[server.pk],
         }
-        for server in scope.servers()
+        for server in allowed.servers()
     ]
 
 
-def _servers(scope: Scope) -> Fragments:
-    return {"servers": render_to_string("servers/table.html", {"servers": server_summaries(scope)})}
+def _servers(allowed: AllowedServers) -> Fragments:
+    return {"servers": render_to_string("servers/table.html", {"servers": server_summaries(allowed)})}
 
 
-@live(lambda viewer: [Region(_servers, (viewer.actor.scope,), gap=0.5)])
+@live(lambda viewer: [Region(_servers, (viewer.actor.allowed,), gap=0.5)])
 def server_list(request: HttpRequest) -> HttpResponse:
     return render_page(request, "servers/list.html", {})
 
@@ -53,13 +53,13 @@ def _server(name: str, actor: Actor, origin: str) -> Fragments:
         "server": server,
         "actor": actor,
         "has_sessions": not versions.is_sessionless(server.protocol),
-        "findings": diagnosis.diagnose(server, f"{origin}{PREFIX}{name}"),
+        "findings": server_findings.diagnose(server, f"{origin}{PREFIX}{name}"),
         "headers": list(unseal_access(server.address).headers),
         "oauth": (oauth := credentials.oauth_settings(server)) and oauth.grant,
         "borrowers": credentials.borrowers(server),
-        "limits": attention.thresholds_for(server, ""),
+        "limits": stuck_tasks.thresholds_for(server, ""),
         "tools": [
-            (t, mode_of(server, t), attention.usual(t.durations, t.upper_bounds), t.name in server.tool_thresholds)
+            (t, mode_of(server, t), stuck_tasks.usual(t.durations, t.upper_bounds), t.name in server.tool_thresholds)
             for t in tools
         ],
     }

@@ -8,15 +8,15 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.lookups import task_or_404
 from dashboard.pages.forms import ReasonForm, dialog, done, go_to, posted
 from dashboard.pages.schema_forms import SchemaForm
+from dashboard.resources.lookups import task_or_404
 from tasks_bridge import limits
-from tasks_bridge.access import STDIO
 from tasks_bridge.actions import answers, tasks
-from tasks_bridge.actions.gate import Conflict
+from tasks_bridge.actions.authorisation import Conflict
 from tasks_bridge.protocol.jsontext import Json
 from tasks_bridge.protocol.questions import questions_in
+from tasks_bridge.storage.access import STDIO
 
 
 class SnoozeForm(forms.Form):
@@ -77,7 +77,7 @@ def follow(request: HttpRequest) -> HttpResponse:
 
     form = FollowForm(posted(request))
     form.fields["server"] = forms.ModelChoiceField(
-        actor_of(request).scope.servers().exclude(url=STDIO), to_field_name="name", empty_label=None
+        actor_of(request).allowed.servers().exclude(url=STDIO), to_field_name="name", empty_label=None
     )
     return dialog(request, "follow", form, perform)
 

@@ -7,19 +7,19 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from dashboard import saved_views
 from dashboard.accounts.actors import actor_of
-from dashboard.display.quick import macros
-from dashboard.display.rows import task_rows
+from dashboard.display.jinja import macros
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.live.rounds import known
-from dashboard.lookups import view_or_404
+from dashboard.live.task_rows import task_rows
 from dashboard.models import SavedView
 from dashboard.pages.forms import confirmation, dialog, go_to, posted
+from dashboard.resources import saved_views
+from dashboard.resources.lookups import view_or_404
 from tasks_bridge import limits
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.models import Attention, Outcome, Task
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search import facets
 from tasks_bridge.search.finding import finder, matching
 from tasks_bridge.search.paging import BadCursor, Finder, Sort, cursor_after
@@ -56,7 +56,7 @@ def _read(parameters: QueryDict) -> tuple[str, Sort, str]:
 
 def _finder(query: str, sort: Sort, cursor: str, held: object, actor: Actor) -> Finder | None:
     try:
-        return finder(actor.scope, query, sort, cursor, PAGE_SIZE)
+        return finder(actor.allowed, query, sort, cursor, PAGE_SIZE)
     except (QueryError, BadCursor):
         return None
 
@@ -78,9 +78,9 @@ def _rows(
     next_cursor = page.next_cursor
     if held and waiting and next_cursor:
         # The next page starts after the last row on the screen, which is no longer the last of this one.
-        next_cursor = cursor_after(actor.scope.rows(Task).filter(pk=held[-1]), sort, timezone.now()) or next_cursor
+        next_cursor = cursor_after(actor.allowed.rows(Task).filter(pk=held[-1]), sort, timezone.now()) or next_cursor
     is_empty = not (held or page.ids)
-    hint = why_nothing_matches(actor.scope, query) if is_empty else ""
+    hint = why_nothing_matches(actor.allowed, query) if is_empty else ""
     links = cursor and list_url(query, sort), next_cursor and list_url(query, sort, next_cursor)
     return {
         "rows": task_rows(actor, page.ids if held is None else held),
@@ -99,14 +99,14 @@ def _sidebar(groups: tuple[object, ...]) -> str:
     return str(macros("tasks/facets.jinja").facets(groups))
 
 
-def _counter(scope: Scope, query: str, sort: Sort) -> facets.FacetCounter | None:
+def _counter(allowed: AllowedServers, query: str, sort: Sort) -> facets.FacetCounter | None:
     try:
-        return facets.FacetCounter(scope, query)
+        return facets.FacetCounter(allowed, query)
     except QueryError:
         return None
 
 
-def _facets(counter: facets.FacetCounter | None, scope: Scope, query: str, sort: Sort) -> Fragments:
+def _facets(counter: facets.FacetCounter | None, allowed: AllowedServers, query: str, sort: Sort) -> Fragments:
     if counter is None:
         return {}
     counts = counter.count()
@@ -136,20 +136,20 @@ def _facets(counter: facets.FacetCounter | None, scope: Scope, query: str, sort:
 def _regions(viewer: Viewer) -> list[Region]:
     query, sort, cursor = _read(viewer.query)
     rows = Region(_rows, (query, sort, cursor, viewer.held, viewer.actor), gap=0.05, prepare=_finder)
-    return [rows, Region(_facets, (viewer.actor.scope, query, sort), gap=0.5, prepare=_counter)]
+    return [rows, Region(_facets, (viewer.actor.allowed, query, sort), gap=0.5, prepare=_counter)]
 
 
 @live(_regions)
 def task_list(request: HttpRequest) -> HttpResponse:
     query, sort, cursor = _read(request.GET)
-    scope = actor_of(request).scope
+    allowed = actor_of(request).allowed
     views = [
         (view, list_url(view.query, view.sort), (view.query, view.sort) == (query, sort))
-        for view in scope.rows(SavedView)
+        for view in allowed.rows(SavedView)
     ]
     context = {"query": query, "sort": sort, "sorts": SORTS, "views": views, "longest_query": limits.QUERY_LENGTH}
     try:
-        finder(scope, query, sort, cursor, 1) if cursor else matching(scope, query)
+        finder(allowed, query, sort, cursor, 1) if cursor else matching(allowed, query)
     except QueryError as error:
         pieces = {"before": query[: error.start], "wrong": query[error.start : error.end], "after": query[error.end :]}
         return render_page(
@@ -160,7 +160,7 @@ def task_list(request: HttpRequest) -> HttpResponse:
 
 def suggestions(request: HttpRequest) -> HttpResponse:
     typed = request.GET.get("typed", "")[: limits.QUERY_LENGTH]
-    return render(request, "tasks/suggestions.html", {"suggestions": suggest(actor_of(request).scope, typed)})
+    return render(request, "tasks/suggestions.html", {"suggestions": suggest(actor_of(request).allowed, typed)})
 
 
 class ViewForm(forms.Form):

@@ -5,14 +5,14 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 
 from dashboard.accounts.actors import actor_of
+from dashboard.config.public_urls import trace_url
 from dashboard.display import charts, timeline
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.lookups import task_or_404
-from dashboard.public import trace_url
-from tasks_bridge import attention, explanations
+from dashboard.resources.lookups import task_or_404
 from tasks_bridge.actions import answers, launches
-from tasks_bridge.actions.gate import Actor
+from tasks_bridge.actions.authorisation import Actor
+from tasks_bridge.attention import explanations, stuck_tasks
 from tasks_bridge.models import ActionKind, Attention, Outcome, Task, Tool
 from tasks_bridge.polling.urgent import keep_fresh
 from tasks_bridge.protocol import versions
@@ -65,7 +65,7 @@ def _task(pk: int, actor: Actor) -> Fragments:
     context = {
         "task": task,
         "actor": actor,
-        "limits": attention.thresholds_for(task.server, task.tool),
+        "limits": stuck_tasks.thresholds_for(task.server, task.tool),
         "trace_url": trace_url(task.trace_id),
         "why_not_cancel": actor.why_not_operate or explanations.why_not_cancellable(task),
         "why_not_rerun": actor.why_not_operate or launches.why_not_rerunnable(task),

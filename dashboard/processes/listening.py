@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from tasks_bridge.keepalive import keep_alive
+from tasks_bridge.network.keepalive import keep_alive
 
 BACKLOG = 4096
 _SO_ATTACH_FILTER = 26

@@ -20,8 +20,8 @@ from dashboard.asgi import application
 from dashboard.processes.http_protocol import HttpProtocol
 from dashboard.processes.listening import BACKLOG, begin_no_more_handshakes, local_url
 from tasks_bridge import limits
-from tasks_bridge.database import reconnect, surviving_outages
-from tasks_bridge.wrap import wire
+from tasks_bridge.capture.stdio import wire
+from tasks_bridge.storage.transactions import reconnect, surviving_outages
 
 logger = logging.getLogger(__name__)
 

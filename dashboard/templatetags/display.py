@@ -12,7 +12,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboard.display.json_tree import json_tree
-from tasks_bridge import explanations, wording
+from tasks_bridge.attention import explanations
+from tasks_bridge.common import formatting
 from tasks_bridge.models import Task
 from tasks_bridge.protocol import versions
 from tasks_bridge.search.syntax import quote
@@ -100,7 +101,7 @@ def duration_of(task: Task, at_most: str = "≤ ") -> SafeString:
 
 @register.filter
 def span(seconds: float | None, is_upper_bound: bool = False) -> str:
-    return "–" if seconds is None else wording.span(seconds, is_upper_bound)
+    return "–" if seconds is None else formatting.span(seconds, is_upper_bound)
 
 
 @register.filter

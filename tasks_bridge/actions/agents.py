@@ -2,17 +2,17 @@ from typing import Any
 
 from django.utils import timezone
 
-from tasks_bridge import secrets
-from tasks_bridge.actions.checks import checked_expiry, checked_name
-from tasks_bridge.actions.gate import Actor, Conflict, Role, action
-from tasks_bridge.database import writing
+from tasks_bridge.actions.authorisation import Actor, Conflict, Role, action
+from tasks_bridge.actions.validation import checked_expiry, checked_name
 from tasks_bridge.models import Agent
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.transactions import writing
 
 
 @action("agent.add", Role.ADMIN, everywhere=True)
 def add_agent(actor: Actor, name: str, expires_in: float | None = None) -> tuple[Agent, str]:
     """Returns the key too, which isn't stored and can't be shown again."""
-    name, key = checked_name(name), secrets.new_key("key")
+    name, key = checked_name(name), encryption.new_key("key")
     with writing():
         agent, is_new = Agent.objects.get_or_create(
             name__iexact=name,
@@ -35,7 +35,7 @@ def revoke_agent(actor: Actor, agent: Agent) -> None:
 @action("agent.replace_key", Role.ADMIN, everywhere=True)
 def replace_key(actor: Actor, agent: Agent, expires_in: float | None = None) -> str:
     """The old key stops working."""
-    key = secrets.new_key("key")
+    key = encryption.new_key("key")
     with writing():
         Agent.objects.filter(pk=agent.pk).update(**_key_fields(key, expires_in))
         actor.log("agent.replace_key", target=agent.name)
@@ -49,16 +49,16 @@ def key_for_import(actor: Actor, name: str) -> str:
     It is empty for an agent that was added, or given a new key, in another way.
     """
     with writing():
-        new = {"name": name, **_key_fields(secrets.new_key("key"), None)}
+        new = {"name": name, **_key_fields(encryption.new_key("key"), None)}
         agent, is_new = Agent.objects.get_or_create(name__iexact=name, revoked_at=None, defaults=new)
-        key = secrets.derived_key("key", f"{agent.pk} {agent.created_at.timestamp()}")
+        key = encryption.derived_key("key", f"{agent.pk} {agent.created_at.timestamp()}")
         if is_new:
             Agent.objects.filter(pk=agent.pk).update(**_key_fields(key, None))
-        elif agent.key_hash != secrets.hash_key(key):
+        elif agent.key_hash != encryption.hash_key(key):
             return ""
         actor.log("agent.add" if is_new else "agent.import_key", target=agent.name)
     return key
 
 
 def _key_fields(key: str, expires_in: float | None) -> dict[str, Any]:
-    return {"key_hash": secrets.hash_key(key), "key_ending": key[-4:], "expires_at": checked_expiry(expires_in)}
+    return {"key_hash": encryption.hash_key(key), "key_ending": key[-4:], "expires_at": checked_expiry(expires_in)}

@@ -2,16 +2,17 @@
 
 import json
 
-from django.db.models import Q
 from django.utils import timezone
 
-from tasks_bridge import recorder, schemas, secrets, tasks
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge import recorder, tasks
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action
 from tasks_bridge.models import Action, ActionKind, Payload, Step, Task
-from tasks_bridge.protocol import versions
+from tasks_bridge.protocol import schemas, versions
 from tasks_bridge.protocol.jsontext import Json
-from tasks_bridge.protocol.keeping import keep_raw
 from tasks_bridge.protocol.questions import questions_in
+from tasks_bridge.protocol.sanitising import sanitise_raw
+from tasks_bridge.recorder import commands
+from tasks_bridge.storage import encryption
 
 ONLY_THE_AGENT = (
     "On this protocol version the question goes to its caller's connection, so only the agent can answer it. "
@@ -42,8 +43,7 @@ def answered_keys(task: Task) -> set[str]:
 def answer_task(actor: Actor, task: Task, key: str, content: Json | None) -> None:
     if not versions.lets_others_answer(task.protocol):
         raise Conflict(ONLY_THE_AGENT)
-    with recorder.open_batch([task.server_id]) as batch:
-        (tracked,), now = batch.load(Q(pk=task.pk)), timezone.now()
+    with recorder.lock_servers([task.server_id]):
         responses = {key: checked_response(Payload.objects.get(pk=task.pk).input_requests, key, content)}
         if key in answered_keys(task):
             raise Conflict("That question has been answered already.", "key")
@@ -52,11 +52,11 @@ def answer_task(actor: Actor, task: Task, key: str, content: Json | None) -> Non
             server_id=task.server_id,
             actor=actor.name,
             address=actor.address,
-            params=secrets.seal(json.dumps(responses)),
-            summary={"key": json.dumps(key), "raw": task.server.privacy.raw(keep_raw(responses))},
+            params=encryption.seal(json.dumps(responses)),
+            summary={"key": json.dumps(key), "raw": task.server.privacy.raw(sanitise_raw(responses))},
             state=Step.REQUESTED,
             detail="Declines the request." if content is None else "Gives the input.",
-            due_at=now,
+            due_at=timezone.now(),
         )
-        batch.audit_action(batch.link(answer, tracked.task), tracked.task, now)
+        commands.request_answer(task, answer)
         tasks.dispatch_after_commit()

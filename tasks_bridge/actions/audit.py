@@ -1,4 +1,4 @@
-from tasks_bridge.actions.gate import Actor, Role, action
+from tasks_bridge.actions.authorisation import Actor, Role, action
 from tasks_bridge.audit.verification import Progress, Verdict, verify
 
 

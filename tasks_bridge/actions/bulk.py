@@ -8,14 +8,15 @@ from typing import NamedTuple
 from django.db.models import Count
 from django.utils import timezone
 
-from tasks_bridge import broadcast, tasks
-from tasks_bridge.actions.checks import checked_reason
-from tasks_bridge.actions.gate import Actor, Refused, Role, action
-from tasks_bridge.database import writing
+from tasks_bridge import tasks
+from tasks_bridge.actions.authorisation import Actor, Refused, Role, action
+from tasks_bridge.actions.validation import checked_reason
 from tasks_bridge.models import BulkCancel, Task
-from tasks_bridge.models.words import CANCEL_UNDER_WAY
-from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.models.choices import CANCEL_UNDER_WAY
+from tasks_bridge.protocol.sanitising import sanitise_text
 from tasks_bridge.search.finding import matching
+from tasks_bridge.storage import broadcast
+from tasks_bridge.storage.transactions import writing
 
 MOST_TASKS = 100_000
 _DRAFT_LASTS = timedelta(days=1)
@@ -29,18 +30,18 @@ class Progress(NamedTuple):
 @action("task.bulk_cancel", Role.OPERATOR)
 def draft_bulk_cancel(actor: Actor, query: str, ids: Sequence[int] | None = None) -> BulkCancel:
     """The live tasks that match `query`, or those among `ids`. Raises QueryError."""
-    live = matching(actor.scope, query).filter(outcome="", ended_at=None)
+    live = matching(actor.allowed, query).filter(outcome="", ended_at=None)
     chosen = list(
         (live if ids is None else live.filter(pk__in=ids)).order_by("pk").values_list("pk", flat=True)[: MOST_TASKS + 1]
     )
-    if ids and (unknown := set(ids) - set(actor.scope.rows(Task).filter(pk__in=ids).values_list("pk", flat=True))):
+    if ids and (unknown := set(ids) - set(actor.allowed.rows(Task).filter(pk__in=ids).values_list("pk", flat=True))):
         raise Refused(f"There is no task {min(unknown)}.", "ids")
     if len(chosen) > MOST_TASKS:
         raise Refused(f"That is more than {MOST_TASKS:,} tasks. Narrow the query, and cancel them in parts.", "q")
     with writing():
         BulkCancel.objects.filter(confirmed_at=None, created_at__lt=timezone.now() - _DRAFT_LASTS).delete()
         return BulkCancel.objects.create(
-            query=keep_text(query), task_ids=chosen, total=len(chosen), actor=actor.name, made_in=actor.scope.text
+            query=sanitise_text(query), task_ids=chosen, total=len(chosen), actor=actor.name, made_in=actor.allowed.text
         )
 
 

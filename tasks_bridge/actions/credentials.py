@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from types import ModuleType
 
-from tasks_bridge import secrets
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.servers import ask_for_check
-from tasks_bridge.database import writing
 from tasks_bridge.models import Agent, OAuthValue, Server
-from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.protocol.sanitising import sanitise_name
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.transactions import writing
 
 CLIENT_CREDENTIALS, AUTHORIZATION_CODE = "client_credentials", "authorization_code"
 
@@ -28,7 +28,7 @@ class OAuthSettings:
 
 
 def oauth_settings(server: Server) -> OAuthSettings | None:
-    return OAuthSettings(**json.loads(secrets.unseal(server.oauth))) if server.oauth else None
+    return OAuthSettings(**json.loads(encryption.unseal(server.oauth))) if server.oauth else None
 
 
 @contextmanager
@@ -53,14 +53,14 @@ def set_oauth(actor: Actor, server: Server, wanted: OAuthSettings | None) -> Non
         raise Refused(
             "Give the issuer that this client is registered with, so that its secret goes nowhere else.", "issuer"
         )
-    server.oauth = secrets.seal(json.dumps(asdict(wanted))) if wanted else ""
+    server.oauth = encryption.seal(json.dumps(asdict(wanted))) if wanted else ""
     with writing():
         Server.objects.filter(pk=server.pk).update(oauth=server.oauth, bearer="", renew_at=None, oauth_problem="")
         OAuthValue.objects.filter(server=server).delete()
         actor.log(
             "server.oauth",
             server=server.name,
-            detail=keep_name(f"{wanted.grant} {wanted.issuer}") if wanted else "Off.",
+            detail=sanitise_name(f"{wanted.grant} {wanted.issuer}") if wanted else "Off.",
         )
     if wanted and wanted.grant == CLIENT_CREDENTIALS:
         with _oauth() as oauth:
@@ -93,9 +93,9 @@ def finish_authorisation(actor: Actor, server: Server, callback_url: str, browse
 @action("server.lend", Role.ADMIN, everywhere=True, needs_url=True)
 def lend_credential(actor: Actor, server: Server, names: Sequence[str]) -> None:
     """Replaces the list of agents whose calls get the stored credential."""
-    agents = dict(Agent.objects.filter(revoked_at=None, name__in=map(keep_name, names)).values_list("name", "pk"))
+    agents = dict(Agent.objects.filter(revoked_at=None, name__in=map(sanitise_name, names)).values_list("name", "pk"))
     if unknown := set(names) - agents.keys():
-        raise Refused(f"There is no agent named {keep_name(min(unknown))}.", "agents")
+        raise Refused(f"There is no agent named {sanitise_name(min(unknown))}.", "agents")
     with writing():
         Server.objects.filter(pk=server.pk).update(lent_to=sorted(agents.values()))
         actor.log("server.lend", server=server.name, detail=f"To {', '.join(sorted(agents)) or 'nobody'}.")

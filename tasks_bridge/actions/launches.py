@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 from django.utils import timezone
 
-from tasks_bridge import limits, schemas, tasks
+from tasks_bridge import limits, tasks
 from tasks_bridge.actions.answers import checked_response
-from tasks_bridge.actions.checks import checked_length, checked_reason
-from tasks_bridge.actions.gate import ONLY_THROUGH_WRAP, Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.authorisation import ONLY_THROUGH_WRAP, Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.servers import ask_for_check
+from tasks_bridge.actions.validation import checked_length, checked_reason
 from tasks_bridge.client.launches import Launch
-from tasks_bridge.database import writing
 from tasks_bridge.models import Action, ActionKind, Server, Step, Task, Tool
-from tasks_bridge.protocol import jsontext, versions
+from tasks_bridge.protocol import jsontext, schemas, versions
 from tasks_bridge.protocol.jsontext import Json, nests_deeper_than
-from tasks_bridge.protocol.keeping import CUT, keep, keep_name
 from tasks_bridge.protocol.privacy import ABSENT
 from tasks_bridge.protocol.redaction import REDACTED
+from tasks_bridge.protocol.sanitising import CUT, sanitise, sanitise_name
+from tasks_bridge.storage.transactions import writing
 
 
 @dataclass(frozen=True)
@@ -65,24 +65,26 @@ def why_not_rerunnable(task: Task) -> str:
 @action("task.launch", Role.OPERATOR, needs_url=True)
 def launch_tool(actor: Actor, server: Server, name: str, arguments: Json, options: RunOptions) -> Action:
     """It uses the server's own credential, never an agent's."""
-    tool = server.tools.filter(name=keep_name(name)).first()
+    tool = server.tools.filter(name=sanitise_name(name)).first()
     if tool is None:
         raise Refused(
-            f"{server.name} has no tool named {keep_name(name)}. If it is new, check the server first.", "tool"
+            f"{server.name} has no tool named {sanitise_name(name)}. If it is new, check the server first.", "tool"
         )
     checked_length(options.ttl, "ttl")
     checked_length(options.poll_timeout, "poll_timeout")
     if nests_deeper_than(arguments, limits.STORED_DEPTH):
         raise Refused(f"The arguments are nested more than {limits.STORED_DEPTH} levels deep.", "arguments")
     if options.rerun_of and (missing := next((k for k, v in arguments.items() if is_incomplete(v)), None)):
-        raise Refused(f"{keep_name(missing)} was redacted or cut when it was stored. Enter its real value.", missing)
+        raise Refused(
+            f"{sanitise_name(missing)} was redacted or cut when it was stored. Enter its real value.", missing
+        )
     schema = jsontext.parse(tool.input_schema or "{}")
     if problem := schemas.problem_with(arguments, schema):
         raise Refused(problem[1], problem[0])
     wanted = Launch(name, arguments, _as_task(server, tool, options.as_task), options.ttl, _headers(schema, arguments))
     summary = {
         "tool": tool.name,
-        "arguments": server.privacy.payload(keep(arguments)),
+        "arguments": server.privacy.payload(sanitise(arguments)),
         "poll_timeout": options.poll_timeout,
     }
     with writing():
@@ -148,5 +150,5 @@ def _headers(schema: Json, arguments: Json) -> dict[str, str]:
     from mcp.shared import inbound
 
     if why := inbound.find_invalid_x_mcp_header(schema):
-        raise Refused(f"The specification has clients reject this tool: {keep_name(why)}", "tool")
+        raise Refused(f"The specification has clients reject this tool: {sanitise_name(why)}", "tool")
     return inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), arguments)

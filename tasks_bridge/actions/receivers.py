@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 from django.utils import timezone
 
-from tasks_bridge import broadcast, secrets
-from tasks_bridge.actions.checks import checked_name
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, declare
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action, declare
+from tasks_bridge.actions.validation import checked_name
 from tasks_bridge.alerts import outbox, senders
 from tasks_bridge.alerts.messages import Item, Message
-from tasks_bridge.database import writing
 from tasks_bridge.models import Delivery, DeliveryState, Receiver, Rule, Topic
-from tasks_bridge.protocol.keeping import keep_name
+from tasks_bridge.protocol.sanitising import sanitise_name
+from tasks_bridge.storage import broadcast, encryption
+from tasks_bridge.storage.transactions import writing
 
 MOST_RECEIVERS = 50
 _LONGEST_URL = 4000
@@ -23,7 +23,7 @@ def _address(url: str) -> dict[str, str]:
     if len(url) > _LONGEST_URL or not url.isprintable():
         raise Refused(f"Give one URL, of {_LONGEST_URL:,} characters at most.", "url")
     try:
-        return {"service": senders.service_of(url), "url": secrets.seal(url)}
+        return {"service": senders.service_of(url), "url": encryption.seal(url)}
     except ValueError as error:
         raise Refused(str(error), "url") from None
 
@@ -33,7 +33,7 @@ def _interests(topics: Collection[str], rules: Collection[str]) -> dict[str, obj
         raise Refused("Choose at least one kind of event.", "events")
     known = dict(Rule.objects.values_list("name", "pk"))
     if unknown := set(rules) - known.keys():
-        raise Refused(f"There is no rule named {keep_name(min(unknown))}.", "rules")
+        raise Refused(f"There is no rule named {sanitise_name(min(unknown))}.", "rules")
     return {"topics": [t for t in Topic.values if t in topics], "rules": sorted({known[name] for name in rules})}
 
 
@@ -53,7 +53,7 @@ def add_receiver(
     """Returns a webhook's signing secret too, which isn't shown again."""
     name, address = checked_name(name), _address(url)
     secret = senders.new_signing_secret() if address["service"] == senders.WEBHOOK else ""
-    fields = {**address, **_interests(topics, rules), "origin": origin, "secret": secret and secrets.seal(secret)}
+    fields = {**address, **_interests(topics, rules), "origin": origin, "secret": secret and encryption.seal(secret)}
     with writing():
         if Receiver.objects.count() >= MOST_RECEIVERS:
             raise Refused(f"There can be {MOST_RECEIVERS} receivers at most.")

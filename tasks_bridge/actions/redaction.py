@@ -2,13 +2,14 @@
 
 from django.db.models import Sum
 
-from tasks_bridge import recorder, redaction_jobs, tasks
-from tasks_bridge.actions.checks import checked_reason
-from tasks_bridge.actions.gate import Actor, Role, about, action, authorise
-from tasks_bridge.database import writing
+from tasks_bridge import recorder, tasks
+from tasks_bridge.actions.authorisation import Actor, Role, about, action, authorise
+from tasks_bridge.actions.validation import checked_reason
+from tasks_bridge.common.formatting import counted
+from tasks_bridge.maintenance import redaction_jobs
 from tasks_bridge.models import RedactionJob, Server, Tally, Task
-from tasks_bridge.recorder import pruning
-from tasks_bridge.wording import counted
+from tasks_bridge.recorder import commands, pruning
+from tasks_bridge.storage.transactions import writing
 
 REDACT, ERASE = "history.redact", "task.erase"
 
@@ -66,9 +67,9 @@ def describe_payloads(counts: dict[str, int]) -> str:
 def erase_payloads(actor: Actor, task: Task, reason: str) -> RedactionJob:
     """They are gone at once. The job then clears their traces from SQLite's files."""
     reason = checked_reason(reason)
-    with recorder.open_batch([task.server_id]) as batch:
+    with recorder.lock_servers([task.server_id]):
         counts = pruning.erasable(task)
-        pruning.erase(batch, task.pk, f"by {actor.name}{': ' + reason if reason else ''}")
+        commands.erase_payloads(task, f"by {actor.name}{': ' + reason if reason else ''}")
         actor.log(ERASE, reason=reason, detail=f"Erased {_erasable(counts)}.", **about(task))
         tasks.dispatch_after_commit(tasks.keep_house)
         stage = RedactionJob.Stage.COMPACTING

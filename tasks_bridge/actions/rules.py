@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from django.db import IntegrityError
 from django.utils import timezone
 
-from tasks_bridge import broadcast
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action, authorise, declare
-from tasks_bridge.database import writing
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action, authorise, declare
 from tasks_bridge.models import Rule, RuleAction, RuleMode
-from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.protocol.sanitising import sanitise_text
 from tasks_bridge.rules.announcing import announce_matches
 from tasks_bridge.rules.enforcing import newest_event
-from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import matching
+from tasks_bridge.storage import broadcast
+from tasks_bridge.storage.transactions import writing
 
 MOST_RULES = 200
 LONGEST_NAME = 80
@@ -31,7 +31,7 @@ class Wording(NamedTuple):
     cap_per_hour: int | None = None
 
 
-def _checked(actor: Actor, scope: Scope, wording: Wording) -> dict[str, Any]:
+def _checked(actor: Actor, allowed: AllowedServers, wording: Wording) -> dict[str, Any]:
     """Raises QueryError."""
     name, query, cap = " ".join(wording.name.split()), wording.query.strip(), wording.cap_per_hour
     if wording.mode == RuleMode.LIVE:
@@ -42,7 +42,7 @@ def _checked(actor: Actor, scope: Scope, wording: Wording) -> dict[str, Any]:
         raise Refused("Say which tasks. For every live one, write is:live.", "q")
     if cap is not None and not 0 < cap <= LARGEST_CAP:
         raise Refused(f"The cap must be from 1 to {LARGEST_CAP:,} tasks an hour.", "cap_per_hour")
-    matching(scope, wording.query)
+    matching(allowed, wording.query)
     return wording._replace(name=name, query=query, cap_per_hour=cap or DEFAULT_CAPS[wording.action])._asdict()
 
 
@@ -79,7 +79,7 @@ def _store(actor: Actor, name: str, rule: Rule) -> Rule:
     except IntegrityError:
         raise Conflict(f"There is already a rule named {rule}.", "name") from None
     detail = f"{rule.get_mode_display()}: {rule.action} {rule.query}, up to {rule.cap_per_hour:,} tasks an hour."
-    actor.log(name, target=rule.name, detail=keep_text(detail))
+    actor.log(name, target=rule.name, detail=sanitise_text(detail))
     broadcast.after_commit()
     return rule
 
@@ -89,11 +89,11 @@ def add_rule(
     actor: Actor, name: str, query: str, does: str, mode: str = RuleMode.DRY_RUN, cap: int | None = None
 ) -> Rule:
     """Raises QueryError."""
-    fields = _checked(actor, actor.scope, Wording(name, query, does, mode, cap))
+    fields = _checked(actor, actor.allowed, Wording(name, query, does, mode, cap))
     with writing():
         if Rule.objects.count() >= MOST_RULES:
             raise Refused(f"There can be {MOST_RULES} rules at most.")
-        return _store(actor, "rule.add", _start_afresh(Rule(made_in=actor.scope.text, **fields)))
+        return _store(actor, "rule.add", _start_afresh(Rule(made_in=actor.allowed.text, **fields)))
 
 
 @action("rule.change", Role.OPERATOR)
@@ -104,7 +104,7 @@ def change_rule(actor: Actor, rule: Rule, changes: Mapping[str, Any]) -> Rule:
         # A cap that suits alerts is far too high for cancels.
         changes = {"cap_per_hour": None, **changes}
     wording = Wording(*(getattr(rule, name) for name in Wording._fields))._replace(**changes)
-    fields = _checked(actor, Scope(rule.made_in), wording)
+    fields = _checked(actor, AllowedServers(rule.made_in), wording)
     with writing():
         rule = _locked(rule)
         if rule.is_dry and fields["mode"] == RuleMode.LIVE:
@@ -119,7 +119,7 @@ def change_rule(actor: Actor, rule: Rule, changes: Mapping[str, Any]) -> Rule:
 def resume_rule(actor: Actor, rule: Rule) -> Rule:
     """Its hour starts afresh. Raises QueryError."""
     _authorise_if_live(actor, rule)
-    matching(Scope(rule.made_in), rule.query)
+    matching(AllowedServers(rule.made_in), rule.query)
     with writing():
         if (rule := _locked(rule)).due_at:
             return rule
@@ -141,5 +141,5 @@ def remove_rule(actor: Actor, rule: Rule) -> None:
     _authorise_if_live(actor, rule)
     with writing():
         _locked(rule).delete()
-        actor.log("rule.remove", target=rule.name, detail=keep_text(f"{rule.action} {rule.query}"))
+        actor.log("rule.remove", target=rule.name, detail=sanitise_text(f"{rule.action} {rule.query}"))
         broadcast.after_commit()

@@ -5,25 +5,24 @@ from collections.abc import Mapping
 from dataclasses import fields
 
 import msgspec
-from django.db.models import Q
 from django.utils import timezone
 from yarl import URL
 
 from tasks_bridge import recorder, tasks
-from tasks_bridge.access import Access, unseal_access
-from tasks_bridge.actions.checks import checked_name
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.settings import inherited_privacy
-from tasks_bridge.attention import Thresholds
-from tasks_bridge.client import http
-from tasks_bridge.client.survey import Survey
-from tasks_bridge.database import writing
+from tasks_bridge.actions.validation import checked_name
+from tasks_bridge.attention.stuck_tasks import Thresholds
+from tasks_bridge.client.health_check import HealthCheck
+from tasks_bridge.common.formatting import span
 from tasks_bridge.models import HeldSession, OAuthValue, OnClose, Server, Watch
-from tasks_bridge.polling.claims import SURVEY_LEASE
+from tasks_bridge.network import http
+from tasks_bridge.polling.claims import HEALTH_CHECK_LEASE
 from tasks_bridge.polling.urgent import hurry
-from tasks_bridge.protocol.keeping import keep_name
-from tasks_bridge.recorder import endings
-from tasks_bridge.wording import span
+from tasks_bridge.protocol.sanitising import sanitise_name
+from tasks_bridge.recorder import commands
+from tasks_bridge.storage.access import Access, unseal_access
+from tasks_bridge.storage.transactions import writing
 
 THRESHOLD_NAMES = [field.name for field in fields(Thresholds)]
 _FIRST_CHECK_PATIENCE = 3.0
@@ -47,23 +46,23 @@ def add_server(
     url: str,
     headers: Mapping[str, str] = {},
     thresholds: Mapping[str, float] = {},
-    survey: Survey | None = None,
+    health_check: HealthCheck | None = None,
 ) -> Server:
     """A server that is down is added all the same, and says so. `survey` is its first check, if that has been made."""
     name, limits = checked_name(name), _checked_thresholds(thresholds)
     taken = Conflict(f"There is already a server named {name}.", "name")
     if Server.objects.current().filter(name__iexact=name).exists():
         raise taken
-    survey = survey or first_check(Access(checked_url(url), _checked_headers(headers)))
+    health_check = health_check or first_check(Access(checked_url(url), _checked_headers(headers)))
     with writing():
         server, is_new = Server.objects.get_or_create(
             name=name,
             removed_at=None,
-            defaults={**_address_fields(survey), "thresholds": limits, **inherited_privacy(name)},
+            defaults={**_address_fields(health_check), "thresholds": limits, **inherited_privacy(name)},
         )
         if not is_new:
             raise taken
-        _record(server, survey)
+        _record(server, health_check)
         actor.log("server.add", server=name, target=server.url)
     server.refresh_from_db()
     return server
@@ -81,21 +80,21 @@ def change_address(actor: Actor, server: Server, url: str | None, headers: Mappi
     new = Access(new_url, old.headers if headers is None else _checked_headers(headers))
     if new == old:
         return
-    survey = first_check(new, server.bearer)
+    health_check = first_check(new, server.bearer)
     with writing():
-        Server.objects.filter(pk=server.pk).update(**_address_fields(survey), **_UNKNOWN_AT_NEW_ADDRESS)
-        _record(server, survey)
-        actor.log("server.change", server=server.name, target=http.masked_url(unseal_access(survey.address).url))
+        Server.objects.filter(pk=server.pk).update(**_address_fields(health_check), **_UNKNOWN_AT_NEW_ADDRESS)
+        _record(server, health_check)
+        actor.log("server.change", server=server.name, target=http.masked_url(unseal_access(health_check.address).url))
 
 
 @action("server.thresholds", Role.ADMIN)
 def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[str, float]) -> None:
     """Replaces the server's thresholds or, with `tool`, that tool's. One left out takes its default."""
-    limits, tool = _checked_thresholds(thresholds), keep_name(tool)
+    limits, tool = _checked_thresholds(thresholds), sanitise_name(tool)
     if tool and server.tools.filter(offered=True).exists() and not server.tools.filter(name=tool).exists():
         raise Refused(f"{server.name} has no tool named {tool}.", "tool")
-    with recorder.open_batch([server.pk]) as batch:
-        locked = batch.servers[server.pk]
+    with recorder.lock_servers([server.pk]) as servers:
+        locked = servers[server.pk]
         if tool:
             others = {name: values for name, values in locked.tool_thresholds.items() if name != tool}
             locked.tool_thresholds = {**others, tool: limits} if limits else others
@@ -133,41 +132,42 @@ def ask_for_check(server: Server) -> None:
 @action("server.remove", Role.ADMIN)
 def remove_server(actor: Actor, server: Server) -> None:
     """Its history stays. Its credentials, and those of its tasks, are erased."""
-    with recorder.open_batch([server.pk]) as batch:
-        locked, now = batch.servers[server.pk], timezone.now()
+    with recorder.lock_servers([server.pk]) as servers:
+        locked, now = servers[server.pk], timezone.now()
         if locked.removed_at is None:
             locked.removed_at, locked.address, locked.own_access = now, "", ""
             locked.oauth, locked.bearer, locked.renew_at = "", "", None
             OAuthValue.objects.filter(server=server).delete()
             HeldSession.objects.filter(server=server).delete()
             cause = f"{actor.name} removed the server from Tasklens. The work may still be running."
-            for tracked in list(batch.watched(server.pk, Q())):
-                endings.vanish(batch, tracked, now, cause)
+            commands.give_up_all(server, cause)
             actor.log("server.remove", server=server.name, target=server.url)
 
 
-def first_check(address: Access, bearer: str = "") -> Survey:
+def first_check(address: Access, bearer: str = "") -> HealthCheck:
     """Visits an address before it is stored. The survey's own address has the final slash corrected."""
-    survey = Survey(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_PATIENCE, first_visit=True)
+    health_check = HealthCheck(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_PATIENCE, is_first=True)
 
     async def run() -> None:
         async with http.new_session(decompress=True) as session:
-            await survey.run(session)
+            await health_check.run(session)
 
     asyncio.run(run())
-    if survey.redirect:
-        raise Refused(f"That URL redirects to {http.masked_url(survey.redirect)}. Use that one, if it is right.", "url")
-    return survey
+    if health_check.redirect:
+        raise Refused(
+            f"That URL redirects to {http.masked_url(health_check.redirect)}. Use that one, if it is right.", "url"
+        )
+    return health_check
 
 
-def _address_fields(survey: Survey) -> dict[str, object]:
-    shown = http.masked_url(unseal_access(survey.address).url)
-    return {"url": shown, "address": survey.address, "survey_leased_until": timezone.now() + SURVEY_LEASE}
+def _address_fields(health_check: HealthCheck) -> dict[str, object]:
+    shown = http.masked_url(unseal_access(health_check.address).url)
+    return {"url": shown, "address": health_check.address, "survey_leased_until": timezone.now() + HEALTH_CHECK_LEASE}
 
 
-def _record(server: Server, survey: Survey) -> None:
-    ours = {"server": server.pk, "used": survey.address}
-    recorder.record([msgspec.structs.replace(observation, **ours) for observation in survey.observations])
+def _record(server: Server, health_check: HealthCheck) -> None:
+    ours = {"server": server.pk, "used": health_check.address}
+    recorder.record([msgspec.structs.replace(observation, **ours) for observation in health_check.observations])
 
 
 def checked_url(text: str) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
-from tasks_bridge import secrets
-from tasks_bridge.actions.gate import Actor, Refused, Role, action
-from tasks_bridge.database import writing
+from tasks_bridge.actions.authorisation import Actor, Refused, Role, action
 from tasks_bridge.models import Retention, Server
-from tasks_bridge.protocol.keeping import keep_text
 from tasks_bridge.protocol.privacy import compile_patterns
+from tasks_bridge.protocol.sanitising import sanitise_text
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.transactions import writing
 
 _MOST_RULES = 100
 _LONGEST_RULE = 500
@@ -48,10 +48,10 @@ def set_privacy(
     try:
         compile_patterns(patterns)
     except ValueError as error:
-        raise Refused(keep_text(str(error)), "secret_patterns") from None
+        raise Refused(sanitise_text(str(error)), "secret_patterns") from None
     privacy = {"store_payloads": store_payloads, "secret_names": list(names), "secret_patterns": list(patterns)}
     with writing():
-        Server.objects.filter(pk=server.pk).update(privacy_rules=secrets.seal(json.dumps(privacy)))
+        Server.objects.filter(pk=server.pk).update(privacy_rules=encryption.seal(json.dumps(privacy)))
         detail = (
             f"Payloads {'stored' if store_payloads else 'not stored'}; {len(names)} names, {len(patterns)} patterns."
         )

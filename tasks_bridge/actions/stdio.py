@@ -2,13 +2,13 @@
 
 from django.utils import timezone
 
-from tasks_bridge import broadcast
-from tasks_bridge.access import STDIO, Access
-from tasks_bridge.actions.checks import checked_name
-from tasks_bridge.actions.gate import Actor, Conflict, Refused, Role, action
+from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.settings import inherited_privacy
-from tasks_bridge.database import writing
+from tasks_bridge.actions.validation import checked_name
 from tasks_bridge.models import Agent, Server
+from tasks_bridge.storage import broadcast
+from tasks_bridge.storage.access import STDIO, Access
+from tasks_bridge.storage.transactions import writing
 
 MOST_STDIO_SERVERS = 500
 

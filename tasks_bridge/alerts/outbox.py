@@ -11,12 +11,12 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from tasks_bridge import broadcast, secrets
 from tasks_bridge.alerts import messages, senders
 from tasks_bridge.alerts.messages import Message
-from tasks_bridge.database import reconnect, start_thread, writing
 from tasks_bridge.models import Delivery, DeliveryState, Receiver, Rule
 from tasks_bridge.schedule import LEASE
+from tasks_bridge.storage import broadcast, encryption
+from tasks_bridge.storage.transactions import reconnect, start_thread, writing
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _lease(receiver: Receiver, until: datetime | None, **changes: object) -> boo
 def attempt(receiver: Receiver, key: str, message: Message) -> str:
     """Why it failed, or nothing."""
     try:
-        url, secret = secrets.unseal(receiver.url), receiver.secret and secrets.unseal(receiver.secret)
+        url, secret = encryption.unseal(receiver.url), receiver.secret and encryption.unseal(receiver.secret)
         return senders.send(url, secret, key, message, settings.PUBLIC_URL or receiver.origin)
     except Exception as error:
         # Its text may hold the URL.

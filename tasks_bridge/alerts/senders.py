@@ -14,8 +14,8 @@ from yarl import URL
 from tasks_bridge import VERSION
 from tasks_bridge.alerts import messages
 from tasks_bridge.alerts.messages import Message
-from tasks_bridge.client import http
-from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.network import http
+from tasks_bridge.protocol.sanitising import sanitise_text
 
 WEBHOOK = "Webhook"
 TIMEOUT = 15
@@ -113,7 +113,7 @@ def _through(plugin: Any, url: str, message: Message, origin: str) -> str:
         timeout=TIMEOUT,
     ) as result:
         said = " ".join(dict.fromkeys(entry.message for entry in result.logs())) or f"apprise: {result.status.name}"
-        return "" if result else keep_text(_without_parts_of(url, said), 500)
+        return "" if result else sanitise_text(_without_parts_of(url, said), 500)
 
 
 def _link_local(plugin: Any) -> str:

@@ -1,6 +1,6 @@
 """The audit log: append-only, and chained with a keyed hash."""
 
+from tasks_bridge.audit.anonymous_refusals import log_anonymous_refusal
 from tasks_bridge.audit.chain import append, current_key, log
-from tasks_bridge.audit.strangers import log_stranger
 
-__all__ = ["append", "current_key", "log", "log_stranger"]
+__all__ = ["append", "current_key", "log", "log_anonymous_refusal"]

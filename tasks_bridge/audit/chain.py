@@ -11,10 +11,10 @@ from typing import Any
 from django.db.models import Max
 from django.utils import timezone
 
-from tasks_bridge import secrets
-from tasks_bridge.database import writing
 from tasks_bridge.models import AuditEntry, AuditHead
-from tasks_bridge.rows import insert_rows
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.rows import insert_rows
+from tasks_bridge.storage.transactions import writing
 
 SIGNED = ("id", "at", "actor", "address", "action", "server", "task", "target", "reason", "result", "detail")
 _signed_values = attrgetter(*SIGNED)
@@ -60,7 +60,7 @@ def signature(key: bytes, head: AuditHead) -> str:
 
 
 def key_of(head: AuditHead) -> bytes:
-    return secrets.unseal(head.key).encode()
+    return encryption.unseal(head.key).encode()
 
 
 def current_key() -> bytes:
@@ -75,7 +75,7 @@ def current_key() -> bytes:
 @contextmanager
 def _changing_head() -> Iterator[tuple[AuditHead, bytes]]:
     with writing():
-        new_key = {"key": lambda: secrets.seal(secrets.new_key("audit"))}
+        new_key = {"key": lambda: encryption.seal(encryption.new_key("audit"))}
         head, is_new = AuditHead.objects.select_for_update().get_or_create(pk=1, defaults=new_key)
         key = key_of(head)
         if head.signature != signature(key, head):

@@ -3,10 +3,10 @@ from dataclasses import dataclass
 from django.db.models import Q, QuerySet
 
 from tasks_bridge.models import AuditEntry
-from tasks_bridge.protocol.keeping import keep_id
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.protocol.sanitising import sanitise_id
 from tasks_bridge.search import ranges
-from tasks_bridge.search.rarity import narrowed
+from tasks_bridge.search.planning import narrowed
 from tasks_bridge.search.syntax import QueryError
 
 
@@ -19,10 +19,10 @@ class AuditFilter:
     since: str = ""
     until: str = ""
 
-    def entries(self, scope: Scope) -> QuerySet[AuditEntry]:
+    def entries(self, allowed: AllowedServers) -> QuerySet[AuditEntry]:
         """Raises QueryError."""
         names = {"actor": self.actor, "action": self.action, "server": self.server}
-        entries = scope.rows(AuditEntry).filter(**{k: keep_id(v.strip()) for k, v in names.items() if v.strip()})
+        entries = allowed.rows(AuditEntry).filter(**{k: sanitise_id(v.strip()) for k, v in names.items() if v.strip()})
         period = Q()
         for sign, text in ((">=", self.since.strip()), ("<=", self.until.strip())):
             try:

@@ -12,7 +12,7 @@ import aiohttp
 from yarl import URL
 
 from tasks_bridge import limits
-from tasks_bridge.client import http
+from tasks_bridge.network import http
 from tasks_bridge.protocol.facts import Protected
 from tasks_bridge.protocol.jsontext import Json, dump, parse_messages
 

@@ -5,17 +5,17 @@ from dataclasses import asdict, dataclass, field, replace
 
 import aiohttp
 
-from tasks_bridge import secrets
-from tasks_bridge.access import stored_access, unseal_access
+from tasks_bridge.audit.fingerprints import fingerprint
+from tasks_bridge.capture.observations import Caller, Observation, Replied
 from tasks_bridge.client import rpc
-from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.models import Server
-from tasks_bridge.observations import Caller, Observation, Replied
 from tasks_bridge.protocol import requests, snapshots, versions
 from tasks_bridge.protocol.conversation import Conversation
 from tasks_bridge.protocol.facts import Created
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.sanitising import sanitise
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.access import stored_access, unseal_access
 
 # Within the action's lease.
 TIMEOUT = 28.0
@@ -33,11 +33,11 @@ class Launch:
     resumed: Json = field(default_factory=dict)
 
     def seal(self) -> str:
-        return secrets.seal(json.dumps(asdict(self)))
+        return encryption.seal(json.dumps(asdict(self)))
 
     @classmethod
     def unseal(cls, sealed: str) -> "Launch":
-        return cls(**json.loads(secrets.unseal(sealed)))
+        return cls(**json.loads(encryption.unseal(sealed)))
 
 
 async def launch(session: aiohttp.ClientSession, server: Server, action: int, wanted: Launch) -> Observation:
@@ -66,6 +66,6 @@ def _read(reply: rpc.Reply, params: Json, wanted: Launch) -> Created | Replied:
             return fact
     if reply.result.get("resultType") == "input_required":
         state = {"requestState": reply.result["requestState"]} if "requestState" in reply.result else {}
-        asked = keep(member(reply.result, "inputRequests"), describes=True)
+        asked = sanitise(member(reply.result, "inputRequests"), describes=True)
         return Replied(input_requests=asked, resume=replace(wanted, resumed=state).seal())
     return Replied(result=snapshots.read_result(reply.message["result"]))

@@ -10,13 +10,13 @@ from asgiref.sync import async_to_sync, sync_to_async
 from django.utils import timezone
 from mcp.client import oauth as sdk
 
-from tasks_bridge import limits, secrets
-from tasks_bridge.access import unseal_access
-from tasks_bridge.client import http
-from tasks_bridge.database import writing
-from tasks_bridge.gateway import directory
+from tasks_bridge import limits
 from tasks_bridge.models import OAuthValue, Server
-from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.network import http
+from tasks_bridge.protocol.sanitising import sanitise_text
+from tasks_bridge.storage import broadcast, encryption
+from tasks_bridge.storage.access import unseal_access
+from tasks_bridge.storage.transactions import writing
 
 Returned = TypeVar("Returned")
 _USER = "tasklens"
@@ -27,7 +27,7 @@ _WITHOUT_EXPIRY = timedelta(days=1)
 class OAuthFailed(Exception):
     def __init__(self, error: Exception) -> None:
         self.needs_a_person = isinstance(error, sdk.AuthorizationRequiredError)
-        super().__init__(keep_text(str(error).splitlines()[0], 300))
+        super().__init__(sanitise_text(str(error).splitlines()[0], 300))
 
 
 class _Store:
@@ -44,7 +44,7 @@ class _Store:
 
     def _get(self, key: str) -> str | None:
         row = OAuthValue.objects.filter(server=self._server, key=key).exclude(expires_at__lte=timezone.now()).first()
-        return secrets.unseal(row.value) if row else None
+        return encryption.unseal(row.value) if row else None
 
     def _swap(self, key: str, expected: str | None, value: str | None, ttl: int | None) -> bool:
         with writing():
@@ -56,7 +56,7 @@ class _Store:
             if value is not None:
                 expires_at = now + timedelta(seconds=ttl) if ttl else None
                 OAuthValue.objects.create(
-                    server_id=self._server, key=key, value=secrets.seal(value), expires_at=expires_at
+                    server_id=self._server, key=key, value=encryption.seal(value), expires_at=expires_at
                 )
             return True
 
@@ -86,7 +86,7 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
 
 def _run(server: Server, step: Callable[[sdk.OAuthApp, sdk.UserAuth], Awaitable[Returned]]) -> Returned:
     """Raises OAuthFailed."""
-    given, url = json.loads(secrets.unseal(server.oauth)), unseal_access(server.address).url
+    given, url = json.loads(encryption.unseal(server.oauth)), unseal_access(server.address).url
 
     async def run() -> Returned:
         is_machine = given["grant"] == "client_credentials"
@@ -150,9 +150,9 @@ def _keep(server: Server, tokens: sdk.Tokens) -> None:
     # Half way, which leaves time to retry and for every gateway to learn the new token.
     lifetime = timedelta(seconds=tokens.expires_at - now.timestamp()) if tokens.expires_at else 2 * _WITHOUT_EXPIRY
     Server.objects.filter(pk=server.pk, oauth=server.oauth).update(
-        bearer=secrets.seal(tokens.access_token),
+        bearer=encryption.seal(tokens.access_token),
         bearer_at=now,
         renew_at=now + max(lifetime / 2, timedelta(seconds=1)),
         oauth_problem="",
     )
-    directory.outdated.set()
+    broadcast.settings_changed.set()

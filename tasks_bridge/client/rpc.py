@@ -12,14 +12,15 @@ import msgspec
 from yarl import URL
 
 from tasks_bridge import VERSION, limits
-from tasks_bridge.access import STDIO, Access
-from tasks_bridge.client import http, switchboard
+from tasks_bridge.client import wrap_routing
+from tasks_bridge.network import http
 from tasks_bridge.protocol import requests, versions
 from tasks_bridge.protocol.credentials import SESSION_HEADER, combined, hiding, with_cookies
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.failures import failure_in, retry_after
 from tasks_bridge.protocol.framing import Frame, SseFramer, framer_for
 from tasks_bridge.protocol.jsontext import Json, member, parse_messages
+from tasks_bridge.storage.access import STDIO, Access
 
 TIMEOUT = 10.0
 # Waiting this long for a stream to end after its reply lets the connection be reused.
@@ -129,8 +130,8 @@ async def _resume(
 async def _through_wrap(link: str, request_id: str, body: bytes, patience: float, reply: Reply) -> Reply:
     try:
         async with asyncio.timeout(patience):
-            line, reply.whole = await switchboard.ask(link, request_id, body)
-    except switchboard.NotConnected:
+            line, reply.whole = await wrap_routing.ask(link, request_id, body)
+    except wrap_routing.NotConnected:
         reply.failure = Failure(Trouble.DOWN, "Its “tasklens wrap” isn't connected: that machine may be asleep or off")
     except OSError as error:
         reply.failure = http.network_failure(error)

@@ -1,1 +1,1 @@
-"""The observing pass-through at /mcp/<server>, and its journal."""
+"""Admits agents at /mcp/<server> and at `wrap`'s socket, and hands their traffic to `capture`."""

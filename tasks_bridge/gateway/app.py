@@ -11,23 +11,26 @@ from typing import Any
 from django.conf import settings
 from yarl import URL
 
-from tasks_bridge import audit, origins
-from tasks_bridge.client import http
+from tasks_bridge import audit
+from tasks_bridge.capture.http import headers
+from tasks_bridge.capture.http.exchange import Exchange, Upstream
+from tasks_bridge.capture.http.journal_writer import JournalWriter
+from tasks_bridge.capture.http.observer import HttpObserver
+from tasks_bridge.capture.http.relay import Relay
+from tasks_bridge.capture.http.replies import Message, Receive, Send, send_empty, send_error, send_json
+from tasks_bridge.capture.http.shared_state import SharedState
 from tasks_bridge.client.discovery import WELL_KNOWN
-from tasks_bridge.gateway import headers, holding
-from tasks_bridge.gateway.directory import Directory, Upstream
-from tasks_bridge.gateway.drain import Drainer
-from tasks_bridge.gateway.journal import Journal
+from tasks_bridge.gateway import held_sessions, origins
+from tasks_bridge.gateway.callers import Callers
+from tasks_bridge.gateway.directory import Directory
 from tasks_bridge.gateway.lending import Loan
-from tasks_bridge.gateway.memory import Memory
-from tasks_bridge.gateway.observer import Exchange, Observer
-from tasks_bridge.gateway.protection import Protection
-from tasks_bridge.gateway.relay import Relay
-from tasks_bridge.gateway.replies import Message, Receive, Send, send_empty, send_error, send_json
+from tasks_bridge.gateway.oauth_metadata import OAuthMetadata
 from tasks_bridge.gateway.wrap_socket import WrapSocket
-from tasks_bridge.metrics import meters
+from tasks_bridge.ingest.gateway_journal import Drainer
+from tasks_bridge.network import http
 from tasks_bridge.protocol.credentials import SESSION_HEADER
-from tasks_bridge.secrets import hash_key
+from tasks_bridge.stats import meters
+from tasks_bridge.storage.encryption import hash_key
 
 PREFIX = headers.PREFIX
 PREFIXES = (PREFIX, WELL_KNOWN + PREFIX)
@@ -48,16 +51,19 @@ class Gateway:
     """Create it on the event loop that serves it."""
 
     def __init__(self, journal_path: Path) -> None:
-        self._journal = Journal(journal_path)
+        self._journal = JournalWriter(journal_path)
         self._drainer = Drainer(self._journal)
-        self._memory = Memory(self._journal)
+        self._shared = SharedState(self._journal, Callers().identify)
         self._directory = Directory()
         self._session = http.new_session(decompress=False)
-        self._protection = Protection(self._memory, self._directory)
+        self._oauth_metadata = OAuthMetadata(self._shared, self._directory)
         self._relays: dict[Relay, str] = {}
         self._unwatched: set[Relay] = set()
         self._watching: asyncio.TimerHandle | None = None
-        self._chores = [asyncio.create_task(self._directory.keep_fresh()), asyncio.create_task(self._make_rounds())]
+        self._background_tasks = [
+            asyncio.create_task(self._directory.keep_fresh()),
+            asyncio.create_task(self._check_open_exchanges()),
+        ]
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, unmetered: Send) -> None:
         started = time.monotonic()
@@ -85,7 +91,7 @@ class Gateway:
         agent, upstream = await self._directory.look_up(key_hash, name)
         if not path.startswith(PREFIX):
             # Clients send no key with discovery requests.
-            found = upstream and await self._protection.metadata(upstream, f"{_origin(scope, host)}{PREFIX}{name}")
+            found = upstream and await self._oauth_metadata.metadata(upstream, f"{_origin(scope, host)}{PREFIX}{name}")
             return await send_json(send, 200 if found else 404, found or {"error": "not_found"})
         if key and not self._directory.is_loaded:
             return await send_error(send, 503, "the database has been unavailable since the gateway started.")
@@ -109,19 +115,19 @@ class Gateway:
     async def _carry(self, exchange: Exchange, key_hash: str, receive: Receive, send: Send) -> None:
         fields, upstream = exchange.fields, exchange.upstream
         if exchange.borrows:
-            loan = Loan(self._memory, self._directory, upstream.id, exchange.agent, fields)
+            loan = Loan(self._shared, self._directory, upstream.id, exchange.agent, fields)
             if stopped := await loan.check(exchange.method, receive):
                 await send_error(send, *stopped)
                 return await loan.log_refusal(stopped, exchange.address, upstream.name)
             fields, receive = [*fields, *upstream.stored_headers.items()], loan.replaying(receive)
             if loan.is_listing:
                 return await loan.list_own_tasks(self._session, exchange.url, fields, send)
-        observer = Observer(self._memory, exchange)
+        observer = HttpObserver(self._shared, exchange)
         if exchange.method == "DELETE" and await self._holds_session(exchange):
             observer.session_held()
             await self._journal.sync()
             return await send_empty(send)
-        relay = Relay(exchange, observer, self._journal, self._protection, receive, send)
+        relay = Relay(exchange, observer, self._journal, self._oauth_metadata.with_our_metadata, receive, send)
         self._relays[relay] = key_hash
         self._unwatched.add(relay)
         self._watching = self._watching or asyncio.get_running_loop().call_later(_WATCH_AFTER, self._watch_lasting)
@@ -135,7 +141,7 @@ class Gateway:
         upstream, session = exchange.upstream, dict(exchange.fields).get(SESSION_HEADER)
         if not (upstream.holds_sessions and session):
             return False
-        return await holding.may_have_tasks(self._directory, self._journal, upstream.id, session)
+        return await held_sessions.may_have_tasks(self._directory, self._journal, upstream.id, session)
 
     def _watch_lasting(self) -> None:
         for relay in self._unwatched:
@@ -145,7 +151,7 @@ class Gateway:
     async def _refuse(self, send: Send, address: str, words: str, why: str) -> None:
         await send_error(send, 403, words)
         with contextlib.suppress(Directory.Unavailable):
-            await self._directory.query(partial(audit.log_stranger, "gateway.call", address, why))
+            await self._directory.query(partial(audit.log_anonymous_refusal, "gateway.call", address, why))
 
     def hang_up(self, *, everyone: bool) -> int:
         """For stopping: streams that would never end go first. Returns the number of calls still in flight."""
@@ -155,12 +161,12 @@ class Gateway:
         return sum(not relay.is_open_ended for relay in self._relays)
 
     async def close(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
+        for background_task in self._background_tasks:
+            background_task.cancel()
         await self._session.close()
         await asyncio.to_thread(lambda: self._drainer.stop(self._journal.close()))
 
-    async def _make_rounds(self) -> None:
+    async def _check_open_exchanges(self) -> None:
         """Ends the open exchanges of revoked keys, and notes which agents are still waiting for a task."""
         while True:
             for _ in range(_ROUNDS_PER_REMINDER):
@@ -170,7 +176,7 @@ class Gateway:
                         relay.hang_up("the agent key was revoked or expired")
             for relay in self._relays:
                 relay.observer.still_waiting(is_overdue=relay.is_lasting)
-            self._memory.listeners.remind()
+            self._shared.listeners.remind()
 
 
 def _url(upstream: Upstream, scope: Mapping[str, Any]) -> URL:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 from django.db import connection
 from yarl import URL
 
-from tasks_bridge import fingerprints
-from tasks_bridge.access import STDIO, stored_access
-from tasks_bridge.database import UNAVAILABLE, reconnect
-from tasks_bridge.gateway import last_known
+from tasks_bridge.audit import fingerprints
+from tasks_bridge.capture.http.exchange import Upstream
+from tasks_bridge.gateway import directory_copy
 from tasks_bridge.models import Agent, OnClose, Server
-from tasks_bridge.protocol.privacy import Privacy
+from tasks_bridge.storage import broadcast
+from tasks_bridge.storage.access import STDIO, stored_access
+from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect
 
 logger = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
@@ -29,21 +29,6 @@ _LONGEST_WAIT = 2.0
 _SHORTEST_GAP = 0.05
 _COLUMNS = ("id", "name", "address", "bearer", "lent_to", "privacy_rules", "protected_resource", "on_close")
 _AGENT_COLUMNS = ("key_hash", "pk", "expires_at")
-
-# Set after an admin's change, so that this process's very next request goes by it. Others follow on their timers.
-outdated = threading.Event()
-
-
-class Upstream(NamedTuple):
-    id: int
-    name: str
-    url: URL
-    privacy: Privacy
-    lent_to: frozenset[int]
-    stored_headers: dict[str, str]
-    protected_resource: str
-    holds_sessions: bool = False
-    is_stdio: bool = False
 
 
 class Known(NamedTuple):
@@ -73,7 +58,7 @@ class Directory:
 
     async def look_up(self, key_hash: str, name: str) -> tuple[int | None, Upstream | None]:
         may_be_new = key_hash and not (key_hash in self._agents and name in self._servers)
-        if may_be_new or outdated.is_set() or self._is_catching_up:
+        if may_be_new or broadcast.settings_changed.is_set() or self._is_catching_up:
             await self._reload()
         return self.agent_with(key_hash), self._servers.get(name)
 
@@ -103,8 +88,8 @@ class Directory:
     async def keep_fresh(self) -> None:
         while True:
             self._wanted.clear()
-            self._is_catching_up = outdated.is_set()
-            outdated.clear()
+            self._is_catching_up = broadcast.settings_changed.is_set()
+            broadcast.settings_changed.clear()
             loaded, self._next_load = self._next_load, asyncio.Event()
             loading = asyncio.get_running_loop().run_in_executor(self._thread, self._load)
             # A database that hangs is away too, and calls mustn't go on waiting for it.
@@ -131,8 +116,8 @@ class Directory:
             is_new = known != self._known
             if is_new:
                 self._adopt(known)
-            if self._is_shared and (is_new or not last_known.keep_alive()):
-                last_known.save(known)
+            if self._is_shared and (is_new or not directory_copy.keep_alive()):
+                directory_copy.save(known)
             self.is_failing = False
         except Exception as error:
             if not self.is_failing:
@@ -143,8 +128,8 @@ class Directory:
 
     def _fall_back(self) -> None:
         if self._known:
-            last_known.keep_alive()
-        elif self._is_shared and (copy := last_known.load()):
+            directory_copy.keep_alive()
+        elif self._is_shared and (copy := directory_copy.load()):
             self._adopt(Known(*copy))
 
     def _adopt(self, known: Known) -> None:

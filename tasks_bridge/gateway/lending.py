@@ -9,18 +9,18 @@ import aiohttp
 from yarl import URL
 
 from tasks_bridge import audit, limits
+from tasks_bridge.audit.fingerprints import fingerprint
+from tasks_bridge.capture.http.replies import INTERNAL_ERROR, Message, Receive, Send, send_error, send_json
+from tasks_bridge.capture.http.shared_state import SharedState
 from tasks_bridge.client import rpc
-from tasks_bridge.fingerprints import fingerprint
 from tasks_bridge.gateway.directory import Directory
-from tasks_bridge.gateway.memory import Memory
-from tasks_bridge.gateway.replies import INTERNAL_ERROR, Message, Receive, Send, send_error, send_json
 from tasks_bridge.models import Agent, AgentSession, Task
+from tasks_bridge.models.tasks import id_key
 from tasks_bridge.protocol import ownership
 from tasks_bridge.protocol.credentials import SESSION_HEADER
 from tasks_bridge.protocol.failures import INVALID_PARAMS
 from tasks_bridge.protocol.jsontext import member
 from tasks_bridge.protocol.snapshots import task_id_in
-from tasks_bridge.recorder.identity import id_key
 
 # What another node has just seen takes a moment to reach the database.
 _LOOKS, _BETWEEN_LOOKS = 5, 0.2
@@ -36,9 +36,11 @@ class Stopped(NamedTuple):
 class Loan:
     """One request from a borrowing agent."""
 
-    def __init__(self, memory: Memory, directory: Directory, server: int, agent: int, fields: list[tuple[str, str]]):
-        self._memory, self._directory, self._server, self._agent, self._fields = (
-            memory,
+    def __init__(
+        self, shared: SharedState, directory: Directory, server: int, agent: int, fields: list[tuple[str, str]]
+    ):
+        self._shared, self._directory, self._server, self._agent, self._fields = (
+            shared,
             directory,
             server,
             agent,
@@ -70,7 +72,9 @@ class Loan:
     async def log_refusal(self, stopped: Stopped, address: str, server: str) -> None:
         def log() -> None:
             actor = f"agent:{Agent.objects.get(pk=self._agent).name}"
-            audit.log_stranger("gateway.call", address, f"With a borrowed credential: {stopped.words}", actor, server)
+            audit.log_anonymous_refusal(
+                "gateway.call", address, f"With a borrowed credential: {stopped.words}", actor, server
+            )
 
         with contextlib.suppress(Directory.Unavailable):
             await self._directory.query(log)
@@ -145,17 +149,17 @@ class Loan:
 
     async def _owns_session(self) -> bool:
         key = (self._server, self._session)
-        if key not in self._memory.owners:
+        if key not in self._shared.owners:
             opened = AgentSession.objects.filter(server=self._server, scope=self._session).order_by("pk")
             if owner := await self._directory.query(opened.values_list("agent", flat=True).first):
-                self._memory.owners.remember(key, owner)
-        return self._memory.owners.get(key) == self._agent
+                self._shared.owners.remember(key, owner)
+        return self._shared.owners.get(key) == self._agent
 
     async def _owns_tasks(self) -> bool:
         return await self._own(self._touches.wire_ids) == self._touches.wire_ids
 
     async def _own(self, wire_ids: Collection[str]) -> set[str]:
-        owners = {wire_id: self._memory.owners.get((self._server, self._session, wire_id)) for wire_id in wire_ids}
+        owners = {wire_id: self._shared.owners.get((self._server, self._session, wire_id)) for wire_id in wire_ids}
         if unknown := {id_key(wire_id): wire_id for wire_id, owner in owners.items() if owner is None}:
             tasks = Task.objects.filter(server=self._server, id_key__in=unknown).values_list(
                 "id_key", "scope", "agent", "birth"

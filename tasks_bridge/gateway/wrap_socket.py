@@ -9,18 +9,19 @@ from typing import Any
 
 import msgspec
 
-from tasks_bridge import audit, origins
-from tasks_bridge.actions.gate import Refused
+from tasks_bridge import audit
+from tasks_bridge.actions.authorisation import Refused
 from tasks_bridge.actions.stdio import server_for_wrap
-from tasks_bridge.client import switchboard
-from tasks_bridge.database import UNAVAILABLE, reconnect
-from tasks_bridge.fingerprints import fingerprint
-from tasks_bridge.gateway import headers
+from tasks_bridge.audit.fingerprints import fingerprint
+from tasks_bridge.capture.http import headers
+from tasks_bridge.capture.http.replies import Receive, Send
+from tasks_bridge.capture.stdio import wire
+from tasks_bridge.client import wrap_routing
+from tasks_bridge.gateway import origins
 from tasks_bridge.gateway.directory import REFRESH_EVERY, Directory
-from tasks_bridge.gateway.replies import Receive, Send
-from tasks_bridge.gateway.wrap_reports import Link, record_report
-from tasks_bridge.secrets import hash_key
-from tasks_bridge.wrap import wire
+from tasks_bridge.ingest.wrap_reports import Link, record_report
+from tasks_bridge.storage.encryption import hash_key
+from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect
 
 _TRY_AGAIN = 1013
 _BAD_KEY = "TASKLENS_KEY is wrong, expired or revoked."
@@ -30,7 +31,7 @@ _recording = ThreadPoolExecutor(1, "wrap reports")
 class WrapSocket:
     def __init__(self, directory: Directory, receive: Receive, send: Send) -> None:
         self._directory, self._receive, self._send = directory, receive, send
-        self._awaited: dict[str, asyncio.Future[switchboard.Answer]] = {}
+        self._awaited: dict[str, asyncio.Future[wrap_routing.Answer]] = {}
         self._reports: asyncio.Queue[wire.Report] = asyncio.Queue(1)
 
     async def serve(self, scope: Mapping[str, Any]) -> None:
@@ -55,7 +56,9 @@ class WrapSocket:
             raise Refused("Tasklens doesn't answer to the host name in TASKLENS_URL.")
         agent, _ = await self._directory.look_up(key_hash, name)
         if agent is None:
-            await self._directory.query(partial(audit.log_stranger, "gateway.call", address, "No valid agent key."))
+            await self._directory.query(
+                partial(audit.log_anonymous_refusal, "gateway.call", address, "No valid agent key.")
+            )
             raise Refused(_BAD_KEY)
         server = await self._directory.query(
             partial(server_for_wrap, agent, name, address, named.get("tasklens-server", ""))
@@ -74,7 +77,7 @@ class WrapSocket:
                 if not future.done():
                     future.set_exception(ConnectionResetError())
 
-    async def _ask(self, request_id: str, body: bytes) -> switchboard.Answer:
+    async def _ask(self, request_id: str, body: bytes) -> wrap_routing.Answer:
         self._awaited[request_id] = asyncio.get_running_loop().create_future()
         try:
             await self._say(wire.Request(body))
@@ -97,7 +100,7 @@ class WrapSocket:
         # A task that is polled before its agent's own polls are recorded would seem abandoned.
         while not await self._record_next(link):
             pass
-        async with switchboard.connected(link.name, self._ask):
+        async with wrap_routing.connected(link.name, self._ask):
             while True:
                 await self._record_next(link)
 

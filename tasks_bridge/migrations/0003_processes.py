@@ -7,7 +7,7 @@ from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 def carry_pulses_over(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
     """So that the time taken by the upgrade counts as an outage."""
-    pulses = apps.get_model("tasks_bridge", "Pulse").objects.using(schema_editor.connection.alias)
+    pulses = apps.get_model("tasks_bridge", "Pulse").objects.using(schema_editor.connection.alias)  # type: ignore[misc]
     pulses.update(current_at=models.F("at"), started_at=models.F("at"), is_stopped=True)
 
 

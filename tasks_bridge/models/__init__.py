@@ -2,13 +2,13 @@ from tasks_bridge.models.actions import Action, ActionKind, BulkCancel, Step
 from tasks_bridge.models.agents import Agent, AgentSession, HeldSession
 from tasks_bridge.models.alerts import Delivery, DeliveryState, Incident, Receiver, Topic
 from tasks_bridge.models.audit import AuditEntry, AuditHead
+from tasks_bridge.models.choices import Attention, Cancel, EventKind, OnClose, Outcome, ResultKind, Source
 from tasks_bridge.models.rules import Rule, RuleAction, RuleMatch, RuleMode
 from tasks_bridge.models.servers import InlineCalls, Server, Tool
 from tasks_bridge.models.summaries import Meter, Rollup, Tally
-from tasks_bridge.models.system import JournalCursor, OAuthValue, Outage, Parked, Pulse, RedactionJob, Retention
+from tasks_bridge.models.system import Heartbeat, JournalCursor, OAuthValue, Outage, Parked, RedactionJob, Retention
 from tasks_bridge.models.tasks import Payload, SearchEntry, Task, TaskEvent
 from tasks_bridge.models.watches import Watch
-from tasks_bridge.models.words import Attention, Cancel, EventKind, OnClose, Outcome, ResultKind, Source
 
 __all__ = [
     "Action",
@@ -23,6 +23,7 @@ __all__ = [
     "Delivery",
     "DeliveryState",
     "EventKind",
+    "Heartbeat",
     "HeldSession",
     "Incident",
     "InlineCalls",
@@ -34,7 +35,6 @@ __all__ = [
     "Outcome",
     "Parked",
     "Payload",
-    "Pulse",
     "Receiver",
     "RedactionJob",
     "ResultKind",

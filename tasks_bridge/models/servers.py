@@ -4,12 +4,12 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
-from tasks_bridge import secrets
-from tasks_bridge.access import STDIO
-from tasks_bridge.models.words import OnClose
+from tasks_bridge.models.choices import OnClose
 from tasks_bridge.protocol import descriptions, jsontext
 from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.privacy import Privacy
+from tasks_bridge.storage import encryption
+from tasks_bridge.storage.access import STDIO
 
 
 class ServerQuerySet(models.QuerySet["Server"]):
@@ -106,7 +106,7 @@ class Server(models.Model):
 
     @cached_property
     def privacy(self) -> Privacy:
-        return Privacy(**json.loads(secrets.unseal(self.privacy_rules))) if self.privacy_rules else Privacy()
+        return Privacy(**json.loads(encryption.unseal(self.privacy_rules))) if self.privacy_rules else Privacy()
 
     @property
     def task_support(self) -> descriptions.TaskSupport:

@@ -9,7 +9,7 @@ class JournalCursor(models.Model):
     position = models.BigIntegerField(default=0)
 
 
-class Pulse(models.Model):
+class Heartbeat(models.Model):
     """The last sign of life from one part of Tasklens in one process."""
 
     role = models.TextField()
@@ -30,6 +30,7 @@ class Pulse(models.Model):
     set_aside = models.BigIntegerField(default=0)
 
     class Meta:
+        db_table = "tasks_bridge_pulse"
         constraints = [
             models.UniqueConstraint(fields=["role", "node", "pid", "started_at"], name="one_pulse_a_process")
         ]

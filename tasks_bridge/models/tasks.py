@@ -1,16 +1,25 @@
+import hashlib
 from datetime import datetime
 
 from django.db import models
 from django.db.models import Q
 
-from tasks_bridge.figures import is_upper_bound
 from tasks_bridge.models.agents import Agent
+from tasks_bridge.models.choices import CANCEL_UNDER_WAY, Attention, Cancel, EventKind, Outcome, ResultKind, Source
 from tasks_bridge.models.servers import Server
-from tasks_bridge.models.words import CANCEL_UNDER_WAY, Attention, Cancel, EventKind, Outcome, ResultKind, Source
 
 NOT_BY_GATEWAY = ~Q(source=Source.GATEWAY.value)
 # The note of a task whose outcome goes by its status alone, for now.
 RESULT_NOT_READ = "Result not read yet."
+
+
+def id_key(wire_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(wire_id.strip('"').encode(), digest_size=8).digest(), signed=True)
+
+
+def is_upper_bound(duration: float | None, end_margin: float) -> bool:
+    """Whether a task may have ended well before the reading that found it ended."""
+    return duration is not None and end_margin > duration / 10
 
 
 class Task(models.Model):

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from django.db import connection
 from django.db.models import Case, Exists, F, OuterRef, Q, When
 
-from tasks_bridge.client.survey import Survey
-from tasks_bridge.client.visits import Visit
-from tasks_bridge.database import writing
-from tasks_bridge.models import Action, HeldSession, Pulse, Receiver, Server, Source, Watch
-from tasks_bridge.pulse import Role
-from tasks_bridge.rows import among, fetch, load_rows
+from tasks_bridge.client.health_check import HealthCheck
+from tasks_bridge.client.task_requests import RemoteTask
+from tasks_bridge.health.heartbeats import Role
+from tasks_bridge.models import Action, Heartbeat, HeldSession, Receiver, Server, Source, Watch
 from tasks_bridge.schedule import LEASE, TICK
+from tasks_bridge.storage.rows import among, fetch, load_rows
+from tasks_bridge.storage.transactions import writing
 
-SURVEY_LEASE = timedelta(seconds=90)
+HEALTH_CHECK_LEASE = timedelta(seconds=90)
 BATCH = 2000
 # Polls are claimed this far ahead, so that each can be sent on time and not at the next tick.
 HORIZON = timedelta(seconds=TICK)
@@ -30,7 +30,7 @@ _CHECK_EVERY = timedelta(minutes=10)
 class Due(NamedTuple):
     bulk_cancels: bool
     actions: bool
-    surveys: bool
+    health_checks: bool
     renewals: bool
     polls: bool
     holds: bool
@@ -67,16 +67,16 @@ def _full(waiting: Mapping[int, int], room: int) -> list[int]:
     return [server for server, count in waiting.items() if count >= room]
 
 
-def _visits(watches: Q, now: datetime) -> list[Visit]:
+def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
     of_server = ("server__own_access", "server__address", "server__bearer")
     is_needed = Q(needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
     reads_result = Q(server__keeps_results=True) | Q(owns_result=True) | Q(result_due_at__lte=now + HORIZON)
     flags = [Case(When(condition, then=True), default=False) for condition in (is_needed, reads_result)]
     columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential")
-    return [Visit(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)]
+    return [RemoteTask(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)]
 
 
-def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[Visit]:
+def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[RemoteTask]:
     due = Watch.objects.filter(poll_at__lte=now + HORIZON)
     if not due.exists():
         return []
@@ -85,12 +85,12 @@ def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[Visit]:
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
         chosen = Q(pk__in=among(_with_room(rows, waiting, POLLS_WAITING)))
-        visits = _visits(chosen, now)
+        remote_tasks = _remote_tasks(chosen, now)
         Watch.objects.filter(chosen).update(poll_at=now + LEASE, leased_until=now + LEASE)
-    return visits
+    return remote_tasks
 
 
-def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Action, Visit | None]]:
+def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Action, RemoteTask | None]]:
     due = Action.objects.filter(due_at__lte=now)
     due = due.exclude(server__in=_full(waiting, ACTIONS_WAITING)).order_by("due_at")
     with writing():
@@ -102,24 +102,24 @@ def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Actio
         for action in actions:
             action.server = servers[action.server_id]
         their_tasks = Q(pk__in=among(action.task_id or 0 for action in actions))
-        visits = {visit.task: visit for visit in _visits(their_tasks, now)}
-    return [(action, visits.get(action.task_id or 0)) for action in actions]
+        remote_tasks = {remote_task.task: remote_task for remote_task in _remote_tasks(their_tasks, now)}
+    return [(action, remote_tasks.get(action.task_id or 0)) for action in actions]
 
 
-def claim_surveys(now: datetime) -> list[Survey]:
+def claim_health_checks(now: datetime) -> list[HealthCheck]:
     due = Server.objects.current().filter(survey_at__lte=now).exclude(survey_leased_until__gt=now)
     followed = Watch.objects.filter(server=OuterRef("pk"), access="", task__source=Source.API)
-    surveys = []
+    health_checks = []
     with writing():
         for server in due.annotate(is_followed=Exists(followed)).select_for_update(skip_locked=True, no_key=True):
-            Server.objects.filter(pk=server.pk).update(survey_leased_until=now + SURVEY_LEASE)
-            surveys.append(_survey_of(server, now, is_followed=server.is_followed))
-    return surveys
+            Server.objects.filter(pk=server.pk).update(survey_leased_until=now + HEALTH_CHECK_LEASE)
+            health_checks.append(_health_check_of(server, now, is_followed=server.is_followed))
+    return health_checks
 
 
-def _survey_of(server: Server, now: datetime, *, is_followed: bool) -> Survey:
+def _health_check_of(server: Server, now: datetime, *, is_followed: bool) -> HealthCheck:
     is_asked_for = server.check_asked_at is not None
-    return Survey(
+    return HealthCheck(
         server.pk,
         server.address,
         server.own_access,
@@ -136,16 +136,18 @@ def _survey_of(server: Server, now: datetime, *, is_followed: bool) -> Survey:
 
 def claim_renewals(now: datetime) -> list[int]:
     due = Server.objects.current().filter(renew_at__lte=now)
-    return [pk for pk in due.values_list("pk", flat=True) if due.filter(pk=pk).update(renew_at=now + SURVEY_LEASE)]
+    return [
+        pk for pk in due.values_list("pk", flat=True) if due.filter(pk=pk).update(renew_at=now + HEALTH_CHECK_LEASE)
+    ]
 
 
 def release_all(now: datetime) -> None:
     """For a process that knows it is the only worker: whatever is leased was leased by its last run."""
     with writing():
-        Pulse.objects.filter(role=Role.POLLER).update(is_stopped=True)
+        Heartbeat.objects.filter(role=Role.POLLER).update(is_stopped=True)
         Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)
         Action.objects.filter(due_at__gt=now).update(due_at=now)
         HeldSession.objects.update(due_at=now)
         Receiver.objects.update(leased_until=None, retry_at=now)
-        Server.objects.filter(renew_at__range=(now, now + SURVEY_LEASE)).update(renew_at=now)
+        Server.objects.filter(renew_at__range=(now, now + HEALTH_CHECK_LEASE)).update(renew_at=now)
         Server.objects.filter(survey_leased_until__isnull=False).update(survey_leased_until=None)

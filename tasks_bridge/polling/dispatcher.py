@@ -14,22 +14,24 @@ from typing import Any
 import aiohttp
 from django.utils import timezone
 
-from tasks_bridge import fingerprints, recorder
-from tasks_bridge.background import background_loop
-from tasks_bridge.batcher import Batcher
-from tasks_bridge.client import http, visits
-from tasks_bridge.client.survey import Survey
-from tasks_bridge.client.visits import Visit
-from tasks_bridge.database import reconnect, start_thread, store_each
+from tasks_bridge import recorder
+from tasks_bridge.audit import fingerprints
+from tasks_bridge.capture.observations import NotSent, Observation
+from tasks_bridge.client import task_requests
+from tasks_bridge.client.health_check import HealthCheck
+from tasks_bridge.client.task_requests import RemoteTask
+from tasks_bridge.common.background_loop import background_loop
+from tasks_bridge.common.batcher import Batcher
+from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 from tasks_bridge.models import Action, HeldSession
-from tasks_bridge.observations import NotSent, Observation
-from tasks_bridge.polling import claims, closing
-from tasks_bridge.polling.errands import carry_out
-from tasks_bridge.polling.lanes import Lanes
+from tasks_bridge.network import http
+from tasks_bridge.polling import claims, close_sessions
+from tasks_bridge.polling.send_actions import send_action
+from tasks_bridge.polling.server_queues import ServerQueues
 from tasks_bridge.protocol.facts import ReadFailed, Trouble
-from tasks_bridge.pulse import Role, heart
 from tasks_bridge.recorder import bulk
 from tasks_bridge.schedule import LONGEST_SERVER_PAUSE
+from tasks_bridge.storage.transactions import reconnect, start_thread, store_each
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ _SLOT = 0.1
 # At a stop. A poll can be repeated, but the reply to a run can't be asked for again.
 _POLLS_STOP, _ACTIONS_STOP = 5.0, 30.0
 _UNTIL_RECORDED = timedelta(seconds=1)
-Errand = tuple[Action, Visit | None]
+Errand = tuple[Action, RemoteTask | None]
 
 
 def _reject(observation: Observation, error: Exception) -> None:
@@ -66,9 +68,9 @@ class Dispatcher:
     def __init__(self) -> None:
         self._loop = background_loop()
         self._outbox = Batcher("The poller", self._record, linger=0.03)
-        self._polls = Lanes(POLLS_IN_FLIGHT, self._poll, self._give_poll_back)
+        self._polls = ServerQueues(POLLS_IN_FLIGHT, self._poll, self._give_poll_back)
         # Apart from polls, so that a cancel never waits behind them.
-        self._actions = Lanes(ACTIONS_IN_FLIGHT, self._act, self._give_action_back)
+        self._actions = ServerQueues(ACTIONS_IN_FLIGHT, self._act, self._give_action_back)
         # By server, or by server and credential. It holds back claimed polls until the recorder has postponed them.
         self._paused_until: dict[int | tuple[int, str], datetime] = {}
         self._running: set[asyncio.Task[None]] = set()
@@ -89,21 +91,21 @@ class Dispatcher:
             due = claims.what_is_due(now)
             if due.bulk_cancels:
                 bulk.unfold_next()
-            for hold in closing.claim_releases(now) if due.holds else ():
+            for hold in close_sessions.claim_releases(now) if due.holds else ():
                 self._start(self._release(hold))
             if due.actions or due.bulk_cancels or due.holds:
                 now, claimed_at = timezone.now(), time.monotonic()
                 errands = claims.claim_actions(now, self._actions.claimed())
                 self._actions.claimed(action.server_id for action, _ in errands)
                 self._start(self._queue_actions(errands, claimed_at))
-            for survey in claims.claim_surveys(now) if due.surveys else ():
-                self._start(self._survey(survey))
+            for health_check in claims.claim_health_checks(now) if due.health_checks else ():
+                self._start(self._check_health(health_check))
             for server in claims.claim_renewals(now) if due.renewals else ():
                 start_thread("token renewal", partial(_renew_token, server))
             while due.polls and (polls := claims.claim_polls(now, self._polls.claimed())):
-                self._polls.claimed(visit.server for visit in polls)
+                self._polls.claimed(remote_task.server for remote_task in polls)
                 self._start(self._queue_polls(polls, claimed_at))
-            heart.done_up_to(Role.POLLER, self._unrecorded_since or now)
+            heartbeat_sender.done_up_to(Role.POLLER, self._unrecorded_since or now)
             return due
 
     def stop(self) -> None:
@@ -143,44 +145,48 @@ class Dispatcher:
         if not task.cancelled() and (error := task.exception()):
             logger.error("A request failed unexpectedly, and will be made again", exc_info=error)
 
-    async def _queue_polls(self, polls: list[Visit], claimed_at: float) -> None:
-        for slot, together in groupby(polls, lambda visit: math.ceil(visit.due_at.timestamp() / _SLOT)):
+    async def _queue_polls(self, polls: list[RemoteTask], claimed_at: float) -> None:
+        for slot, together in groupby(polls, lambda remote_task: math.ceil(remote_task.due_at.timestamp() / _SLOT)):
             await asyncio.sleep(slot * _SLOT - time.time())
-            for visit in together:
-                self._polls.add(visit.server, visit, claimed_at)
+            for remote_task in together:
+                self._polls.add(remote_task.server, remote_task, claimed_at)
 
-    async def _poll(self, visit: Visit) -> None:
+    async def _poll(self, remote_task: RemoteTask) -> None:
         observations = []
         try:
-            if not (self._paused_until and self._is_paused(visit)):
-                observations = await visits.poll(self._session, visit)
+            if not (self._paused_until and self._is_paused(remote_task)):
+                observations = await task_requests.poll(self._session, remote_task)
         except asyncio.CancelledError:
             pass
         if not observations:
-            return self._give_poll_back(visit)
+            return self._give_poll_back(remote_task)
         first = observations[0]
         failure = first.fact.failure if isinstance(first.fact, ReadFailed) else None
         if failure and failure.kind is Trouble.RATE_LIMITED:
-            self._paused_until[visit.server, visit.credential] = first.at + _UNTIL_RECORDED
+            self._paused_until[remote_task.server, remote_task.credential] = first.at + _UNTIL_RECORDED
         elif failure and failure.kind is Trouble.BUSY and failure.retry_after:
             pause = min(failure.retry_after, LONGEST_SERVER_PAUSE)
-            self._paused_until[visit.server] = first.at + timedelta(seconds=pause)
+            self._paused_until[remote_task.server] = first.at + timedelta(seconds=pause)
         self._outbox.put(observations)
 
-    def _is_paused(self, visit: Visit) -> bool:
+    def _is_paused(self, remote_task: RemoteTask) -> bool:
         now = timezone.now()
         paused = self._paused_until = {key: until for key, until in self._paused_until.items() if until > now}
-        return visit.server in paused or ((visit.server, visit.credential) in paused and not visit.is_needed)
+        return remote_task.server in paused or (
+            (remote_task.server, remote_task.credential) in paused and not remote_task.is_needed
+        )
 
-    def _give_poll_back(self, visit: Visit) -> None:
-        self._outbox.put([Observation(visit.server, NotSent(), visit.due_at, timezone.now(), task=visit.task)])
+    def _give_poll_back(self, remote_task: RemoteTask) -> None:
+        self._outbox.put(
+            [Observation(remote_task.server, NotSent(), remote_task.due_at, timezone.now(), task=remote_task.task)]
+        )
 
     async def _queue_actions(self, errands: list[Errand], claimed_at: float) -> None:
         for errand in errands:
             self._actions.add(errand[0].server_id, errand, claimed_at)
 
     async def _act(self, errand: Errand) -> None:
-        async for observations in carry_out(self._session, *errand):
+        async for observations in send_action(self._session, *errand):
             self._outbox.put(observations)
 
     def _give_action_back(self, errand: Errand) -> None:
@@ -188,11 +194,11 @@ class Dispatcher:
         self._outbox.put([Observation(action.server_id, NotSent(), now, now, action=action.pk)])
 
     async def _release(self, hold: HeldSession) -> None:
-        self._outbox.put([await closing.release(self._session, hold)])
+        self._outbox.put([await close_sessions.release(self._session, hold)])
 
-    async def _survey(self, survey: Survey) -> None:
-        await survey.run(self._session)
-        self._outbox.put(survey.observations)
+    async def _check_health(self, health_check: HealthCheck) -> None:
+        await health_check.run(self._session)
+        self._outbox.put(health_check.observations)
 
 
 _dispatcher: Dispatcher | None = None

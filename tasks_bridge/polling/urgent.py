@@ -8,9 +8,9 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from tasks_bridge import schedule
-from tasks_bridge.database import writing
 from tasks_bridge.models import Task, Watch
-from tasks_bridge.rows import among
+from tasks_bridge.storage.rows import among
+from tasks_bridge.storage.transactions import writing
 
 # These readings ignore the agent's rate limit, so they must leave most of it to the agent.
 _WHILE_VIEWED = 3.0

@@ -10,7 +10,7 @@ from tasks_bridge.protocol.credentials import lasting_meta
 from tasks_bridge.protocol.facts import AnyFact
 from tasks_bridge.protocol.failures import failure_in
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import CUT, keep, keep_name, keep_raw, keep_text
+from tasks_bridge.protocol.sanitising import CUT, sanitise, sanitise_name, sanitise_raw, sanitise_text
 from tasks_bridge.protocol.snapshots import number, related_task, task_id_in, wire_id_of
 
 ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
@@ -113,7 +113,7 @@ class Conversation:
     def from_agent(self, message: Json, *, whole: bool = True) -> Iterator[AnyFact]:
         method = message.get("method")
         if not isinstance(method, str):
-            yield facts.InputAnswered("", wire_id_of(message.get("id")), keep_raw(message))
+            yield facts.InputAnswered("", wire_id_of(message.get("id")), sanitise_raw(message))
             return
         if method.startswith("notifications/"):
             return
@@ -129,7 +129,7 @@ class Conversation:
         if method == "tools/call" and whole and "task" not in request.params:
             client = request.client
             if not (client and client.declares_tasks):
-                yield facts.RanInline(keep_name(request.params.get("name")), client)
+                yield facts.RanInline(sanitise_name(request.params.get("name")), client)
 
     def from_server(self, message: Json, status: int = 200, *, whole: bool = True) -> Iterator[AnyFact]:
         if isinstance(method := message.get("method"), str):
@@ -184,9 +184,9 @@ class Conversation:
         if not request.whole:
             arguments = {**member(arguments), "…": f"{CUT}: the request was too large, so this is only its start]"}
         return facts.Call(
-            method=keep_name(request.method),
-            name=keep_name(params.get("name", params.get("uri"))),
-            arguments="" if arguments is None else keep(arguments),
+            method=sanitise_name(request.method),
+            name=sanitise_name(params.get("name", params.get("uri"))),
+            arguments="" if arguments is None else sanitise(arguments),
             client=descriptions.software_name(member(meta, versions.META_CLIENT)),
             trace_id=trace[1] if trace else "",
             progress_token=wire_id_of(meta.get("progressToken")),
@@ -210,13 +210,15 @@ class Conversation:
             if asker is None or asker.task:
                 amounts = number(params.get("progress")), number(params.get("total"))
                 wire_id = asker.task if asker else related_task(params)
-                yield facts.Progressed(wire_id, token, *amounts, keep_text(params.get("message")), keep_raw(message))
+                yield facts.Progressed(
+                    wire_id, token, *amounts, sanitise_text(params.get("message")), sanitise_raw(message)
+                )
         elif wire_id := related_task(params) or (self._asker_of(params) if method == "elicitation/create" else ""):
             if key := wire_id_of(message.get("id")):
                 asked = {str(message["id"]): {"method": method, "params": params}}
-                yield facts.InputAsked(wire_id, key, keep(asked, describes=True))
+                yield facts.InputAsked(wire_id, key, sanitise(asked, describes=True))
             else:
-                yield facts.Logged(wire_id, keep_text(params.get("data", method)), keep_raw(message))
+                yield facts.Logged(wire_id, sanitise_text(params.get("data", method)), sanitise_raw(message))
 
     def _asker_of(self, question: Json) -> str:
         """FastMCP 3 doesn't say which task asks, but first announces the question as that task's status message."""
@@ -237,9 +239,9 @@ def _about_task(
             result = snapshots.read_result(message["result"]) if whole and not failure else None
             yield facts.ResultRead(wire_id, result, failure)
         case "tasks/cancel":
-            yield facts.CancelReplied(wire_id, failure, "" if failure else keep_raw(message))
+            yield facts.CancelReplied(wire_id, failure, "" if failure else sanitise_raw(message))
         case "tasks/update":
-            yield facts.InputAnswered(wire_id, raw=keep_raw(request.params.get("inputResponses")), failure=failure)
+            yield facts.InputAnswered(wire_id, raw=sanitise_raw(request.params.get("inputResponses")), failure=failure)
         case _:
             # Too large to read here. The poller's limit is higher.
             yield facts.AgentWaiting(wire_id, still=False)

@@ -6,7 +6,7 @@ from tasks_bridge import limits
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import Client, ServerDescribed, ToolInfo
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep, keep_name, keep_text
+from tasks_bridge.protocol.sanitising import sanitise, sanitise_name, sanitise_text
 
 TOOL_MODES = ("forbidden", "optional", "required")
 
@@ -43,7 +43,7 @@ def _declares(holder: Json, key: str) -> bool:
 
 
 def software_name(info: Json) -> str:
-    return " ".join(keep_name(info[key]) for key in ("name", "version") if info.get(key))
+    return " ".join(sanitise_name(info[key]) for key in ("name", "version") if info.get(key))
 
 
 def read_client(info: Json, capabilities: Json) -> Client:
@@ -55,9 +55,9 @@ def read_server(result: Json, asked_version: str) -> ServerDescribed:
     """From the reply to `initialize` or `server/discover`."""
     info = member(result, "serverInfo") or member(result, "_meta", versions.META_SERVER)
     return ServerDescribed(
-        protocol=keep_name(result.get("protocolVersion") or asked_version),
+        protocol=sanitise_name(result.get("protocolVersion") or asked_version),
         software=software_name(info),
-        capabilities=keep(member(result, "capabilities"), limits.STORED_RAW_MESSAGE, describes=True),
+        capabilities=sanitise(member(result, "capabilities"), limits.STORED_RAW_MESSAGE, describes=True),
     )
 
 
@@ -69,8 +69,8 @@ def read_tools(result: Json) -> list[ToolInfo]:
 def _read_tool(tool: Json) -> ToolInfo:
     mode: Any = member(tool, "execution").get("taskSupport")
     return ToolInfo(
-        name=keep_name(tool["name"]),
-        description=keep_text(tool.get("description")),
+        name=sanitise_name(tool["name"]),
+        description=sanitise_text(tool.get("description")),
         mode=mode if mode in TOOL_MODES else "",
-        input_schema=keep(member(tool, "inputSchema"), describes=True),
+        input_schema=sanitise(member(tool, "inputSchema"), describes=True),
     )

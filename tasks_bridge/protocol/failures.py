@@ -7,7 +7,7 @@ from datetime import datetime
 
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep, keep_text
+from tasks_bridge.protocol.sanitising import sanitise, sanitise_text
 from tasks_bridge.protocol.snapshots import number
 
 METHOD_NOT_FOUND = -32601
@@ -51,16 +51,16 @@ def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_sessi
         return None
     code = member(error).get("code")
     if error:
-        said = keep_text(member(error).get("message", error), 500)
+        said = sanitise_text(member(error).get("message", error), 500)
     else:
-        said = keep_text(" ".join(body[:2000].decode(errors="replace").split()), 200)
+        said = sanitise_text(" ".join(body[:2000].decode(errors="replace").split()), 200)
     is_page = not error and said.startswith("<")
     if is_page:
         said = "an HTML page"
     if status >= 300:
         words = f"HTTP {status}: {said}" if said else f"HTTP {status}"
     elif error:
-        words = f"{said} ({keep_text(code, 20)})" if code is not None else said
+        words = f"{said} ({sanitise_text(code, 20)})" if code is not None else said
     else:
         words = f"The server sent no JSON-RPC reply, only: {said}" if said else "The server sent no JSON-RPC reply"
     if is_page and (status < 300 or status in _NO_SUCH_URL):
@@ -75,7 +75,7 @@ def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_sessi
     is_doubtful = kind is Trouble.SESSION_GONE and bool(said) and not is_rpc_error and "session" not in said.lower()
     # A reply that we can't read, or a proxy's 502 or 504, doesn't show that the server did nothing.
     may_have_arrived = kind in (Trouble.GARBLED, Trouble.DOWN)
-    stored_error = keep(error) if is_rpc_error else ""
+    stored_error = sanitise(error) if is_rpc_error else ""
     return Failure(kind, words, error=stored_error, may_have_arrived=may_have_arrived, is_doubtful=is_doubtful)
 
 

@@ -10,8 +10,8 @@ import re2
 
 from tasks_bridge import limits
 from tasks_bridge.protocol import jsontext
-from tasks_bridge.protocol.keeping import keep
 from tasks_bridge.protocol.redaction import Redactor
+from tasks_bridge.protocol.sanitising import sanitise
 
 # JSON text that stands where a payload would be.
 NOT_STORED = '"[not stored]"'
@@ -67,7 +67,7 @@ class Privacy:
     def payload(self, text: str) -> str:
         if self.is_usual or not text:
             return text
-        return keep(jsontext.parse(text), _ALREADY_CUT, rules=self._rules) if self.store_payloads else NOT_STORED
+        return sanitise(jsontext.parse(text), _ALREADY_CUT, rules=self._rules) if self.store_payloads else NOT_STORED
 
     def raw(self, text: str) -> str:
         return self.payload(text) if self.store_payloads else ""
@@ -82,7 +82,7 @@ class Privacy:
         requests = jsontext.parse(text)
         for params in (jsontext.member(request, "params") for request in requests.values()):
             asked = {key: item for key, item in params.items() if key != "requestedSchema"}
-            params.update(jsontext.parse(keep(asked, _ALREADY_CUT, rules=self._rules)))
+            params.update(jsontext.parse(sanitise(asked, _ALREADY_CUT, rules=self._rules)))
         return jsontext.dump(requests)
 
     def _field(self, name: str, value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep_text
+from tasks_bridge.protocol.sanitising import sanitise_text
 
 
 class Question(NamedTuple):
@@ -37,5 +37,5 @@ def _read(key: str, request: Json) -> Question:
         kind = {"form": "form", "url": "url"}.get(str(params.get("mode", "form")), "other")
     else:
         kind = "sampling" if request.get("method") == "sampling/createMessage" else "other"
-    message, url = keep_text(params.get("message")), keep_text(params.get("url"))
+    message, url = sanitise_text(params.get("message")), sanitise_text(params.get("url"))
     return Question(key, kind, message, member(params, "requestedSchema"), url, jsontext.dump(request))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tasks_bridge.protocol import jsontext
-from tasks_bridge.protocol.keeping import keep, keep_text
 from tasks_bridge.protocol.privacy import ABSENT, Privacy
+from tasks_bridge.protocol.sanitising import sanitise, sanitise_text
 
 # The value was cut when it was stored, and cutting it again would hide by how much.
 _UNCUT = sys.maxsize // 2
@@ -17,7 +17,7 @@ def text(stored: str, privacy: Privacy) -> str:
 
 
 def name(stored: str, privacy: Privacy) -> str:
-    return keep_text(stored, _UNCUT)
+    return sanitise_text(stored, _UNCUT)
 
 
 def payload(stored: str, privacy: Privacy) -> str:
@@ -60,5 +60,5 @@ def _json(stored: str, own_rules: Callable[[str], str], *, describes: bool = Fal
     if stored in ABSENT:
         return stored
     value = jsontext.parse(stored)
-    redacted = own_rules(keep(value, _UNCUT, describes=describes))
+    redacted = own_rules(sanitise(value, _UNCUT, describes=describes))
     return stored if redacted == stored or (redacted and jsontext.parse(redacted) == value) else redacted

@@ -16,7 +16,7 @@ from tasks_bridge.protocol.facts import (
     Trouble,
 )
 from tasks_bridge.protocol.jsontext import Json, member
-from tasks_bridge.protocol.keeping import keep, keep_name, keep_raw, keep_text
+from tasks_bridge.protocol.sanitising import sanitise, sanitise_name, sanitise_raw, sanitise_text
 
 _FASTMCP2_HANDLE = "modelcontextprotocol.io/task"
 _RELATED_TASK = ("io.modelcontextprotocol/related-task", "modelcontextprotocol.io/related-task")
@@ -52,29 +52,29 @@ def find_handle(result: Json) -> Json:
 
 
 def read_snapshot(task: Json, message: Any, *, whole: bool = True) -> Snapshot:
-    status = keep_name(task.get("status"))
+    status = sanitise_name(task.get("status"))
     ended = status in TERMINAL_STATUSES
     asked = task.get("inputRequests")
     return Snapshot(
         status=status,
-        message=keep_text(task.get("statusMessage", task.get("status_message"))),
+        message=sanitise_text(task.get("statusMessage", task.get("status_message"))),
         created_at=_time(task.get("createdAt", task.get("created_at"))),
         updated_at=_time(task.get("lastUpdatedAt", task.get("last_updated_at"))),
         ttl=_seconds(task.get("ttlMs", task.get("ttl"))),
         poll_hint=_seconds(task.get("pollIntervalMs", task.get("pollInterval", task.get("poll_interval")))),
         result=read_result(task["result"]) if ended and whole and task.get("result") is not None else None,
-        error=keep(task["error"]) if ended and task.get("error") else "",
-        input_requests=keep(asked, describes=True) if asked and isinstance(asked, dict) else "",
+        error=sanitise(task["error"]) if ended and task.get("error") else "",
+        input_requests=sanitise(asked, describes=True) if asked and isinstance(asked, dict) else "",
         partial=not whole,
-        raw=keep_raw(message),
+        raw=sanitise_raw(message),
     )
 
 
 def read_result(result: Any) -> Result:
     if not isinstance(result, dict):
-        return Result(keep(result), empty=result is None)
+        return Result(sanitise(result), empty=result is None)
     is_error = result.get("isError", result.get("is_error")) in (True, "true")
-    return Result(keep(result), is_error, empty=not any(value for key, value in result.items() if key != "_meta"))
+    return Result(sanitise(result), is_error, empty=not any(value for key, value in result.items() if key != "_meta"))
 
 
 def read_get_reply(wire_id: str, message: Json, *, whole: bool = True) -> Seen | ReadFailed:
@@ -82,9 +82,9 @@ def read_get_reply(wire_id: str, message: Json, *, whole: bool = True) -> Seen |
     result = member(message, "result")
     task = result if "status" in result else member(result, "task")
     if not task.get("status") or not isinstance(task["status"], str):
-        return ReadFailed(wire_id, Failure(Trouble.GARBLED, f"The reply has no status: {keep(message, 300)}"))
+        return ReadFailed(wire_id, Failure(Trouble.GARBLED, f"The reply has no status: {sanitise(message, 300)}"))
     if (named := task_id_in(task)) and named.strip('"') != wire_id.strip('"'):
-        return ReadFailed(wire_id, Failure(Trouble.GARBLED, f"The reply is about another task, {keep_name(named)}"))
+        return ReadFailed(wire_id, Failure(Trouble.GARBLED, f"The reply is about another task, {sanitise_name(named)}"))
     return Seen(wire_id, read_snapshot(task, message, whole=whole))
 
 

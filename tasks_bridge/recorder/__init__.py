@@ -1,6 +1,6 @@
-"""The only writer of Task and TaskEvent."""
+"""The only writer of tasks and their events. `record` applies what was observed, and `commands` what was asked for."""
 
-from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
+from tasks_bridge.recorder.batch import lock_servers
 from tasks_bridge.recorder.recording import record, record_parked
 
-__all__ = ["Batch", "Tracked", "open_batch", "record", "record_parked"]
+__all__ = ["lock_servers", "record", "record_parked"]

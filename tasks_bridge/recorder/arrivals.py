@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
+from tasks_bridge.capture.observations import Caller, Observation
 from tasks_bridge.models import EventKind, Source, Watch
-from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol.facts import Created, Route, Seen
 from tasks_bridge.recorder import endings, identity, readings, sessions
 from tasks_bridge.recorder.batch import Batch, Tracked
-from tasks_bridge.recorder.reach import adopt_access, start_watching
+from tasks_bridge.recorder.reachability import adopt_access, start_watching
 
 PREVIEW_LENGTH = 200
 

@@ -14,9 +14,10 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
 
-from tasks_bridge import attention, audit, broadcast, pulse
-from tasks_bridge.database import writing
-from tasks_bridge.metrics import meters
+from tasks_bridge import audit
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.capture.observations import Observation
+from tasks_bridge.health import heartbeats
 from tasks_bridge.models import (
     Action,
     ActionKind,
@@ -32,11 +33,13 @@ from tasks_bridge.models import (
     Tool,
     Watch,
 )
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Client
 from tasks_bridge.recorder import summaries
-from tasks_bridge.rows import among, fetch, insert_rows, listed, load_by_id, load_rows, new_row, update_rows
 from tasks_bridge.search import indexing, trigrams
+from tasks_bridge.stats import meters
+from tasks_bridge.storage import broadcast
+from tasks_bridge.storage.rows import among, fetch, insert_rows, listed, load_by_id, load_rows, new_row, update_rows
+from tasks_bridge.storage.transactions import writing
 
 Row = TypeVar("Row", bound=models.Model)
 _OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
@@ -58,7 +61,7 @@ class Tracked:
         self.events: list[TaskEvent] = []
 
     @property
-    def is_second_look(self) -> bool:
+    def is_recheck(self) -> bool:
         """It has ended, and is watched only because somebody asked to follow its id."""
         watch = self.watch
         return bool(self.task.outcome and watch and not (watch.result_attempts or watch.result_due_at))
@@ -98,11 +101,11 @@ class Batch:
         # How far each web node's journal has been recorded, once that has been asked.
         self.journals: list[datetime] | None = None
         self.meters = meters.Meters()
-        self.our_outages: Any = SimpleLazyObject(lambda: pulse.outages(timezone.now()))
+        self.our_outages: Any = SimpleLazyObject(lambda: heartbeats.outages(timezone.now()))
         self._last_steps: dict[Hashable, Callable[[], object]] = {}
         self._new_tasks: list[Tracked] = []
         self._tools: dict[tuple[int, str], Tool] = {}
-        self._norms: dict[tuple[int, str], attention.Usual] = {}
+        self._norms: dict[tuple[int, str], stuck_tasks.Usual] = {}
         self._actions: dict[int, Action] = {}
         self._links: list[tuple[Action, Task]] = []
         self._audit: list[tuple[AuditEntry, Task | None]] = []
@@ -174,11 +177,11 @@ class Batch:
                 )
                 self._tools[server, found] = self.track(tool)
 
-    def usual(self, task: Task) -> attention.Usual:
+    def usual(self, task: Task) -> stuck_tasks.Usual:
         key = (task.server_id, task.tool)
         if key not in self._norms:
             tool = self.tool(*key) if task.tool else None
-            self._norms[key] = attention.usual(tool.durations, tool.upper_bounds) if tool else attention.Usual()
+            self._norms[key] = stuck_tasks.usual(tool.durations, tool.upper_bounds) if tool else stuck_tasks.Usual()
         return self._norms[key]
 
     def actor_of(self, observation: Observation) -> str:
@@ -297,3 +300,10 @@ def open_batch(server_ids: Iterable[int]) -> Iterator[Batch]:
         batch = Batch(server_ids)
         yield batch
         batch.save()
+
+
+@contextmanager
+def lock_servers(server_ids: Iterable[int]) -> Iterator[dict[int, Server]]:
+    """Opens a transaction in which nobody else can change these servers' tasks. Changes to the servers are saved."""
+    with open_batch(server_ids) as batch:
+        yield batch.servers

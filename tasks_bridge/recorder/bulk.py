@@ -2,11 +2,11 @@
 
 from django.db.models import Q
 
-from tasks_bridge.database import writing
 from tasks_bridge.models import Action, BulkCancel, Task
 from tasks_bridge.recorder import cancels
 from tasks_bridge.recorder.batch import open_batch
-from tasks_bridge.rows import among, new_row
+from tasks_bridge.storage.rows import among, new_row
+from tasks_bridge.storage.transactions import writing
 
 AT_ONCE = 2000
 

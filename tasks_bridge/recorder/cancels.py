@@ -4,12 +4,13 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from tasks_bridge import attention, schedule
-from tasks_bridge.metrics import meters
+from tasks_bridge import schedule
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Action, ActionKind, Attention, Cancel, EventKind
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
 from tasks_bridge.recorder.batch import Batch, Tracked
+from tasks_bridge.stats import meters
 
 ATTEMPTS = 3
 _FAILED = (Cancel.REFUSED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
@@ -143,7 +144,7 @@ def follow_end(batch: Batch, tracked: Tracked, at: datetime) -> None:
 
 def seconds_until_ignored(batch: Batch, tracked: Tracked, at: datetime) -> float:
     assert tracked.cancel
-    limits = attention.thresholds_for(batch.servers[tracked.task.server_id], tracked.task.tool)
+    limits = stuck_tasks.thresholds_for(batch.servers[tracked.task.server_id], tracked.task.tool)
     return limits.cancel_ignored_after - (at - tracked.cancel.changed_at).total_seconds()
 
 

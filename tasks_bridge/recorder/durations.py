@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from tasks_bridge import attention
-from tasks_bridge.figures import is_upper_bound
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Tool
-from tasks_bridge.observations import Observation
+from tasks_bridge.models.tasks import is_upper_bound
 from tasks_bridge.protocol.facts import Route, Seen, Snapshot
 from tasks_bridge.recorder.batch import Batch, Tracked
 
@@ -68,14 +68,14 @@ def learn(batch: Batch, tracked: Tracked) -> None:
     if task.end_margin > _LONGEST_MARGIN + 2 * (watch.agent_interval if watch else 0):
         return
     if watch and seconds > _LONGEST_UNWATCHED:
-        unwatched = attention.unwatched_seconds(watch, batch.our_outages, task.created_at, task.ended_at)
+        unwatched = stuck_tasks.unwatched_seconds(watch, batch.our_outages, task.created_at, task.ended_at)
         if unwatched > _LONGEST_UNWATCHED:
             return
     tool = batch.tool(task.server_id, task.tool)
     tool.durations = [*tool.durations, seconds]
     if is_upper_bound(seconds, task.end_margin + (watch.wait_margin if watch else 0)):
         tool.upper_bounds = [*tool.upper_bounds, seconds]
-    if len(tool.durations) > attention.REMEMBERED_RUNS:
+    if len(tool.durations) > stuck_tasks.REMEMBERED_RUNS:
         _remove(tool, tool.durations[0])
 
 

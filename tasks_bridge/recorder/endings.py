@@ -3,15 +3,15 @@
 import math
 from datetime import datetime, timedelta
 
-from tasks_bridge.metrics import meters
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import EventKind, Outcome, ResultKind, Watch
 from tasks_bridge.models.tasks import RESULT_NOT_READ
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Failure, Result, ResultRead, Snapshot, Trouble
 from tasks_bridge.protocol.failures import may_be_the_tasks_own
 from tasks_bridge.recorder import cancels, durations, result_timing
 from tasks_bridge.recorder.batch import Batch, Tracked
+from tasks_bridge.stats import meters
 
 ID_REUSED = "The server gave this task's id to a new task, as it may after a restart."
 RESULT_ATTEMPTS = 5
@@ -129,7 +129,7 @@ def finish(batch: Batch, tracked: Tracked, at: datetime) -> None:
     """Concludes a task whose result we have, or that has none."""
     if tracked.is_probe:
         return
-    is_probed = not tracked.is_second_look and result_timing.start_probe(batch, tracked, at)
+    is_probed = not tracked.is_recheck and result_timing.start_probe(batch, tracked, at)
     conclude(batch, tracked, at, keep_watching=is_probed)
 
 
@@ -161,7 +161,7 @@ def _set_outcome(batch: Batch, tracked: Tracked, at: datetime) -> None:
 def vanish(batch: Batch, tracked: Tracked, at: datetime, cause: str) -> None:
     """The task can't be read any more. It is lost, unless we already know how it ended."""
     task = tracked.task
-    if tracked.is_second_look or tracked.is_probe:
+    if tracked.is_recheck or tracked.is_probe:
         tracked.watch = None
     elif task.status in TERMINAL_STATUSES:
         result_unavailable(batch, tracked, at, cause)

@@ -1,12 +1,12 @@
 """Sessions that their agents have closed, and that we hold open for their tasks' sake."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from tasks_bridge.models import Action, EventKind, HeldSession, OnClose
-from tasks_bridge.observations import Observation, Released
-from tasks_bridge.recorder import cancels, reach
+from tasks_bridge.capture.observations import Observation, Released
+from tasks_bridge.common.formatting import span
+from tasks_bridge.models import EventKind, HeldSession, OnClose
+from tasks_bridge.recorder import reachability
 from tasks_bridge.recorder.batch import Batch, Tracked
-from tasks_bridge.wording import span
 
 ATTEMPTS = 5
 _RETRY_AFTER = timedelta(seconds=10)
@@ -29,7 +29,7 @@ def held(batch: Batch, observation: Observation) -> list[Tracked]:
         defaults={**fields, "until": at + timedelta(seconds=seconds)},
     )
     plan = "cancels its tasks first" if must_cancel else f"keeps it open for this task, for up to {span(seconds)}"
-    tasks = reach.in_scope(batch, observation.server, caller.scope) if is_new else []
+    tasks = reachability.in_scope(batch, observation.server, caller.scope) if is_new else []
     for tracked in tasks:
         assert tracked.watch
         tracked.watch.owns_result |= tracked.task.agent_id == caller.agent
@@ -39,14 +39,8 @@ def held(batch: Batch, observation: Observation) -> list[Tracked]:
             tracked.add_event(EventKind.SESSION_HELD, at, f"The agent closed its session. Tasklens {plan}.")
         elif tracked.task.agent_id == caller.agent:
             # It may be the agent's newer token, or somebody else's, whose DELETE the server would have refused.
-            reach.try_credential(tracked.watch, caller, at)
+            reachability.try_credential(tracked.watch, caller, at)
     return tasks
-
-
-def cancel_for(batch: Batch, tasks: set[int], at: datetime) -> None:
-    for tracked in batch.load(tasks):
-        if not (tracked.task.ended_at or tracked.task.cancel):
-            cancels.request(batch, tracked, Action(actor="tasklens", reason=WHY_CANCELLED, created_at=at))
 
 
 def released(batch: Batch, observation: Observation, fact: Released) -> list[Tracked]:
@@ -60,10 +54,10 @@ def released(batch: Batch, observation: Observation, fact: Released) -> list[Tra
     hold.delete()
     if fact.failure and not fact.failure.is_gone:
         words = f"Tasklens couldn't close the session that it held. {fact.failure.message}"
-        for tracked in reach.in_scope(batch, hold.server_id, hold.scope):
+        for tracked in reachability.in_scope(batch, hold.server_id, hold.scope):
             tracked.add_event(EventKind.LOG, at, words)
         return []
     why = "its time was up" if at >= hold.until else "the cancel didn't stop this task"
-    return reach.session_closed(
+    return reachability.session_closed(
         batch, hold.server_id, hold.scope, at, f"Tasklens closed the session that it held: {why}."
     )

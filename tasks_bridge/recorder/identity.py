@@ -1,6 +1,5 @@
 """Which task a message is about. Task ids are opaque, and repeat across sessions and restarts."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -8,12 +7,13 @@ from functools import lru_cache
 
 from django.db.models import Max, Q
 
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Outcome, Task
-from tasks_bridge.observations import Observation
+from tasks_bridge.models.tasks import id_key
 from tasks_bridge.protocol.facts import Created, Route, Seen, Snapshot, TaskFact
-from tasks_bridge.protocol.keeping import keep_id
+from tasks_bridge.protocol.sanitising import sanitise_id
 from tasks_bridge.recorder.batch import Batch, Tracked
-from tasks_bridge.rows import among, new_row
+from tasks_bridge.storage.rows import among, new_row
 
 OWN_SCOPE = "own"
 # Readings this far apart that agree show that createdAt isn't simply the time of the reading.
@@ -22,10 +22,6 @@ _CLOCK_SKEW = timedelta(seconds=2)
 
 
 @lru_cache(maxsize=16384)
-def id_key(wire_id: str) -> int:
-    return int.from_bytes(hashlib.blake2b(wire_id.strip('"').encode(), digest_size=8).digest(), signed=True)
-
-
 def scope_of(observation: Observation) -> str:
     return observation.caller.scope if observation.caller else OWN_SCOPE
 
@@ -40,7 +36,7 @@ def new_task(server_id: int, wire_id: str, at: datetime, **fields: object) -> Ta
     return new_row(
         Task,
         server_id=server_id,
-        task_id=keep_id(json.loads(wire_id)),
+        task_id=sanitise_id(json.loads(wire_id)),
         id_key=id_key(wire_id),
         first_seen_at=at,
         created_at=at,

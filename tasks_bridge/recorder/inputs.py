@@ -6,7 +6,7 @@ from datetime import datetime
 from tasks_bridge.models import EventKind, Watch
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.facts import InputAnswered, InputAsked, Snapshot
-from tasks_bridge.protocol.keeping import keep_raw, keep_text
+from tasks_bridge.protocol.sanitising import sanitise_raw, sanitise_text
 from tasks_bridge.recorder.batch import Tracked
 
 
@@ -53,8 +53,8 @@ def _ask(tracked: Tracked, watch: Watch, at: datetime, input_requests: str) -> N
     tracked.payload["input_requests"] = input_requests
     requests = jsontext.parse(input_requests)
     questions = [jsontext.member(request, "params").get("message") for request in requests.values()]
-    words = keep_text(" ".join(question for question in questions if isinstance(question, str)))
-    tracked.add_event(EventKind.INPUT_ASKED, at, words, keep_raw({"inputRequests": requests}))
+    words = sanitise_text(" ".join(question for question in questions if isinstance(question, str)))
+    tracked.add_event(EventKind.INPUT_ASKED, at, words, sanitise_raw({"inputRequests": requests}))
 
 
 def _stop_waiting(tracked: Tracked, watch: Watch, at: datetime) -> None:

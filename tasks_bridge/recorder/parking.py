@@ -10,13 +10,13 @@ import msgspec
 from django.db.models import Max, Q
 from django.utils import timezone
 
-from tasks_bridge import observations
-from tasks_bridge.models import Parked, Pulse
-from tasks_bridge.observations import Observation
+from tasks_bridge.capture import observations
+from tasks_bridge.capture.observations import Observation
+from tasks_bridge.models import Heartbeat, Parked
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import identity
 from tasks_bridge.recorder.batch import Batch
-from tasks_bridge.rows import fetch
+from tasks_bridge.storage.rows import fetch
 
 # While a node is gone, one that may be about a known task waits this long. The others wait until it is given up.
 LONGEST_WAIT = timedelta(minutes=15)
@@ -24,7 +24,7 @@ _NEEDS_ITS_TASK = (facts.ResultRead, facts.CancelReplied, facts.InputAsked, fact
 
 
 def journals_read_up_to() -> list[datetime]:
-    unfinished = Pulse.objects.exclude(journal="").exclude(is_stopped=True, backlog=0).exclude(current_at=None)
+    unfinished = Heartbeat.objects.exclude(journal="").exclude(is_stopped=True, backlog=0).exclude(current_at=None)
     return [at for _, at in unfinished.values_list("journal").annotate(Max("current_at"))]
 
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 from django.db.models import Q
 
 from tasks_bridge import schedule
+from tasks_bridge.capture.observations import Listening, Observation
 from tasks_bridge.models import Server, Watch
-from tasks_bridge.observations import Listening, Observation
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder import identity
 from tasks_bridge.recorder.batch import Batch, Tracked

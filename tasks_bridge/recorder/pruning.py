@@ -9,9 +9,9 @@ from django.utils import timezone
 from tasks_bridge.models import Action, EventKind, Payload, SearchEntry, Step, Task, TaskEvent
 from tasks_bridge.protocol.privacy import ABSENT, ERASED, PRUNED
 from tasks_bridge.recorder import summaries
-from tasks_bridge.recorder.batch import Batch, open_batch
-from tasks_bridge.rows import update_rows
+from tasks_bridge.recorder.batch import Tracked, open_batch
 from tasks_bridge.search import trigrams
+from tasks_bridge.storage.rows import update_rows
 
 _PAYLOADS = ("arguments", "result", "error")
 _QUOTES_SERVER = Q(
@@ -60,16 +60,15 @@ def erasable(task: Task) -> dict[str, int]:
     }
 
 
-def erase(batch: Batch, pk: int, words: str) -> None:
+def erase(tracked: Tracked, message: str) -> None:
     """Clears a task's payloads, and all else that may repeat them. A live task keeps the questions that it asks."""
-    (tracked,) = batch.load({pk})
     task = tracked.task
     task.preview = task.status_message = task.progress_message = ""
     if tracked.watch:
         tracked.watch.possible_error = ""
     task.events.filter(_QUOTES_SERVER).update(message="")
-    _drop_payloads([pk], ERASED)
-    tracked.add_event(EventKind.ERASED, timezone.now(), words)
+    _drop_payloads([task.pk], ERASED)
+    tracked.add_event(EventKind.ERASED, timezone.now(), message)
 
 
 def _drop_payloads(ids: list[int], marker: str) -> None:

@@ -6,13 +6,13 @@ from django.db.models import Value
 from django.db.models.functions import Coalesce, Greatest, Least
 
 from tasks_bridge import schedule
-from tasks_bridge.access import stored_access
-from tasks_bridge.fingerprints import fingerprint
+from tasks_bridge.audit.fingerprints import fingerprint
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Server, Watch
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.credentials import credential_in
 from tasks_bridge.protocol.facts import Failure
 from tasks_bridge.recorder.batch import Batch
+from tasks_bridge.storage.access import stored_access
 
 # A refusal within this many seconds of our last pause shows that the pause was too short.
 _REMEMBERED = 300

@@ -1,11 +1,11 @@
 """Applies what a server says about a task, in whatever order it reaches us."""
 
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import EventKind, Outcome
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Progressed, Route, Seen, Snapshot
 from tasks_bridge.protocol.snapshots import SUBMITTED
-from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, reach
+from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, reachability
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 
@@ -23,7 +23,7 @@ def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -
     watch, used = tracked.watch, observation.used
     if watch and observation.task and identity.is_another_task(task, snapshot, strictly=used != watch.access):
         if watch.trial_access and used == watch.trial_access:
-            reach.trial_failed(watch)
+            reachability.trial_failed(watch)
         elif used in ("", watch.access):
             endings.vanish(batch, tracked, observation.at, endings.ID_REUSED)
         return
@@ -35,7 +35,7 @@ def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -
         batch.servers[task.server_id].pushes_status = True
     else:
         identity.note_created_at(task, snapshot, observation.at)
-        reach.read_worked(batch, tracked, observation, fact.route)
+        reachability.read_worked(batch, tracked, observation, fact.route)
     if task.status in TERMINAL_STATUSES:
         _after_the_end(batch, tracked, observation, fact)
     elif snapshot.is_terminal or not _is_stale(tracked, observation, fact):
@@ -131,7 +131,7 @@ def _revive(tracked: Tracked, observation: Observation, fact: Seen) -> None:
     task.outcome = task.note = ""
     task.ended_at = task.duration = None
     task.changed_at = observation.at
-    watch = reach.start_watching(tracked, observation, fact.wire_id)
+    watch = reachability.start_watching(tracked, observation, fact.wire_id)
     if observation.caller:
         # We took it for gone and were wrong, so only a reading of our own restores trust in what we are told.
         watch.sees_as_agent = False

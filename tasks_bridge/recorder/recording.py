@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import msgspec
 from django.db.models import Q
 
-from tasks_bridge.database import store_each
+from tasks_bridge.capture.observations import HealthChecked, Listening, NotSent, Observation, Released, Replied, decode
 from tasks_bridge.models import EventKind, Parked
-from tasks_bridge.observations import Listening, NotSent, Observation, Released, Replied, Surveyed, decode
 from tasks_bridge.protocol import facts
 from tasks_bridge.protocol.failures import may_be_the_tasks_own
 from tasks_bridge.recorder import (
@@ -21,17 +20,18 @@ from tasks_bridge.recorder import (
     parking,
     presence,
     rate_limits,
-    reach,
+    reachability,
     readings,
+    rechecks,
     replies,
     result_timing,
-    second_looks,
     servers,
     sessions,
 )
 from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
 from tasks_bridge.recorder.review import end_lease, plan_poll, review
-from tasks_bridge.rows import among
+from tasks_bridge.storage.rows import among
+from tasks_bridge.storage.transactions import store_each
 
 logger = logging.getLogger(__name__)
 
@@ -99,9 +99,9 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
             return [tracked] if tracked else []
         case facts.SessionClosed():
             scope = identity.scope_of(observation)
-            return reach.session_closed(batch, server.pk, scope, observation.at, "The agent closed its session.")
+            return reachability.session_closed(batch, server.pk, scope, observation.at, "The agent closed its session.")
         case facts.ProcessEnded():
-            for gone in reach.in_scope(batch, server.pk, identity.scope_of(observation)):
+            for gone in reachability.in_scope(batch, server.pk, identity.scope_of(observation)):
                 endings.vanish(batch, gone, observation.at, fact.cause)
         case facts.SessionHeld():
             return holds.held(batch, observation)
@@ -110,7 +110,7 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
         case facts.Contacted():
             servers.contacted(server, observation, fact.failure)
             if caller and caller.identity and not fact.failure:
-                return reach.offer_credential(batch, observation, caller)
+                return reachability.offer_credential(batch, observation, caller)
         case facts.ServerDescribed():
             servers.described(server, observation, fact)
         case facts.Protected():
@@ -121,8 +121,8 @@ def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
             servers.ran_inline(batch, observation, fact)
         case facts.Unobserved():
             servers.unobserved(batch, server, observation, fact)
-        case Surveyed():
-            servers.surveyed(server, observation, fact)
+        case HealthChecked():
+            servers.health_checked(server, observation, fact)
         case NotSent() if (tracked := batch.tasks.get(observation.task or 0)) and tracked.watch:
             if end_lease(tracked.watch, observation):
                 plan_poll(batch, tracked.watch, observation.asked_at, tracked.watch.needed_at)
@@ -169,7 +169,7 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
     if observation.task and isinstance(fact, facts.Seen | facts.ReadFailed):
         failure = fact.failure if isinstance(fact, facts.ReadFailed) else None
         servers.contacted(batch.servers[observation.server], observation, failure)
-        if tracked.is_second_look and second_looks.settle(batch, tracked, observation.at, fact):
+        if tracked.is_recheck and rechecks.settle(batch, tracked, observation.at, fact):
             return
     if observation.task and tracked.is_probe:
         return result_timing.probed(batch, tracked, observation, fact)
@@ -181,7 +181,7 @@ def _apply_to_task(batch: Batch, tracked: Tracked, observation: Observation, fac
         case facts.Seen():
             readings.seen(batch, tracked, observation, fact)
         case facts.ReadFailed():
-            reach.read_failed(batch, tracked, observation, fact.failure)
+            reachability.read_failed(batch, tracked, observation, fact.failure)
             if observation.task:
                 cancels.follow_failed_read(batch, tracked, observation.at)
         case facts.ResultRead():

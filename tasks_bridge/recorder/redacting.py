@@ -26,7 +26,7 @@ from tasks_bridge.models import (
 from tasks_bridge.protocol import redacting_again as again
 from tasks_bridge.protocol.privacy import Privacy
 from tasks_bridge.recorder.arrivals import preview_of
-from tasks_bridge.recorder.batch import Batch
+from tasks_bridge.recorder.batch import Batch, open_batch
 from tasks_bridge.search import trigrams
 
 _MOST_ROWS = 1000
@@ -103,13 +103,18 @@ def check(table: Table, after: int, last: int) -> Checked:
     return Checked(count, None, changes)
 
 
-def store(batch: Batch, table: Table, changes: list[Change]) -> int:
+def servers_of(changes: list[Change]) -> set[int]:
+    return {change.server for change in changes if change.server}
+
+
+def store(table: Table, changes: list[Change]) -> int:
     """Returns how many it stored. A value that has changed since it was read was made under today's rules."""
-    if table.model in (Task, Payload):
-        batch.load({change.pk for change in changes})
-    stored = [change for change in changes if _store(batch, table, change)]
-    if table.model is Task:
-        batch.after_save("index", lambda: trigrams.index({change.pk for change in stored}))
+    with open_batch(servers_of(changes)) as batch:
+        if table.model in (Task, Payload):
+            batch.load({change.pk for change in changes})
+        stored = [change for change in changes if _store(batch, table, change)]
+        if table.model is Task:
+            batch.after_save("index", lambda: trigrams.index({change.pk for change in stored}))
     return len(stored)
 
 

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
+from tasks_bridge.capture.observations import Observation, Replied
 from tasks_bridge.models import Action, ActionKind, Step, Task
-from tasks_bridge.observations import Observation, Replied
 from tasks_bridge.protocol.facts import InputAnswered, Trouble
 from tasks_bridge.recorder import inputs
 from tasks_bridge.recorder.batch import Batch, Tracked

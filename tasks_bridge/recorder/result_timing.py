@@ -8,9 +8,10 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from tasks_bridge import attention, schedule
+from tasks_bridge import schedule
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Payload, ResultKind, Server, Task, Watch
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import ReadFailed, ResultRead, Seen, TaskFact, Trouble
 from tasks_bridge.recorder.batch import Batch, Tracked
@@ -37,7 +38,7 @@ def due_at(server: Server, task: Task, watch: Watch) -> datetime:
     if server.keeps_results is False:
         return last_chance(task) or noticed_at + _LONGEST_WAIT_WITHOUT_TTL
     polls = 2 * max(watch.agent_interval, watch.poll_hint or 0)
-    patience = timedelta(seconds=max(attention.thresholds_for(server, task.tool).abandoned_after, polls))
+    patience = timedelta(seconds=max(stuck_tasks.thresholds_for(server, task.tool).abandoned_after, polls))
     agent_gone_at = max(watch.agent_seen_at or noticed_at, noticed_at) + patience
     return min(filter(None, (agent_gone_at, last_chance(task), noticed_at + _LONGEST_WAIT)))
 

@@ -3,12 +3,13 @@
 import math
 from datetime import datetime, timedelta
 
-from tasks_bridge import attention, schedule
+from tasks_bridge import schedule
+from tasks_bridge.attention import stuck_tasks
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Action, Attention, Cancel, EventKind, Watch
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Created, Failure, ReadFailed, ResultRead, Route, Seen
 from tasks_bridge.protocol.snapshots import YEAR
-from tasks_bridge.recorder import cancels, endings, rate_limits, reach, result_timing
+from tasks_bridge.recorder import cancels, endings, rate_limits, reachability, result_timing
 from tasks_bridge.recorder.batch import Batch, Tracked
 
 # A threshold that is nearly due waits for a reading this long at least, or for the server's hint if that is shorter.
@@ -36,7 +37,7 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
         watch.cancel_at = None
         if not task.ended_at:
             cancels.request(batch, tracked, Action(actor="tasklens", reason="The run's poll_timeout has passed."))
-    if tracked.is_second_look or tracked.is_probe:
+    if tracked.is_recheck or tracked.is_probe:
         return
     if task.ended_at:
         watch.result_due_at = result_timing.due_at(batch.servers[task.server_id], task, watch)
@@ -107,7 +108,7 @@ def _schedule_retry(
     task, attempts = tracked.task, max(watch.failures, watch.result_attempts, 1)
     retry_at = _later(at, schedule.after_failure(attempts, task.ttl, failure.retry_after))
     if watch.gone_since and failure.is_gone:
-        confirmed_at = reach.gone_confirmed_at(task, watch, failure)
+        confirmed_at = reachability.gone_confirmed_at(task, watch, failure)
         plan_poll(batch, watch, min(retry_at, confirmed_at) if confirmed_at > at else retry_at, None)
     elif tracked.cancel and task.is_being_cancelled:
         plan_poll(batch, watch, retry_at, retry_at)
@@ -126,7 +127,7 @@ def reassess(batch: Batch, tracked: Tracked, at: datetime) -> datetime | None:
     if watch is None or task.ended_at:
         return None
     server = batch.servers[task.server_id]
-    evidence, next_in = attention.assess(server, task, watch, batch.usual(task), batch.our_outages)
+    evidence, next_in = stuck_tasks.assess(server, task, watch, batch.usual(task), batch.our_outages)
     before = task.evidence or {}
     for reason in evidence.keys() - before.keys():
         tracked.add_event(EventKind.ATTENTION, at, Attention(reason).label)

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from tasks_bridge import schedule
+from tasks_bridge.capture.observations import HealthChecked, Observation
 from tasks_bridge.models import InlineCalls, Server, Tool
-from tasks_bridge.observations import Observation, Surveyed
 from tasks_bridge.protocol.facts import Failure, RanInline, ServerDescribed, ToolsListed, Trouble, Unobserved
 from tasks_bridge.protocol.failures import may_be_wrong_url
 from tasks_bridge.recorder import rate_limits, sessions
@@ -21,7 +21,7 @@ def contacted(server: Server, observation: Observation, failure: Failure | None)
     if failure and server.is_stdio:
         # It has many processes, and one that is out of reach says nothing about the others.
         return
-    if failure and may_be_wrong_url(failure) and not isinstance(observation.fact, Surveyed):
+    if failure and may_be_wrong_url(failure) and not isinstance(observation.fact, HealthChecked):
         # It proves nothing either way, and a visit can tell.
         server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
     elif failure is None or failure.kind not in _OUT_OF_SERVICE:
@@ -102,7 +102,7 @@ def unobserved(batch: Batch, server: Server, observation: Observation, fact: Uno
         batch.audit(server.pk, None, at=observation.at, actor="tasklens", action="history.gap", detail=detail)
 
 
-def surveyed(server: Server, observation: Observation, fact: Surveyed) -> None:
+def health_checked(server: Server, observation: Observation, fact: HealthChecked) -> None:
     # An edit during the survey may have changed the address.
     if observation.used != server.address:
         return

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import AgentSession
-from tasks_bridge.observations import Observation
 from tasks_bridge.protocol.facts import Client, Created, RanInline, Seen, SessionOpened
 from tasks_bridge.recorder.batch import Batch
-from tasks_bridge.rows import load_rows
+from tasks_bridge.storage.rows import load_rows
 
 # A session unused for this long is forgotten; its tasks keep the client's name.
 _REMEMBERED = timedelta(days=30)

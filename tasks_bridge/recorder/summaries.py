@@ -8,10 +8,10 @@ from typing import Any
 from django.db.models import Q
 from django.utils import timezone
 
-from tasks_bridge.figures import Figures, load_figures
 from tasks_bridge.models import Rollup, Tally
-from tasks_bridge.periods import PERIODS
-from tasks_bridge.rows import update_rows
+from tasks_bridge.stats.figures import Figures, load_figures
+from tasks_bridge.stats.periods import PERIODS
+from tasks_bridge.storage.rows import update_rows
 
 Values = Mapping[str, Any]
 KIND = ("server_id", "tool", "agent_id", "status", "outcome")

@@ -5,12 +5,13 @@ from datetime import timedelta
 from django.db.models import Max, Min
 from django.utils import timezone
 
-from tasks_bridge import audit, broadcast
+from tasks_bridge import audit
 from tasks_bridge.alerts import outbox
 from tasks_bridge.alerts.messages import ITEMS_KEPT, Item, Message
-from tasks_bridge.database import writing
+from tasks_bridge.common.formatting import counted
 from tasks_bridge.models import Rule, RuleAction, RuleMatch
-from tasks_bridge.wording import counted
+from tasks_bridge.storage import broadcast
+from tasks_bridge.storage.transactions import writing
 
 QUIET = timedelta(seconds=10)
 LONGEST_GATHERING = timedelta(seconds=60)

@@ -8,17 +8,17 @@ from functools import cache
 from django.db.models import Count, Max, Q, QuerySet
 from django.utils import timezone
 
-from tasks_bridge import explanations, recorder
-from tasks_bridge.blindness import blindness
-from tasks_bridge.database import writing
-from tasks_bridge.models import Action, EventKind, Rule, RuleMatch, Task, TaskEvent, Watch
+from tasks_bridge import recorder
+from tasks_bridge.health.staleness import staleness_warnings
+from tasks_bridge.models import Rule, RuleMatch, Task, TaskEvent, Watch
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.polling.urgent import hurry
-from tasks_bridge.recorder import cancels
-from tasks_bridge.rows import among, insert_rows, new_row
+from tasks_bridge.recorder import commands
 from tasks_bridge.rules import announcing
 from tasks_bridge.rules.matching import candidates
-from tasks_bridge.scope import Scope
 from tasks_bridge.search.syntax import QueryError
+from tasks_bridge.storage.rows import among
+from tasks_bridge.storage.transactions import writing
 
 EVERY = timedelta(seconds=2)
 # A task is cancelled only on a reading that came this recently.
@@ -44,9 +44,9 @@ def acted_in_last_hour(rules: Iterable[Rule], now: datetime) -> Counter[int]:
     return Counter(dict(matches.values_list("rule").annotate(Count("pk"))))
 
 
-def must_wait(scope: Scope, now: datetime) -> bool:
+def must_wait(allowed: AllowedServers, now: datetime) -> bool:
     """An agent's polls may be waiting in a journal, and then its task only seems abandoned."""
-    return any(each.kind != "late_polls" for each in blindness(scope, now))
+    return any(each.kind != "late_polls" for each in staleness_warnings(allowed, now))
 
 
 def run_due() -> None:
@@ -54,9 +54,9 @@ def run_due() -> None:
     with writing():
         rules = list(Rule.objects.filter(due_at__lte=now).select_for_update(skip_locked=True, no_key=True))
         Rule.objects.filter(pk__in=among(rule.pk for rule in rules)).update(due_at=now + EVERY)
-    is_blind = cache(lambda scope: must_wait(Scope(scope), now))
+    is_stale = cache(lambda allowed: must_wait(AllowedServers(allowed), now))
     for rule in rules:
-        if not is_blind(rule.made_in):
+        if not is_stale(rule.made_in):
             try:
                 _run(rule, now)
             except QueryError as error:
@@ -102,29 +102,13 @@ def _act(rule: Rule, found: dict[int, int]) -> bool:
             return False
         now = timezone.now()
         room = max(rule.cap_per_hour - acted_in_last_hour([rule], now)[rule.pk], 0)
-        with recorder.open_batch(found.values()) as batch:
+        with recorder.lock_servers(found.values()):
             # Under the servers' locks, nothing about these tasks can change between this check and the act.
             still = list(_ready(rule).filter(pk__in=among(found)).values_list("pk", flat=True))
-            insert_rows([_act_on(batch, rule, tracked, now) for tracked in batch.load(set(still[:room]))])
+            commands.apply_rule(rule, set(found.values()), set(still[:room]), now)
         if len(still) > room:
             _pause(rule, f"More tasks matched than its cap of {rule.cap_per_hour:,} an hour.")
     return 0 < len(still) <= room
-
-
-def _act_on(batch: recorder.Batch, rule: Rule, tracked: recorder.Tracked, now: datetime) -> RuleMatch:
-    task = tracked.task
-    # Not the query, which may name servers that this task's readers can't see.
-    reason, since = explanations.state_in_words(task, now)
-    if rule.cancels and not rule.is_dry:
-        cancels.request(batch, tracked, new_row(Action, actor=rule.actor, reason=reason))
-    else:
-        deed = "cancelled this task" if rule.cancels else "raised an alert"
-        words = f"would have {deed}, but is a dry run" if rule.is_dry else deed
-        tracked.add_event(EventKind.RULE, now, f"{rule.actor} {words}. {reason}")
-        entry = {"actor": rule.actor, "action": f"task.{rule.action}", "target": task.tool or task.task_id}
-        batch.audit(task.server_id, task, at=now, reason=reason, result="dry_run" if rule.is_dry else "done", **entry)
-    kind = {"action": rule.action, "is_dry": rule.is_dry, "awaits_alert": not rule.is_dry}
-    return new_row(RuleMatch, rule_id=rule.pk, task_id=task.pk, at=now, why=reason, since=since, **kind)
 
 
 def _pause(rule: Rule, why: str) -> None:

@@ -3,14 +3,14 @@
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from tasks_bridge.blindness import LATE
+from tasks_bridge.health.staleness import LATE
 from tasks_bridge.models import Rule, RuleMatch, Task
-from tasks_bridge.models.words import CANCEL_UNDER_WAY
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.models.choices import CANCEL_UNDER_WAY
 from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.privacy import ERASED, NOT_STORED
-from tasks_bridge.scope import Scope
 from tasks_bridge.search.finding import matching
-from tasks_bridge.search.rarity import starting_from
+from tasks_bridge.search.planning import starting_from
 from tasks_bridge.search.syntax import parse
 
 _WATCHED = "SELECT task_id FROM tasks_bridge_watch"
@@ -24,9 +24,9 @@ _UNKNOWN = (
 )
 
 
-def matching_live(scope: Scope, query: str) -> QuerySet[Task]:
+def matching_live(allowed: AllowedServers, query: str) -> QuerySet[Task]:
     """Raises QueryError."""
-    return matching(scope, query).filter(starting_from(_WATCHED, []), ended_at=None)
+    return matching(allowed, query).filter(starting_from(_WATCHED, []), ended_at=None)
 
 
 def _beyond_judging(query: str) -> Q:
@@ -46,14 +46,14 @@ def unspared(tasks: QuerySet[Task], query: str, *, cancels: bool) -> QuerySet[Ta
 def _matching_lately(rule: Rule) -> QuerySet[Task]:
     """An ended task is judged as it ends, and so the history is never searched."""
     lately = starting_from(f"{_WATCHED} UNION ALL {_CHANGED}", [rule.after_event])
-    tasks = matching(Scope(rule.made_in), rule.query).filter(lately)
+    tasks = matching(AllowedServers(rule.made_in), rule.query).filter(lately)
     return tasks.exclude(ended_at__lt=rule.ended_from, changed_at__lt=rule.ended_from)
 
 
 def candidates(rule: Rule) -> QuerySet[Task]:
     """Raises QueryError."""
     if rule.cancels:
-        tasks = matching_live(Scope(rule.made_in), rule.query).exclude(cancel__in=CANCEL_UNDER_WAY)
+        tasks = matching_live(AllowedServers(rule.made_in), rule.query).exclude(cancel__in=CANCEL_UNDER_WAY)
     else:
         tasks = _matching_lately(rule).exclude(watch__poll_at__lt=timezone.now() - LATE, watch__failures=0)
     done = RuleMatch.objects.filter(rule=rule, task=OuterRef("pk"), action=rule.action, is_dry=rule.is_dry)

@@ -8,11 +8,11 @@ from django.db.models import Q, QuerySet, Value
 from django.utils import timezone
 
 from tasks_bridge.models import Attention, Tally, Task
-from tasks_bridge.rows import Prepared
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.fields import term_condition
-from tasks_bridge.search.finding import few_tasks, stuck
+from tasks_bridge.search.finding import indexed_condition, stuck
 from tasks_bridge.search.syntax import Term, parse, quote
+from tasks_bridge.storage.rows import Prepared
 
 # Where a count needs a search, it stops at this many of the newest matches and is shown as "or more".
 COUNTED_AT_MOST = 2000
@@ -51,12 +51,12 @@ def _is_tallied(term: Term) -> bool:
 class _Sums:
     """The facets that share their terms, in one query."""
 
-    def __init__(self, scope: Scope, terms: dict[Term, Q], facets: list[str]) -> None:
+    def __init__(self, allowed: AllowedServers, terms: dict[Term, Q], facets: list[str]) -> None:
         self._facets, self._is_tallied = facets, all(map(_is_tallied, terms))
         if self._is_tallied:
-            kinds = Prepared(scope.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*_COLUMNS, "count"))
+            kinds = Prepared(allowed.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*_COLUMNS, "count"))
         else:
-            newest = scope.rows(Task).filter(*terms.values()).order_by("-created_at")
+            newest = allowed.rows(Task).filter(*terms.values()).order_by("-created_at")
             kinds = Prepared(newest.values_list(*_COLUMNS, Value(1))[:COUNTED_AT_MOST])
         sums = " UNION ALL ".join(f"SELECT '{facet}', {_SUMS[facet]}" for facet in sorted({*facets, "total"}))
         self._query = kinds.inside(f"WITH kinds({', '.join(_COLUMNS)}, tasks) AS ({{}}) {sums}")
@@ -114,20 +114,20 @@ def attention_counts(tasks: QuerySet[Task]) -> Counter[str]:
 class FacetCounter:
     """Counts as often as asked. Each facet leaves out its own choice, so that it shows what switching would give."""
 
-    def __init__(self, scope: Scope, query: str) -> None:
+    def __init__(self, allowed: AllowedServers, query: str) -> None:
         """Raises QueryError."""
         now, rest = timezone.now(), {facet: _others(query, facet) for facet in (*FACETS, "total")}
-        conditions = {term: term_condition(scope, term, now) for term in parse(query)}
+        conditions = {term: term_condition(allowed, term, now) for term in parse(query)}
         self._sums = [
-            _Sums(scope, {term: conditions[term] for term in terms}, [each for each in _SUMS if rest[each] == terms])
+            _Sums(allowed, {term: conditions[term] for term in terms}, [each for each in _SUMS if rest[each] == terms])
             for terms in {rest[facet] for facet in _SUMS}
         ]
 
         def tasks_for(facet: str) -> QuerySet[Task]:
-            return scope.rows(Task).filter(*map(conditions.__getitem__, rest[facet]))
+            return allowed.rows(Task).filter(*map(conditions.__getitem__, rest[facet]))
 
         self._masks = _masks(tasks_for("attention"))
-        snoozed = Prepared(tasks_for("is").filter(few_tasks(snoozed_until__isnull=False)).values_list("pk"))
+        snoozed = Prepared(tasks_for("is").filter(indexed_condition(snoozed_until__isnull=False)).values_list("pk"))
         self._snoozed = snoozed.inside("SELECT count(*) FROM ({}) AS snoozed")
 
     def count(self) -> dict[str, Counts]:
@@ -138,5 +138,5 @@ class FacetCounter:
         return {facet: counts[facet] for facet in (*FACETS, "total")}
 
 
-def facet_counts(scope: Scope, query: str) -> dict[str, Counts]:
-    return FacetCounter(scope, query).count()
+def facet_counts(allowed: AllowedServers, query: str) -> dict[str, Counts]:
+    return FacetCounter(allowed, query).count()

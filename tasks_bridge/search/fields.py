@@ -13,14 +13,13 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from tasks_bridge.models import Agent, Attention, Cancel, Outcome, SearchEntry, Server, Source, Tally, Task, Tool
-from tasks_bridge.models.tasks import NOT_BY_GATEWAY
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.models.tasks import NOT_BY_GATEWAY, id_key
 from tasks_bridge.protocol.snapshots import wire_id_of
-from tasks_bridge.recorder.identity import id_key
-from tasks_bridge.rows import fetch
-from tasks_bridge.scope import Scope
 from tasks_bridge.search import indexing, ranges, trigrams
-from tasks_bridge.search.rarity import narrowed
+from tasks_bridge.search.planning import narrowed
 from tasks_bridge.search.syntax import Term, parse
+from tasks_bridge.storage.rows import fetch
 
 STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
 STATES = {
@@ -43,14 +42,14 @@ _MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
 class Context(NamedTuple):
     now: datetime
     negated: bool
-    scope: Scope
+    allowed: AllowedServers
 
 
 class Field(NamedTuple):
     about: str
     match: Callable[[str, Context], Q]
     # Values to suggest.
-    examples: Callable[[Scope], Iterable[str]] = lambda scope: ()
+    examples: Callable[[AllowedServers], Iterable[str]] = lambda allowed: ()
 
 
 def _unknown(what: str, value: str, known: Iterable[str]) -> ValueError:
@@ -66,40 +65,40 @@ def _one_of(what: str, about: str, options: dict[str, Q]) -> Field:
             raise _unknown(what, value, options)
         return options[value.casefold()]
 
-    return Field(about, match, lambda scope: options)
+    return Field(about, match, lambda allowed: options)
 
 
 def _named(what: str, about: str, model: type[Server | Agent]) -> Field:
     def match(value: str, context: Context) -> Q:
-        if ids := list(context.scope.rows(model).filter(name__iexact=value).values_list("pk", flat=True)):
+        if ids := list(context.allowed.rows(model).filter(name__iexact=value).values_list("pk", flat=True)):
             return Q(**{f"{what}__in": ids})
-        raise _unknown(what, value, names(context.scope))
+        raise _unknown(what, value, names(context.allowed))
 
-    def names(scope: Scope) -> list[str]:
-        return list(scope.rows(model).values_list("name", flat=True).distinct())
+    def names(allowed: AllowedServers) -> list[str]:
+        return list(allowed.rows(model).values_list("name", flat=True).distinct())
 
     return Field(about, match, names)
 
 
-def _tool_names(scope: Scope) -> Iterable[str]:
-    return scope.rows(Tool).order_by("name").values_list("name", flat=True).distinct()[:2000]
+def _tool_names(allowed: AllowedServers) -> Iterable[str]:
+    return allowed.rows(Tool).order_by("name").values_list("name", flat=True).distinct()[:2000]
 
 
 def _tool(value: str, context: Context) -> Q:
     folded = value.casefold()
-    tools = context.scope.rows(Tool).filter(
+    tools = context.allowed.rows(Tool).filter(
         Q(folded__startswith=folded[:-1]) if folded.endswith("*") else Q(folded=folded)
     )
     names = set(tools.values_list("name", flat=True)[:501])
     # A tool may not have run yet. But leaving out a misspelt one would match more than was meant.
     if context.negated and not names:
-        raise _unknown("tool", value, _tool_names(context.scope))
+        raise _unknown("tool", value, _tool_names(context.allowed))
     return Q(tool__in=names if len(names) < 500 else tools.values("name"))
 
 
 def _status(value: str, context: Context) -> Q:
     folded = value.casefold()
-    kinds = set(context.scope.rows(Tally).values_list("status", "outcome").distinct())
+    kinds = set(context.allowed.rows(Tally).values_list("status", "outcome").distinct())
     known = {kind for kind in kinds if kind[0].casefold() == folded}
     # A server may have a status of its own that we haven't seen yet.
     if (
@@ -116,7 +115,7 @@ def _client(value: str, context: Context) -> Q:
     condition = Q(
         client__in=[name for (name,) in fetch(_CLIENTS) if name and name.casefold().startswith(value.casefold())]
     )
-    if context.negated and not context.scope.rows(Task).filter(condition).exists():
+    if context.negated and not context.allowed.rows(Task).filter(condition).exists():
         raise _unknown("client", value, ())
     return condition
 
@@ -177,7 +176,7 @@ FIELDS = {
     "server": _named("server", "The server's name", Server),
     "tool": Field("The tool; end with * to match a prefix", _tool, _tool_names),
     "agent": _named("agent", "The agent's name", Agent),
-    "status": Field("The server's last word", _status, lambda scope: STATUSES),
+    "status": Field("The server's last word", _status, lambda allowed: STATUSES),
     "outcome": _one_of(
         "outcome",
         "How it ended",
@@ -201,12 +200,12 @@ FIELDS = {
     "age": Field(
         "Time since it was created",
         lambda value, context: _ago("created_at", ranges.length_bounds(value), context.now),
-        lambda scope: (">5m", ">1h", "<5m", "1h..1d"),
+        lambda allowed: (">5m", ">1h", "<5m", "1h..1d"),
     ),
-    "duration": Field("How long it ran, or has run", _duration, lambda scope: (">30s", ">5m", "<1s", "1m..5m")),
-    "created": Field("A UTC date or range, or how long ago", _moment("created_at"), lambda scope: ("<1h", "<1d")),
-    "changed": Field("When it last changed", _moment("changed_at"), lambda scope: ("<1m", ">5m")),
-    "ended": Field("When it ended", _moment("ended_at"), lambda scope: ("<1h", "<1d")),
+    "duration": Field("How long it ran, or has run", _duration, lambda allowed: (">30s", ">5m", "<1s", "1m..5m")),
+    "created": Field("A UTC date or range, or how long ago", _moment("created_at"), lambda allowed: ("<1h", "<1d")),
+    "changed": Field("When it last changed", _moment("changed_at"), lambda allowed: ("<1m", ">5m")),
+    "ended": Field("When it ended", _moment("ended_at"), lambda allowed: ("<1h", "<1d")),
     "id": Field("Our number for it, or the server's id", _id),
 }
 ARGUMENTS = "args."
@@ -239,11 +238,11 @@ def _match(term: Term, value: str, context: Context) -> Q:
     raise ValueError(f"There is no field “{term.field}”. {hint}")
 
 
-def term_condition(scope: Scope, term: Term, now: datetime) -> Q:
+def term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
     """Raises QueryError."""
     try:
         any_value = reduce(
-            operator.or_, (_match(term, value, Context(now, term.negated, scope)) for value in term.values)
+            operator.or_, (_match(term, value, Context(now, term.negated, allowed)) for value in term.values)
         )
     except ValueError as error:
         raise term.error(str(error)) from None
@@ -256,7 +255,7 @@ def term_condition(scope: Scope, term: Term, now: datetime) -> Q:
     return narrowed(Task, any_value) if term.field in _MAY_BE_RARE or any_value == STATES["snoozed"] else any_value
 
 
-def condition_for(scope: Scope, query: str) -> Q:
+def condition_for(allowed: AllowedServers, query: str) -> Q:
     """Raises QueryError."""
     now = timezone.now()
-    return Q(*(term_condition(scope, term, now) for term in parse(query)))
+    return Q(*(term_condition(allowed, term, now) for term in parse(query)))

@@ -4,27 +4,27 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from tasks_bridge.models import Task
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search import paging
 from tasks_bridge.search.fields import condition_for
-from tasks_bridge.search.rarity import few
+from tasks_bridge.search.planning import by_own_index
 
 
-def matching(scope: Scope, query: str) -> QuerySet[Task]:
+def matching(allowed: AllowedServers, query: str) -> QuerySet[Task]:
     """Raises QueryError."""
-    return scope.rows(Task).filter(condition_for(scope, query))
+    return allowed.rows(Task).filter(condition_for(allowed, query))
 
 
-def finder(scope: Scope, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Finder:
+def finder(allowed: AllowedServers, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Finder:
     """Raises QueryError or BadCursor."""
-    return paging.Finder(matching(scope, query), sort, cursor, size, timezone.now())
+    return paging.Finder(matching(allowed, query), sort, cursor, size, timezone.now())
 
 
 def stuck(tasks: QuerySet[Task]) -> QuerySet[Task]:
-    return tasks.filter(few_tasks(attention__gt=0))
+    return tasks.filter(indexed_condition(attention__gt=0))
 
 
 @cache
-def few_tasks(**condition: object) -> Q:
+def indexed_condition(**condition: object) -> Q:
     """A condition that has an index of its own, which few tasks are in."""
-    return few(Task.objects.filter(**condition))
+    return by_own_index(Task.objects.filter(**condition))

@@ -11,8 +11,8 @@ from django.db import connection
 from django.db.models import Model, Q, QuerySet, Subquery
 
 from tasks_bridge.models import Task
-from tasks_bridge.rows import Prepared
-from tasks_bridge.search.rarity import few
+from tasks_bridge.search.planning import by_own_index
+from tasks_bridge.storage.rows import Prepared
 
 Row = TypeVar("Row", bound=Model)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -147,7 +147,7 @@ def _longest(tasks: QuerySet[Task], after: Place | None, size: int, now: datetim
     """A running task's duration is its age, so orders are merged. Later pages keep the first one's `now`."""
     ended_from = after and (after.key / 1e6, after.id)
     ended = _slice(tasks.filter(duration__isnull=False), "duration", True, True, ended_from, size)
-    others = tasks.filter(few(Task.objects.filter(duration=None)))
+    others = tasks.filter(by_own_index(Task.objects.filter(duration=None)))
     running_from = after and (now - after.key * _MICROSECOND, after.id)
     running = _slice(others.filter(outcome=""), "created_at", False, True, running_from, size)
     # Tasks that had already ended when we first saw them.

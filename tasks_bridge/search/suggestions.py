@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models.functions import Substr
 
 from tasks_bridge.models import SearchEntry
-from tasks_bridge.scope import Scope
+from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.fields import ARGUMENTS, FIELDS
 from tasks_bridge.search.syntax import parse, quote
 
@@ -23,13 +23,13 @@ class Suggestion(NamedTuple):
     completed: str
 
 
-def suggest(scope: Scope, typed: str) -> list[Suggestion]:
+def suggest(allowed: AllowedServers, typed: str) -> list[Suggestion]:
     typing = _TYPING.search(typed)
     if typing is None:
         return []
     head, start = typed[: typing.start("start")], typing["start"].removeprefix('"').casefold()
     if field := (typing["field"] or "").casefold():
-        values = FIELDS[field].examples(scope) if field in FIELDS else _recent_arguments(scope).get(field, {})
+        values = FIELDS[field].examples(allowed) if field in FIELDS else _recent_arguments(allowed).get(field, {})
         matching = sorted(
             (v for v in values if start in v.casefold()), key=lambda v: not v.casefold().startswith(start)
         )
@@ -38,14 +38,14 @@ def suggest(scope: Scope, typed: str) -> list[Suggestion]:
         ARGUMENTS: "An argument's value, by its path"
     }
     if start.startswith(ARGUMENTS):
-        names = {f"{path}:": "" for path in sorted(_recent_arguments(scope))}
+        names = {f"{path}:": "" for path in sorted(_recent_arguments(allowed))}
     return [Suggestion(name, about, head + name) for name, about in names.items() if name.startswith(start)][: MOST + 1]
 
 
-def _recent_arguments(scope: Scope) -> dict[str, dict[str, None]]:
+def _recent_arguments(allowed: AllowedServers) -> dict[str, dict[str, None]]:
     found: dict[str, dict[str, None]] = {}
     for paths in (
-        scope.rows(SearchEntry).order_by("-pk").values_list(Substr("paths", 1, 2000), flat=True)[:_RECENT_TASKS]
+        allowed.rows(SearchEntry).order_by("-pk").values_list(Substr("paths", 1, 2000), flat=True)[:_RECENT_TASKS]
     ):
         for line in paths.split("\n")[1:-1]:
             path, _, value = line.partition("\t")
@@ -57,7 +57,7 @@ def _recent_arguments(scope: Scope) -> dict[str, dict[str, None]]:
     return found
 
 
-def why_nothing_matches(scope: Scope, query: str) -> str:
+def why_nothing_matches(allowed: AllowedServers, query: str) -> str:
     """A likely cause, for a query that is valid but finds nothing."""
     wanted = [
         term
@@ -68,7 +68,7 @@ def why_nothing_matches(scope: Scope, query: str) -> str:
         if earlier := next((other for other in wanted[:index] if other.field == term.field), None):
             either = f"{term.field}:{quote(earlier.values[0])},{quote(term.values[0])}"
             return f"Every term must match. For either value, write {either}"
-        known, value = list(FIELDS[term.field].examples(scope)), term.values[0].casefold().strip("*")
+        known, value = list(FIELDS[term.field].examples(allowed)), term.values[0].casefold().strip("*")
         if value not in map(str.casefold, known) and not term.values[0].endswith("*"):
             near = (
                 [name for name in known if value in name.casefold()] or difflib.get_close_matches(value, known) or known

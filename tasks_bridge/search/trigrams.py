@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable
 from django.db import connection
 from django.db.models import Q
 
-from tasks_bridge.rows import fetch, listed
-from tasks_bridge.search.rarity import is_rare, starting_from
+from tasks_bridge.search.planning import is_selective, starting_from
+from tasks_bridge.storage.rows import fetch, listed
 
 TABLE = "tasks_bridge_trigrams"
 _MOST_TRIGRAMS = 24
@@ -78,6 +78,6 @@ def may_hold(text: str) -> Q:
     if not (words := text.split()):
         return Q()
     ended, wanted = _ended_with(words)
-    if not is_rare(ended, wanted):
+    if not is_selective(ended, wanted):
         return Q()
     return starting_from(f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch", wanted)

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.sanitising import sanitise
 
 KINDS = {"Source lines": ("*.py", "*.js"), "Doc lines": ("METADATA", "*.md", "*.rst"), "JSON values": ("*.json",)}
 LARGEST_FILE = 500_000
@@ -33,9 +33,9 @@ def changes(path):
             value = json.loads(text)
         except ValueError:
             return 0, []
-        before, after = leaves(value), leaves(json.loads(keep(value, sys.maxsize)))
+        before, after = leaves(value), leaves(json.loads(sanitise(value, sys.maxsize)))
     else:
-        before, after = text.splitlines(), json.loads(keep(text, sys.maxsize)).splitlines()
+        before, after = text.splitlines(), json.loads(sanitise(text, sys.maxsize)).splitlines()
         before = [line for line in before if line.strip()]
     kept = set(map(repr, after))
     return len(before), [item for item in before if repr(item) not in kept]

@@ -5,7 +5,7 @@ import random
 import string
 from pathlib import Path
 
-from tasks_bridge.protocol.keeping import keep
+from tasks_bridge.protocol.sanitising import sanitise
 
 _WORDS = ("swordfish", "dragon", "letmein", "sunshine", "monkey", "tigerlily", "blueberry", "trustno", "football")
 
@@ -39,11 +39,11 @@ def missed(listed, seed, times):
     generator, found = random.Random(seed), []
     for case in listed * times:
         marker, make = ("$PASSWORD", password) if "$PASSWORD" in json.dumps(case) else ("$TOKEN", token)
-        stored = keep(value := planted(case, marker, secret := make(generator)))
+        stored = sanitise(value := planted(case, marker, secret := make(generator)))
         if secret[:8] in stored or secret[-8:] in stored:
             found.append(value)
     return found
 
 
 def changed(listed):
-    return [case for case in listed if json.loads(keep(case)) != case]
+    return [case for case in listed if json.loads(sanitise(case)) != case]

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from tasks_bridge.metrics.meters import Meters
+from tasks_bridge.capture.observations import Caller, Listening, Observation
 from tasks_bridge.models import Server, Tool
-from tasks_bridge.observations import Caller, Listening, Observation
 from tasks_bridge.protocol import facts
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.recording import apply_and_review
+from tasks_bridge.stats.meters import Meters
 from tests.support.agent import OLD
 
 START = datetime(2027, 1, 1, tzinfo=UTC)

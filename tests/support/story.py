@@ -7,10 +7,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 from tasks_bridge import recorder
-from tasks_bridge.access import Access
+from tasks_bridge.capture.observations import Caller, Observation
 from tasks_bridge.models import Agent, Server, Task, Watch
-from tasks_bridge.observations import Caller, Observation
 from tasks_bridge.protocol import facts
+from tasks_bridge.storage.access import Access
 from tests.support.agent import NEW
 
 RESULT = facts.Result('{"content":[1]}')

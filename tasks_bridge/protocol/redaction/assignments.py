@@ -79,8 +79,8 @@ class Assignments:
 
     def spans(self, text: str, ascii_text: bytes) -> Iterator[Span]:
         hidden_until = 0
-        for match in self._names.finditer(ascii_text):
-            start, end = match.span()
+        # RE2 lets go of the GIL for each search. Doing that between judgements would starve a thread that waits for it.
+        for start, end in [match.span() for match in self._names.finditer(ascii_text)]:
             if start < hidden_until or not (certainty := self._certainty_of(name := text[start:end])):
                 continue
             before = text[max(start - names.LONGEST_NAME, 0) : start]

@@ -1,0 +1,1 @@
+"""Reads the environment, and sets up logging, public addresses and limits on requests."""

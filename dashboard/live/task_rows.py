@@ -1,0 +1,44 @@
+"""Rows of the task list. Each revision of a task is rendered once, however many pages show it."""
+
+import threading
+from collections.abc import Sequence
+
+from dashboard.display.jinja import macros
+from dashboard.live.regions import Rows
+from dashboard.live.rounds import known
+from tasks_bridge.actions.authorisation import Actor
+from tasks_bridge.common.bounded_cache import BoundedCache
+from tasks_bridge.models import Task
+from tasks_bridge.storage.rows import fetch, listed, load_by_id
+
+_VERSIONS = """SELECT task.id, revision, id_key, server.name, agent.name FROM tasks_bridge_task task
+    JOIN tasks_bridge_server server ON server.id = server_id LEFT JOIN tasks_bridge_agent agent ON agent.id = agent_id
+    WHERE task.id IN ({})"""
+_rendered: BoundedCache[str] = BoundedCache(most_entries=5000)
+_lock = threading.Lock()
+
+
+def task_rows(actor: Actor, ids: Sequence[int]) -> Rows:
+    shown = known(("rows", actor.operates, actor.allowed))
+    if missing := [pk for pk in ids if pk not in shown]:
+        shown |= _html(actor, missing)
+    return {f"task-{pk}": shown[pk] for pk in ids if pk in shown}
+
+
+def _html(actor: Actor, ids: list[int]) -> dict[int, str]:
+    versions, tasks, operates = known("versions"), known("tasks"), actor.operates
+    if unread := [pk for pk in ids if pk not in versions]:
+        versions |= {row[0]: row for row in fetch(_VERSIONS.format(listed(unread)))}
+    keys = {pk: (*row, operates) for pk in ids if (row := versions.get(pk)) and actor.allowed.allows(row[3])}
+    with _lock:
+        html = {pk: _rendered[key] for pk, key in keys.items() if key in _rendered}
+    changed = keys.keys() - html.keys()
+    tasks |= {task.pk: task for task in load_by_id(Task, changed - tasks.keys())}
+    template, cells = macros("tasks/row.jinja"), known("cells")
+    for pk in changed & tasks.keys():
+        task, (*_, server, agent, _) = tasks[pk], keys[pk]
+        cells[pk] = cells.get(pk) or template.cells(task, server, agent)
+        html[pk] = str(template.row(task, cells[pk], operates))
+        with _lock:
+            _rendered.remember((pk, task.revision, *keys[pk][2:]), html[pk])
+    return html

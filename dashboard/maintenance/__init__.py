@@ -1,0 +1,1 @@
+"""Backups, key rotation, and moving from SQLite to PostgreSQL."""

@@ -1,0 +1,133 @@
+"""Tasks as the API gives them. Plain dictionaries: building a model for each row would double a page's cost."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from typing_extensions import TypedDict
+
+from dashboard.config.public_urls import trace_url
+from tasks_bridge.attention import explanations
+from tasks_bridge.models import Attention, Task, TaskEvent
+from tasks_bridge.models.tasks import is_upper_bound
+from tasks_bridge.protocol import jsontext
+from tasks_bridge.search.paging import Finder
+
+
+class TaskItem(TypedDict):
+    id: int
+    server: str
+    task_id: str
+    source: str
+    agent: str | None
+    client: str | None
+    protocol: str | None
+    method: str | None
+    tool: str | None
+    arguments: Any
+    trace_id: str | None
+    status: str | None
+    status_message: str | None
+    progress: float | None
+    progress_total: float | None
+    outcome: str | None
+    note: str | None
+    attention: list[str]
+    attention_details: dict[str, str]
+    snoozed_until: datetime | None
+    cancel: str | None
+    ttl: float | None
+    rerun_of: int | None
+    created_at: datetime
+    changed_at: datetime
+    checked_at: datetime | None
+    ended_at: datetime | None
+    duration: float | None
+    # The task ended at some time before `ended_at`, and its server doesn't say when.
+    duration_is_upper_bound: bool
+
+
+class EventItem(TypedDict):
+    at: datetime
+    kind: str
+    status: str | None
+    message: str | None
+    progress: float | None
+    progress_total: float | None
+    raw: Any
+
+
+class TaskDetail(TaskItem):
+    trace_url: str | None
+    result: Any
+    error: Any
+    input_requests: Any
+    events: list[EventItem]
+
+
+class TaskPage(TypedDict):
+    items: list[TaskItem]
+    next_cursor: str | None
+
+
+def parsed(text: str | None) -> Any:
+    return jsontext.parse(text) if text else None
+
+
+DETAILS = ("result", "error", "input_requests")
+_STREAMED_AT_ONCE = 20
+_PATHS = {"server": "server__name", "agent": "agent__name", "arguments": "payload__arguments"}
+_DERIVED = ("attention_details", "duration_is_upper_bound")
+_STORED = tuple(name for name in TaskItem.__annotations__ if name not in _DERIVED)
+
+
+def _named(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    return {name: None if value == "" else value for name, value in zip(names, values, strict=True)}
+
+
+def task_items(tasks: QuerySet[Task], payloads: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    """Each is a TaskItem, with the named payloads too. Only a few are in memory at a time."""
+    now, names = timezone.now(), (*_STORED, *payloads)
+    paths = [*(_PATHS.get(name, name) for name in _STORED), *(f"payload__{name}" for name in payloads)]
+    rows = tasks.values_list(*paths, "evidence", "end_margin", "watch__checked_at")
+    for *values, evidence, end_margin, polled_at in rows.iterator(_STREAMED_AT_ONCE):
+        item = _named(names, values)
+        item["duration_is_upper_bound"] = is_upper_bound(item["duration"], end_margin)
+        for name in ("arguments", *payloads):
+            item[name] = parsed(item[name])
+        item["checked_at"] = polled_at or item["checked_at"]
+        item["attention"] = Attention.in_mask(item["attention"])
+        sentences = explanations.attention_sentences(evidence, item["status"]) if evidence else ()
+        item["attention_details"] = {sentence.reason.value: sentence.at(now) for sentence in sentences}
+        yield item
+
+
+def event_items(events: QuerySet[TaskEvent]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each is a task's id and an EventItem."""
+    names = tuple(EventItem.__annotations__)
+    for task, *values in events.values_list("task", *names).iterator(10 * _STREAMED_AT_ONCE):
+        item = _named(names, values)
+        yield task, {**item, "raw": parsed(item["raw"])}
+
+
+def task_item(task: Task, payloads: Sequence[str] = ()) -> dict[str, Any]:
+    """As it is now, which may be later than `task`."""
+    (item,) = task_items(Task.objects.filter(pk=task.pk), payloads)
+    return item
+
+
+def task_page(finding: Finder) -> dict[str, Any]:
+    page = finding.page()
+    found = {item["id"]: item for item in task_items(Task.objects.filter(pk__in=page.ids))}
+    return {"items": [found[pk] for pk in page.ids if pk in found], "next_cursor": page.next_cursor}
+
+
+def task_detail(task: Task) -> dict[str, Any]:
+    item = task_item(task, DETAILS)
+    return {
+        **item,
+        "trace_url": trace_url(task.trace_id),
+        "events": [event for _, event in event_items(task.events.all())],
+    }

@@ -1,0 +1,153 @@
+"""The one place that authorises an action and puts refusals on the record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from django.db import models
+
+from tasks_bridge import audit
+from tasks_bridge.models import Action, Server, Task
+from tasks_bridge.models.allowed_servers import ALL_SERVERS, AllowedServers
+from tasks_bridge.protocol.sanitising import sanitise_text
+from tasks_bridge.recorder.commands import WrongState
+from tasks_bridge.storage import broadcast
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+ONLY_THROUGH_WRAP = "On a stdio server, Tasklens can only read, cancel and answer the tasks that it sees."
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+
+_RANKS = {role: rank for rank, role in enumerate(Role.values)}
+
+
+class Need(NamedTuple):
+    role: Role
+    # It affects every server, so it isn't open to those who are limited to some.
+    everywhere: bool = False
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    role: str
+    address: str = ""
+    allowed: AllowedServers = ALL_SERVERS
+
+    @property
+    def rights(self) -> "Actor":
+        """Equal for all who may see and do the same."""
+        return Actor("", self.role, allowed=self.allowed)
+
+    def lacks(self, need: Need) -> str:
+        """Why this actor doesn't meet the need, if so."""
+        if _RANKS[self.role] < _RANKS[need.role]:
+            return f"This needs the {need.role} role, and yours is {self.role}."
+        return (
+            "This needs access to every server, and yours is limited." if need.everywhere and self.allowed.text else ""
+        )
+
+    @property
+    def why_not_operate(self) -> str:
+        return self.lacks(Need(Role.OPERATOR))
+
+    @property
+    def why_not_administer(self) -> str:
+        return self.lacks(Need(Role.ADMIN))
+
+    @property
+    def why_not_manage(self) -> str:
+        return self.lacks(Need(Role.ADMIN, everywhere=True))
+
+    @property
+    def operates(self) -> bool:
+        return not self.why_not_operate
+
+    def log(self, action: str, **fields: Any) -> None:
+        audit.log(actor=self.name, address=self.address, action=action, **{"result": "done", **fields})
+
+
+class Refused(Exception):
+    """Its text is for the person who asked. `field` names the input at fault, if one is."""
+
+    status = 400
+
+    def __init__(self, message: str, field: str = "") -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class Forbidden(Refused):
+    status = 403
+
+
+class Conflict(Refused):
+    status = 409
+
+
+_needs: dict[str, Need] = {}
+
+
+def action_names() -> list[str]:
+    return list(_needs)
+
+
+def declare(name: str, role: Role, *, everywhere: bool = False) -> str:
+    """For a right that is checked with `authorise`, and has no function of its own."""
+    _needs[name] = Need(role, everywhere)
+    return name
+
+
+def authorise(actor: Actor, name: str, target: object = "") -> None:
+    """Raises Forbidden, on the record, unless the actor may take the named action on the target."""
+    why, fields = actor.lacks(_needs[name]), about(target)
+    if not why and fields["server"] and not actor.allowed.allows(fields["server"]):
+        why = "Your access doesn't include that server."
+    if why:
+        actor.log(name, result="denied", detail=why, **fields)
+        raise Forbidden(why)
+
+
+def action(
+    name: str, role: Role, *, everywhere: bool = False, needs_url: bool = False
+) -> Callable[[Callable[Concatenate[Actor, Arguments], Returned]], Callable[Concatenate[Actor, Arguments], Returned]]:
+    """The function's first argument after the actor is its target. With `needs_url`, that is an HTTP server."""
+    declare(name, role, everywhere=everywhere)
+
+    def decorate(
+        function: Callable[Concatenate[Actor, Arguments], Returned],
+    ) -> Callable[Concatenate[Actor, Arguments], Returned]:
+        @wraps(function)
+        def guarded(actor: Actor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+            target = args[0] if args else ""
+            authorise(actor, name, target)
+            try:
+                if needs_url and isinstance(target, Server) and target.is_stdio:
+                    raise Refused(ONLY_THROUGH_WRAP)
+                return function(actor, *args, **kwargs)
+            except (Refused, WrongState) as refusal:
+                actor.log(name, result="rejected", detail=sanitise_text(str(refusal)), **about(target))
+                if isinstance(refusal, WrongState):
+                    raise Conflict(str(refusal)) from None
+                raise
+            finally:
+                if role is Role.ADMIN:
+                    broadcast.settings_changed.set()
+
+        return guarded
+
+    return decorate
+
+
+def about(target: object) -> dict[str, Any]:
+    if isinstance(target, Task):
+        return {"server": target.server.name, "task": target.pk, "target": target.tool or target.task_id}
+    server = target.server if isinstance(target, Action) else target
+    return {"server": server.name if isinstance(server, Server) else "", "target": sanitise_text(str(target), 100)}

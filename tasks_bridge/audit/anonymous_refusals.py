@@ -1,0 +1,29 @@
+"""Refusals of callers who haven't proved who they are. Anybody can cause one, so they can't each get an entry."""
+
+import threading
+import time
+
+from tasks_bridge.audit.chain import log
+
+_EVERY = 60.0
+_MOST_ADDRESSES = 100
+_lock = threading.Lock()
+_logged: set[tuple[str, str]] = set()
+_since = 0.0
+
+
+def _is_due(action: str, address: str) -> bool:
+    global _since
+    with _lock:
+        if time.monotonic() - _since > _EVERY:
+            _since = time.monotonic()
+            _logged.clear()
+        due = (action, address) not in _logged and len(_logged) < _MOST_ADDRESSES
+        _logged.update([(action, address)] if due else [])
+        return due
+
+
+def log_anonymous_refusal(action: str, address: str, why: str, actor: str = "unknown", server: str = "") -> None:
+    if _is_due(f"{action} {actor} {server}", address):
+        detail = f"{why} More from this address within a minute aren't logged."
+        log(actor=actor, address=address, action=action, server=server, result="denied", detail=detail)

@@ -1,0 +1,1 @@
+"""Relays and observes Streamable HTTP, for the gateway."""

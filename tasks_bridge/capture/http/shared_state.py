@@ -1,0 +1,28 @@
+"""What the exchanges of one process share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tasks_bridge.capture.http.exchange import Exchange
+from tasks_bridge.capture.http.journal_writer import JournalWriter
+from tasks_bridge.capture.http.listeners import Listeners
+from tasks_bridge.capture.observations import Caller
+from tasks_bridge.capture.repeats import RepeatFilter
+from tasks_bridge.common.bounded_cache import BoundedCache
+from tasks_bridge.protocol.conversation import Conversation
+from tasks_bridge.protocol.credentials import Headers
+
+
+@dataclass
+class SharedState:
+    journal: JournalWriter
+    # It takes an exchange, its lasting headers, its session and its reply's cookies.
+    identify: Callable[[Exchange, Headers, str, tuple[str, ...], Conversation], Caller]
+    # By server, session and SSE event id: the requests that a stream resumed from there may answer.
+    resumable: BoundedCache[Conversation] = field(default_factory=BoundedCache)
+    # Which agent made a session or a task, until the database knows it too.
+    owners: BoundedCache[int] = field(default_factory=BoundedCache)
+    repeats: RepeatFilter = field(default_factory=RepeatFilter)
+
+    def __post_init__(self) -> None:
+        self.listeners = Listeners(self.journal)

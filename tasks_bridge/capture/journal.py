@@ -1,0 +1,114 @@
+"""A local SQLite file in which facts wait for the database, so that no agent depends on the database."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from tasks_bridge import limits
+
+_BATCH_ENTRIES, _BATCH_BYTES = 1000, 4 * limits.MIB
+_SCHEMA = """
+PRAGMA auto_vacuum = FULL;
+PRAGMA journal_mode = WAL;
+PRAGMA journal_size_limit = 16000000;
+CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, body BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS rejected (id INTEGER PRIMARY KEY, run TEXT, body BLOB, error TEXT);
+CREATE TABLE IF NOT EXISTS name AS SELECT lower(hex(randomblob(8))) AS name;
+"""
+
+
+class Entry(NamedTuple):
+    # It only ever grows.
+    id: int
+    # The name of the process that wrote it. The database keeps its place by this, so a new file can't make it skip any.
+    run: str
+    body: bytes
+
+
+class Batch(NamedTuple):
+    entries: list[Entry]
+    has_more: bool
+
+
+class Queue(Protocol):
+    def oldest(self) -> Batch: ...
+
+    def remove(self, entries: list[Entry]) -> None: ...
+
+
+def drain(queue: Queue, deliver: Callable[[Batch], object]) -> Batch:
+    """Delivers the oldest entries, and only then removes them. After a crash, they are delivered again."""
+    batch = queue.oldest()
+    deliver(batch)
+    if batch.entries:
+        queue.remove(batch.entries)
+    return batch
+
+
+class Journal:
+    """One connection to the file. Its methods raise sqlite3.Error."""
+
+    def __init__(self, path: Path | None, *, syncs: bool = False, is_exclusive: bool = False) -> None:
+        """With no path, it is in memory. An exclusive one is locked until it is closed, or its process ends."""
+        self.file = sqlite3.connect(path or ":memory:", timeout=0 if is_exclusive else 10, check_same_thread=False)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if is_exclusive:
+                self.file.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+            self.file.executescript(f"{_SCHEMA} PRAGMA synchronous = {'FULL' if syncs else 'NORMAL'};")
+            if not self.file.execute("SELECT 1 FROM pragma_table_info('entries') WHERE name = 'run'").fetchall():
+                # In format 1, a `wrap` process's file had no such column.
+                self.file.execute("ALTER TABLE entries ADD COLUMN run TEXT NOT NULL DEFAULT ''")
+            on_failure.pop_all()
+
+    def close(self) -> None:
+        self.file.close()
+
+    def copy_in_memory(self) -> "Journal":
+        self.file.backup((copy := Journal(None)).file)
+        return copy
+
+    def append(self, run: str, bodies: Iterable[bytes]) -> None:
+        with self.file:
+            self.file.executemany("INSERT INTO entries (run, body) VALUES (?, ?)", [(run, body) for body in bodies])
+
+    def oldest(self) -> Batch:
+        entries: list[Entry] = []
+        size = 0
+        with contextlib.closing(
+            self.file.execute("SELECT id, run, CAST(body AS BLOB) FROM entries ORDER BY id")
+        ) as rows:
+            for row in rows:
+                if len(entries) == _BATCH_ENTRIES or size > _BATCH_BYTES:
+                    return Batch(entries, True)
+                entries.append(Entry(*row))
+                size += len(entries[-1].body)
+        return Batch(entries, False)
+
+    def remove(self, entries: list[Entry]) -> None:
+        """Takes the entries that `oldest` gave."""
+        with self.file:
+            self.file.execute("DELETE FROM entries WHERE id <= ?", [entries[-1].id])
+
+    def contents(self) -> tuple[str, int, int]:
+        """The journal's name, how many entries wait, and how many were set aside."""
+        waiting = "coalesce((SELECT max(id) FROM entries) - (SELECT min(id) FROM entries) + 1, 0)"
+        return tuple(self.file.execute(f"SELECT name, {waiting}, (SELECT count(*) FROM rejected) FROM name").fetchone())
+
+    def set_aside(self, entry: Entry, error: str) -> bool:
+        """Keeps a copy of an entry that can't be recorded. Returns False if it has one already."""
+        with self.file:
+            return bool(
+                self.file.execute("INSERT OR IGNORE INTO rejected VALUES (?, ?, ?, ?)", [*entry, error]).rowcount
+            )
+
+    def entries_set_aside(self) -> list[tuple[int, str, bytes]]:
+        """Each one's id, error and body."""
+        return self.file.execute("SELECT id, error, body FROM rejected ORDER BY id").fetchall()
+
+    def retry_set_aside(self) -> int:
+        with self.file:
+            self.file.execute("INSERT INTO entries (run, body) SELECT run, body FROM rejected ORDER BY id")
+            return self.file.execute("DELETE FROM rejected").rowcount

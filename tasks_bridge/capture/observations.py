@@ -1,0 +1,84 @@
+"""A fact, with where and when we learned it: the recorder's only input."""
+
+from datetime import datetime
+
+import msgspec
+
+from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Result, Value
+
+
+class Caller(Value, frozen=True):
+    """Whose traffic showed it. `session`, `identity` and `credential` are fingerprints; `access` is sealed."""
+
+    agent: int | None
+    protocol: str
+    session: str = ""
+    identity: str = ""
+    access: str = ""
+    address: str = ""
+    is_wrapped: bool = False
+    credential: str = ""
+
+    @property
+    def scope(self) -> str:
+        """The space within which the server keeps task ids apart."""
+        return self.session or f"@{self.identity}"
+
+
+class NotSent(Fact, frozen=True):
+    """A claimed poll or action was given back unsent."""
+
+
+class Listening(Fact, frozen=True):
+    """The agents of these sessions hold their streams of notifications open, or have just closed them."""
+
+    sessions: tuple[str, ...]
+    still: bool = True
+
+
+class HealthChecked(Fact, frozen=True):
+    """How a visit to a server under our own name ended."""
+
+    own_access: str
+    next_in: float
+    checked: bool = False
+    listed: int = 0
+    failure: Failure | None = None
+    # If the server's URL needed its final slash corrected: the new address, sealed, and the URL to show.
+    corrected: tuple[str, str] | None = None
+
+
+class Replied(Fact, frozen=True):
+    """A server's reply to an answer, or to a launch that made no task."""
+
+    failure: Failure | None = None
+    result: Result | None = None
+    input_requests: str = ""
+    # Sealed: the call to send again once the input has been given.
+    resume: str = ""
+
+
+class Released(Fact, frozen=True):
+    """A server's reply to the DELETE of a session that we held."""
+
+    hold: int
+    failure: Failure | None = None
+
+
+class Observation(Value, frozen=True):
+    server: int
+    fact: AnyFact | NotSent | Listening | HealthChecked | Replied | Released
+    # The fact was true at some moment between these two.
+    asked_at: datetime
+    at: datetime
+    caller: Caller | None = None
+    # For our own requests: which task or action, and the sealed access used (empty for our own).
+    task: int | None = None
+    action: int | None = None
+    used: str = ""
+    # The same access with the cookies that the reply set, if it set any.
+    renewed: str = ""
+
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Observation).decode

@@ -1,0 +1,119 @@
+"""Sends a spool to Tasklens, and takes its requests, over a WebSocket that is opened again whenever it breaks."""
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Literal
+from urllib.parse import quote, urlsplit
+
+import msgspec
+from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, SecurityError, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from tasks_bridge import limits
+from tasks_bridge.capture.journal import Batch, drain
+from tasks_bridge.capture.stdio import wire
+from tasks_bridge.capture.stdio.spool import Spool
+from tasks_bridge.common.paths import LOOPBACK
+from tasks_bridge.common.threads import start_thread
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+
+
+class Uplink:
+    def __init__(
+        self, url: str, key: str, server: str, on_request: Callable[[bytes], None], complain: Callable[[str], None]
+    ) -> None:
+        self._url = f"ws{url.removeprefix('http').rstrip('/')}{wire.PREFIX}{quote(server, '')}"
+        self._key, self._on_request, self._complain = key, on_request, complain
+        self._socket: ClientConnection | None = None
+        self._recorded, self._known = False, wire.Recorded(0, 0)
+        self.is_refused = False
+        # Set once the spool has all that it will ever have.
+        self.is_complete = False
+        # Set once a connection has worked, and whenever one has failed.
+        self.has_connected, self.has_failed = threading.Event(), threading.Event()
+
+    def reply(self, reply: wire.Reply) -> None:
+        with contextlib.suppress(OSError, WebSocketException):
+            if socket := self._socket:
+                socket.send(wire.pack(reply))
+
+    def run(self, spool: Spool) -> None:
+        """Returns once all of a complete spool is recorded."""
+        pause = _FIRST_PAUSE
+        while not self.attempt(spool):
+            self.has_failed.set()
+            time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def attempt(self, spool: Spool) -> bool:
+        headers = {
+            "Tasklens-Key": self._key,
+            "Tasklens-Process": spool.process,
+            "Tasklens-Server": str(self._known.server),
+        }
+        try:
+            proxy: Literal[True] | None = None if urlsplit(self._url).hostname in LOOPBACK else True
+            with connect(
+                self._url, additional_headers=headers, max_size=2 * limits.REQUEST_BODY, proxy=proxy
+            ) as socket:
+                self._socket = socket
+                self._send_all(socket, spool)
+                return True
+        except (InvalidURI, ValueError):
+            self._complain("TASKLENS_URL or TASKLENS_KEY is malformed. The URL looks like http://127.0.0.1:8000.")
+        except SecurityError:
+            self._complain("TASKLENS_URL redirects. Give the address that it leads to.")
+        except InvalidStatus as error:
+            if (status := error.response.status_code) < 500:
+                self._complain(f"TASKLENS_URL answers HTTP {status}. It must be Tasklens's own address, with no path.")
+        except ConnectionClosed as error:
+            if error.rcvd and error.rcvd.code == wire.REFUSED:
+                self.is_refused = True
+                self._complain(error.rcvd.reason)
+        except (OSError, WebSocketException):
+            pass
+        return False
+
+    def _send_all(self, socket: ClientConnection, spool: Spool) -> None:
+        start_thread("uplink", partial(self._hear, socket, spool))
+        while True:
+            drain(spool, partial(self._report, socket, spool))
+            self.has_failed.clear()
+            self.has_connected.set()
+            with spool.changed:
+                if self.is_complete and spool.is_empty:
+                    return
+                spool.changed.wait_for(lambda: not spool.is_empty or not self._socket)
+
+    def _report(self, socket: ClientConnection, spool: Spool, batch: Batch) -> None:
+        """Returns once Tasklens has recorded the batch."""
+        self._recorded, entries = False, [(entry.id, entry.body) for entry in batch.entries]
+        # On a closed socket, `send` and `recv` raise with the reason.
+        socket.send(wire.pack(wire.Report(datetime.now(UTC), entries, is_all=not batch.has_more)))
+        with spool.changed:
+            spool.changed.wait_for(lambda: self._recorded or not self._socket)
+        if not self._recorded:
+            socket.recv(0)
+            raise ConnectionResetError
+
+    def _hear(self, socket: ClientConnection, spool: Spool) -> None:
+        with contextlib.suppress(OSError, WebSocketException, msgspec.DecodeError):
+            while True:
+                message = wire.from_tasklens(socket.recv(decode=False))
+                if isinstance(message, wire.Request):
+                    self._on_request(message.body)
+                    continue
+                with spool.changed:
+                    self._recorded, self._known, self.is_refused = True, message, False
+                    spool.belongs_to(message.agent)
+                    spool.changed.notify_all()
+        socket.close()
+        with spool.changed:
+            self._socket = None if self._socket is socket else self._socket
+            spool.changed.notify_all()

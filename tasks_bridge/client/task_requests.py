@@ -1,0 +1,114 @@
+"""What we ask a server about one task."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+
+import aiohttp
+from django.utils import timezone
+
+from tasks_bridge.capture.observations import Observation, Replied
+from tasks_bridge.client import rpc
+from tasks_bridge.protocol import jsontext, snapshots, versions
+from tasks_bridge.protocol.facts import AnyFact, CancelReplied, Failure, ReadFailed, ResultRead, Seen, Trouble
+from tasks_bridge.protocol.jsontext import Json
+from tasks_bridge.protocol.sanitising import sanitise_raw
+from tasks_bridge.storage.access import Access, stored_access, unseal_access
+
+RESULT_TIMEOUT = 20.0
+# With the longest wait in a queue, it still ends within its lease.
+_LONGEST_POLL = 30.0
+NO_WAY_IN = Failure(Trouble.DOWN, "Tasklens has no connection of its own to this server yet; check the server")
+_TOO_LARGE = Failure(Trouble.REJECTED, "It is too large for Tasklens to read")
+
+
+@lru_cache(maxsize=4096)
+def _opened(sealed: str, address: str, bearer: str) -> Access:
+    return unseal_access(sealed).completed(stored_access(address, bearer))
+
+
+@dataclass(slots=True)
+class RemoteTask:
+    server: int
+    task: int
+    wire_id: str
+    # All sealed. An empty `access` means `own_access`.
+    access: str
+    trial_access: str
+    own_access: str
+    address: str
+    bearer: str
+    due_at: datetime
+    credential: str = ""
+    # It is sent even while we give way to a rate limit.
+    is_needed: bool = False
+    # False while the result is left to the agent.
+    reads_result: bool = False
+    action: int | None = None
+
+    def observed(self, fact: AnyFact | Replied, reply: rpc.Reply, used: str) -> Observation:
+        renewed = unseal_access(used).with_cookies(reply.set_cookies).seal() if used and reply.set_cookies else ""
+        times = (reply.asked_at, reply.at)
+        return Observation(self.server, fact, *times, task=self.task, action=self.action, used=used, renewed=renewed)
+
+    def opened(self, used: str) -> Access | None:
+        sealed = used or self.own_access
+        return _opened(sealed, self.address, self.bearer) if sealed else None
+
+    async def ask(
+        self, session: aiohttp.ClientSession, used: str, method: str, patience: float = rpc.TIMEOUT, **params: Json
+    ) -> rpc.Reply:
+        if (access := self.opened(used)) is None:
+            return rpc.Reply(timezone.now(), timezone.now(), NO_WAY_IN)
+        return await rpc.call(
+            session, access, method, {"taskId": jsontext.parse(self.wire_id), **params}, patience=patience
+        )
+
+
+async def poll(session: aiohttp.ClientSession, remote_task: RemoteTask) -> list[Observation]:
+    """Reads the task and, if it has ended and the visit allows, its result."""
+    first = reading = await _read(session, remote_task, remote_task.trial_access or remote_task.access)
+    observations = [reading]
+    if isinstance(reading.fact, ReadFailed) and reading.fact.failure.kind is Trouble.SESSION_GONE:
+        # Some servers let any session read a task. The recorder checks that it is the same task.
+        own = remote_task.opened("") if reading.used and reading.used == remote_task.access else None
+        if own and not versions.is_sessionless(own.version):
+            second = await _read(session, remote_task, "")
+            if isinstance(second.fact, Seen):
+                observations, reading = [second], second
+    fact = reading.fact
+    # Asking for an unfinished task's result would block, and could take a question meant for the agent.
+    has_result = isinstance(fact, Seen) and fact.snapshot.status in ("completed", "failed") and not fact.snapshot.result
+    used = reading.renewed or reading.used
+    if (
+        has_result
+        and remote_task.reads_result
+        and (access := remote_task.opened(used))
+        and versions.has_result_method(access.version)
+    ):
+        taken = (reading.at - first.asked_at).total_seconds()
+        reply = await remote_task.ask(session, used, "tasks/result", min(RESULT_TIMEOUT, _LONGEST_POLL - taken))
+        failure = reply.failure or (None if reply.whole else _TOO_LARGE)
+        result = None if failure else snapshots.read_result(reply.message["result"])
+        observations.append(remote_task.observed(ResultRead(remote_task.wire_id, result, failure), reply, used))
+    return observations
+
+
+async def cancel(session: aiohttp.ClientSession, remote_task: RemoteTask) -> Observation:
+    reply = await remote_task.ask(session, remote_task.access, "tasks/cancel")
+    raw = reply.failure.error if reply.failure else sanitise_raw(reply.message)
+    return remote_task.observed(CancelReplied(remote_task.wire_id, reply.failure, raw), reply, remote_task.access)
+
+
+async def answer(session: aiohttp.ClientSession, remote_task: RemoteTask, responses: Json) -> Observation:
+    reply = await remote_task.ask(session, remote_task.access, "tasks/update", inputResponses=responses)
+    return remote_task.observed(Replied(reply.failure), reply, remote_task.access)
+
+
+async def _read(session: aiohttp.ClientSession, remote_task: RemoteTask, used: str) -> Observation:
+    reply = await remote_task.ask(session, used, "tasks/get")
+    if reply.failure:
+        return remote_task.observed(ReadFailed(remote_task.wire_id, reply.failure), reply, used)
+    return remote_task.observed(
+        snapshots.read_get_reply(remote_task.wire_id, reply.message, whole=reply.whole), reply, used
+    )

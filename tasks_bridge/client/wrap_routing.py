@@ -1,0 +1,99 @@
+"""Carries a request to the web process that a `tasklens wrap` is connected to, and the reply back.
+
+It uses Redis itself and not the channel layer, which can't tell at once that nobody is listening.
+"""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+
+from tasks_bridge.storage import encryption
+
+# A reply, and whether it is whole.
+Answer = tuple[bytes, bool]
+Ask = Callable[[str, bytes], Coroutine[Any, Any, Answer]]
+_LONGEST_WAIT = 30
+_here: dict[str, tuple[asyncio.AbstractEventLoop, Ask]] = {}
+
+
+class NotConnected(Exception):
+    pass
+
+
+@cache
+def _redis(loop: asyncio.AbstractEventLoop) -> Any:
+    import redis.asyncio
+
+    return redis.asyncio.Redis.from_url(
+        settings.REDIS_URL, socket_connect_timeout=2, socket_timeout=None, socket_keepalive=True, max_connections=10_000
+    )
+
+
+def _sealed(label: object, body: bytes) -> str:
+    """Redis may write it to disk."""
+    return encryption.seal(json.dumps([label, body.decode("latin-1")]))
+
+
+def _unsealed(data: bytes) -> tuple[Any, bytes]:
+    label, body = json.loads(encryption.unseal(data.decode()))
+    return label, body.encode("latin-1")
+
+
+async def ask(link: str, request_id: str, body: bytes) -> Answer:
+    """Raises NotConnected if it surely wasn't sent, and OSError. The caller sets the time limit."""
+    if found := _here.get(link):
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(found[1](request_id, body), found[0]))
+    if not settings.REDIS_URL:
+        raise NotConnected
+    from redis import RedisError
+
+    redis = _redis(asyncio.get_running_loop())
+    try:
+        if not await redis.publish(f"tasklens.wrap.{link}", _sealed(request_id, body)):
+            raise NotConnected
+        _, data = await redis.blpop([f"tasklens.reply.{request_id}"])
+    except RedisError as error:
+        raise ConnectionError from error
+    whole, reply = _unsealed(data)
+    return reply, whole
+
+
+@contextlib.asynccontextmanager
+async def connected(link: str, ask_wrap: Ask) -> AsyncIterator[None]:
+    entry = _here[link] = (asyncio.get_running_loop(), ask_wrap)
+    listening = asyncio.create_task(_listen(link, ask_wrap)) if settings.REDIS_URL else None
+    try:
+        yield
+    finally:
+        if listening:
+            listening.cancel()
+        # It may have connected again before we noticed that it had gone.
+        if _here.get(link) is entry:
+            del _here[link]
+
+
+async def _listen(link: str, ask_wrap: Ask) -> None:
+    from redis import RedisError
+
+    redis = _redis(asyncio.get_running_loop())
+
+    async def answer(data: bytes) -> None:
+        with contextlib.suppress(OSError, RedisError, encryption.WrongSecret):
+            request_id, body = _unsealed(data)
+            reply, whole = await asyncio.wait_for(ask_wrap(request_id, body), _LONGEST_WAIT)
+            key = f"tasklens.reply.{request_id}"
+            await redis.pipeline().rpush(key, _sealed(whole, reply)).expire(key, _LONGEST_WAIT).execute()
+
+    async with asyncio.TaskGroup() as answering:
+        while True:
+            with contextlib.suppress(OSError, RedisError):
+                async with redis.pubsub(ignore_subscribe_messages=True) as requests:
+                    await requests.subscribe(f"tasklens.wrap.{link}")
+                    async for request in requests.listen():
+                        answering.create_task(answer(request["data"]))
+            await asyncio.sleep(1)

@@ -1,0 +1,70 @@
+"""Hands items from an event loop to a thread that writes them in groups."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from tasks_bridge.common.threads import start_thread
+
+logger = logging.getLogger(__name__)
+Item = TypeVar("Item")
+RETRY_SECONDS = 0.5
+
+
+class Batcher(Generic[Item]):
+    """Calls `write` with all that has gathered. If it raises, the same items are offered again."""
+
+    def __init__(self, name: str, write: Callable[[list[Item]], None], linger: float) -> None:
+        self.problem = ""
+        self._write = write
+        self._linger = linger
+        self._items: list[Item] = []
+        self._callbacks: list[Callable[[], object]] = []
+        self._stopping = False
+        self._changed = threading.Condition(threading.Lock())
+        self._name, self._thread = name, start_thread(name, self._run)
+
+    def put(self, items: list[Item], after_attempt: Callable[[], object] | None = None) -> None:
+        """With `after_attempt`, write without lingering and then call it, whether or not the write worked."""
+        with self._changed:
+            if after_attempt or not self._items:
+                self._changed.notify()
+            self._items += items
+            if after_attempt:
+                self._callbacks.append(after_attempt)
+
+    def stop(self, timeout: float = 5) -> list[Item]:
+        """Returns what couldn't be written."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join(timeout)
+        return self._items
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._items or self._callbacks or self._stopping)
+                pause = RETRY_SECONDS if self.problem else self._linger
+                self._changed.wait_for(lambda: self._callbacks or self._stopping, pause)
+                items, callbacks, last = self._items, self._callbacks, self._stopping
+                self._items, self._callbacks = [], []
+            self._attempt(items)
+            for callback in callbacks:
+                callback()
+            if last:
+                return
+
+    def _attempt(self, items: list[Item]) -> None:
+        try:
+            if items:
+                self._write(items)
+        except Exception as error:
+            if not self.problem:
+                logger.error("%s can't write, and will keep trying: %s", self._name, error)
+            self.problem = str(error) or type(error).__name__
+            with self._changed:
+                self._items[:0] = items
+        else:
+            self.problem = ""

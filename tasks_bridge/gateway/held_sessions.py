@@ -1,0 +1,29 @@
+"""Whether an agent's DELETE would cut a task off, on a server whose sessions are to be held."""
+
+import asyncio
+
+from django.utils import timezone
+
+from tasks_bridge.audit.fingerprints import fingerprint
+from tasks_bridge.capture.http.journal_writer import JournalWriter
+from tasks_bridge.gateway.directory import Directory
+from tasks_bridge.health.heartbeats import Role, heartbeat_sender
+from tasks_bridge.models import Watch
+from tasks_bridge.recorder.parking import journals_read_up_to
+
+_PATIENCE = 0.5
+
+
+async def may_have_tasks(directory: Directory, journal: JournalWriter, server: int, session: str) -> bool:
+    """In doubt, it may: holding a session that has none only makes its DELETE a little late."""
+    watched = Watch.objects.filter(server=server, task__scope=fingerprint(session))
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            await journal.sync()
+            asked_at, status = timezone.now(), heartbeat_sender.status(Role.GATEWAY)
+            while status.current_at is None or status.current_at < asked_at:
+                journal.written.set()
+                await asyncio.sleep(0.02)
+            return await directory.query(lambda: watched.exists() or len(journals_read_up_to()) > 1)
+    except (TimeoutError, Directory.Unavailable):
+        return True

@@ -1,0 +1,115 @@
+"""What `/metrics` says. No label holds text from an agent or a server, and nothing here reads the history."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, product
+from typing import Any
+
+from django.db.models import Count, Sum
+from django.utils import timezone
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from tasks_bridge.health.staleness import NAMES
+from tasks_bridge.health.system_status import system
+from tasks_bridge.models import Attention, Cancel, Delivery, DeliveryState, Meter, Outcome, Rule, Tally, Task
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.search.finding import stuck
+from tasks_bridge.stats import meters
+
+_STATUSES = ("working", "input_required", "other")
+_CODES = ("2xx", "3xx", "4xx", "5xx")
+
+
+def _gauge(name: str, about: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"tasklens_{name}", about, value)
+
+
+def _labelled(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    about: str,
+    values: Mapping[Any, float],
+    **labels: Iterable[str],
+) -> Metric:
+    """Every series is there from the start, so that Prometheus sees its first increase."""
+    family = kind(f"tasklens_{name}", about, labels=list(labels))
+    for key in product(*labels.values()):
+        family.add_metric(key, values.get(key, 0))
+    return family
+
+
+class Figures(Collector):
+    def __init__(self, allowed: AllowedServers) -> None:
+        self._allowed, self._servers = allowed, list(allowed.servers())
+        self._names = {server.pk: server.name for server in self._servers}
+        self._totals: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+        for name, server, label, value in allowed.rows(Meter).values_list("name", "server", "label", "value"):
+            if server in self._names or not server:
+                self._totals[name][self._names.get(server, ""), label] = value
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._live()
+        yield self._counter(meters.OUTCOMES, "task_outcomes", "Tasks that ended.", outcome=Outcome.values)
+        about = "How long successful tasks ran. Where a server doesn't say when one ended, an upper bound."
+        yield self._histogram(meters.DURATION, "task_duration_seconds", about)
+        yield self._counter(meters.CANCELS, "cancels", "Cancels that reached each state.", state=Cancel.values)
+        requests, callees = self._totals[meters.REQUESTS], [*self._names.values(), ""]
+        about = "Replies through the gateway. The server is empty for a request that named none."
+        yield _labelled(CounterMetricFamily, "gateway_requests", about, requests, server=callees, code=_CODES)
+        yield self._histogram(meters.LATENCY, "gateway_latency_seconds", "Time to a reply's headers, server included.")
+        up = {
+            (server.name,): float(bool(server.reached_at) and not server.problem)
+            for server in self._servers
+            if not server.is_stdio
+        }
+        yield _labelled(
+            GaugeMetricFamily, "server_up", "1 if an HTTP server answered last.", up, server=[name for (name,) in up]
+        )
+        yield from self._own_state()
+
+    def _counter(self, meter: str, name: str, about: str, **label: Iterable[str]) -> Metric:
+        return _labelled(CounterMetricFamily, name, about, self._totals[meter], server=self._names.values(), **label)
+
+    def _histogram(self, histogram: meters.Histogram, name: str, about: str) -> Metric:
+        family, totals = (
+            HistogramMetricFamily(f"tasklens_{name}", about, labels=["server"]),
+            self._totals[histogram.name],
+        )
+        for server in self._names.values():
+            counts = accumulate(totals.get((server, label), 0) for label in histogram.labels)
+            buckets = list(zip(histogram.labels, counts, strict=True))
+            family.add_metric([server], buckets, totals.get((server, meters.SUM), 0))
+        return family
+
+    def _live(self) -> Iterator[Metric]:
+        live: Counter[tuple[str, ...]] = Counter()
+        flagged: Counter[tuple[str, ...]] = Counter()
+        names = self._names
+        tallies = Tally.objects.filter(outcome="", server__in=names).values_list("server", "status")
+        for server, status, count in tallies.annotate(Sum("count")):
+            live[names[server], status if status in _STATUSES else "other"] += count
+        masks = stuck(Task.objects.all()).values_list("server", "attention").annotate(Count("pk"))
+        for server, mask, count in masks:
+            for reason in ("any", *Attention.in_mask(mask)):
+                flagged[names.get(server, ""), reason] += count
+        servers, reasons = names.values(), ["any", *Attention.values]
+        yield _labelled(GaugeMetricFamily, "live_tasks", "Live tasks.", live, server=servers, status=_STATUSES)
+        about = "Live tasks that look stuck. One task may have several reasons."
+        yield _labelled(GaugeMetricFamily, "attention_tasks", about, flagged, server=servers, reason=reasons)
+
+    def _own_state(self) -> Iterator[Metric]:
+        state = system(self._allowed)
+        yield _gauge("behind", "1 while pages warn that what they show may be old.", bool(state.warnings))
+        yield _gauge("poll_lag_seconds", "How long the oldest due poll has waited.", state.poll_lag)
+        yield _gauge("journal_backlog", "Journal entries that wait to be recorded.", state.backlog)
+        yield _gauge("journal_set_aside", "Journal entries that couldn't be recorded.", state.set_aside)
+        yield _gauge("unsent_actions", "Cancels, answers and runs that wait to be sent.", state.unsent_actions)
+        running = Counter((each.role,) for each in state.processes if each.state == "running")
+        yield _labelled(GaugeMetricFamily, "processes", "Processes that are at work.", running, role=NAMES.values())
+        yield _gauge("paused_rules", "Rules that are paused.", self._allowed.rows(Rule).filter(due_at=None).count())
+        waiting = self._allowed.rows(Delivery).filter(state=DeliveryState.WAITING).order_by("pk")
+        since = waiting.values_list("created_at", flat=True).first()
+        delay = (timezone.now() - since).total_seconds() if since else 0
+        yield _gauge("alert_delay_seconds", "How long the oldest undelivered alert has waited.", delay)

@@ -1,0 +1,110 @@
+"""Moves the gateway's journal into the database."""
+
+import logging
+import socket
+import sqlite3
+import time
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from tasks_bridge import audit, recorder
+from tasks_bridge.capture import observations
+from tasks_bridge.capture.http.journal_writer import JournalWriter
+from tasks_bridge.capture.journal import Batch, Entry, Journal, drain
+from tasks_bridge.common.threads import PeriodicThread
+from tasks_bridge.health.heartbeats import Role, heartbeat_sender
+from tasks_bridge.ingest.exactly_once import record_entries
+from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect, store_each, surviving_outages
+
+logger = logging.getLogger(__name__)
+
+# Gathering entries for a moment makes far fewer transactions, and is too short to see.
+LINGER = 0.04
+_PAUSE_AFTER_FAILURE = 0.5
+_LONGEST_STOP = 8
+
+
+class Drained(NamedTuple):
+    entries: int
+    has_more: bool
+    # All that was journalled before this time is in the database.
+    up_to: datetime | None
+
+
+def drain_once(journal: Journal) -> Drained:
+    started, recorded = timezone.now(), list[observations.Observation]()
+
+    def record(batch: Batch) -> None:
+        recorded.extend(record_entries(batch.entries, observations.decode, partial(_set_aside, journal), may_park=True))
+
+    batch = drain(journal, record)
+    latest = recorded[-1].at if recorded else None
+    return Drained(len(batch.entries), batch.has_more, latest if batch.has_more else started)
+
+
+def drain_all(journal: Journal) -> None:
+    while drain_once(journal).has_more:
+        pass
+
+
+def _set_aside(journal: Journal, entry: Entry, error: Exception) -> None:
+    if journal.set_aside(entry, repr(error)):
+        detail = f"Journal entry {entry.id} couldn't be recorded. `tasklens journal list` there shows it."
+        logger.error(detail, exc_info=error)
+        audit.log(actor="tasklens", action="history.gap", target=f"web node {socket.gethostname()}", detail=detail)
+
+
+class Drainer:
+    def __init__(self, writer: JournalWriter) -> None:
+        self._writer = writer
+        self._journal: Journal | None = None
+        self._is_failing = False
+        self._thread = PeriodicThread("journal drainer", self._linger_and_drain, 1, wake=writer.written)
+        self._thread.start()
+
+    def stop(self, unwritten: list[bytes]) -> None:
+        """Drains what is left first, because this node may never run again. `unwritten` never reached the journal."""
+        self._thread.stop(partial(self._finish, unwritten), _LONGEST_STOP)
+        if unwritten:
+            logger.error("%d observations are lost: neither the journal nor the database took them.", len(unwritten))
+
+    def _linger_and_drain(self) -> None:
+        time.sleep(_PAUSE_AFTER_FAILURE if self._is_failing else LINGER)
+        self._writer.written.clear()
+        while self._drain_a_batch():
+            pass
+
+    def _finish(self, unwritten: list[bytes]) -> None:
+        while self._drain_a_batch():
+            pass
+        with surviving_outages():
+            store_each(
+                unwritten,
+                lambda bodies: recorder.record([observations.decode(body) for body in bodies]),
+                lambda _, error: logger.error("An observation is lost", exc_info=error),
+            )
+
+    def _drain_a_batch(self) -> bool:
+        """Returns True if there is more to do at once."""
+        status = heartbeat_sender.status(Role.GATEWAY)
+        try:
+            journal = self._journal = self._journal or Journal(self._writer.path)
+            try:
+                drained = drain_once(journal)
+            finally:
+                status.journal, status.backlog, status.set_aside = journal.contents()
+        except Exception as error:
+            if not self._is_failing:
+                is_expected = isinstance(error, (sqlite3.Error, *UNAVAILABLE))
+                logger.error("Can't record; the journal keeps everything: %s", error, exc_info=not is_expected)
+            self._is_failing = True
+            status.problem = self._writer.problem or (str(error) if isinstance(error, sqlite3.Error) else "")
+            reconnect()
+            return False
+        self._is_failing, status.problem = False, self._writer.problem
+        if drained.up_to and not status.problem:
+            heartbeat_sender.done_up_to(Role.GATEWAY, drained.up_to)
+        return drained.has_more

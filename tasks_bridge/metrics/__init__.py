@@ -1,1 +1,0 @@
-"""Figures for Prometheus. Totals are kept in the database, so any process gives those of all."""

@@ -1,0 +1,53 @@
+"""Which servers somebody may see. Every read of tasks, counts, tools or audit entries is filtered by one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from django.db.models import Model, QuerySet
+
+from tasks_bridge.models import Agent, AuditEntry, Server, Tally
+
+Row = TypeVar("Row", bound=Model)
+
+
+@dataclass(frozen=True)
+class AllowedServers:
+    # Server names, sorted and joined by commas. Empty means every server.
+    text: str = ""
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "AllowedServers":
+        return cls(",".join(sorted(set(names))))
+
+    @property
+    def names(self) -> list[str]:
+        return self.text.split(",") if self.text else []
+
+    def allows(self, server: str) -> bool:
+        return not self.text or server in self.names
+
+    def rows(self, model: type[Row]) -> QuerySet[Row]:
+        rows = model._default_manager.all()
+        if not self.text:
+            return rows
+        fields = {field.name for field in model._meta.fields}
+        if model is Server:
+            return rows.filter(name__in=self.names)
+        if model is AuditEntry:
+            return rows.filter(server__in=self.names)
+        if "made_in" in fields:
+            # Saved views, rules and bulk cancels hold a query, which may name other servers.
+            return rows.filter(made_in=self.text)
+        servers = list(self.rows(Server).values_list("pk", flat=True))
+        if "server" in fields:
+            return rows.filter(server__in=servers)
+        if "task" in fields:
+            return rows.filter(task__server__in=servers)
+        return rows.filter(pk__in=self.rows(Tally).values("agent")) if model is Agent else rows.none()
+
+    def servers(self) -> QuerySet[Server]:
+        return self.rows(Server).filter(removed_at=None)
+
+
+ALL_SERVERS = AllowedServers()

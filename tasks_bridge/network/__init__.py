@@ -1,0 +1,1 @@
+"""How Tasklens opens connections, whether for an agent or for itself."""

@@ -1,0 +1,166 @@
+"""The one policy for outbound HTTP, shared by the gateway and our own requests."""
+
+import asyncio
+import errno
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import aiohttp
+from aiohttp import http_writer
+from yarl import URL
+
+from tasks_bridge import limits
+from tasks_bridge.common.bounded_cache import BoundedCache
+from tasks_bridge.network.keepalive import keep_alive
+from tasks_bridge.protocol.facts import Failure, Trouble
+from tasks_bridge.protocol.sanitising import sanitise_text
+
+CONNECT_TIMEOUT = 5
+# Below any common server's idle timeout. Reusing a connection just as it closes would fail an agent's call.
+_KEEP_ALIVE = 1.5
+_CLOUD_METADATA_V6 = ipaddress.ip_address("fd00:ec2::254")
+_LOOKS_RANDOM = re.compile(r"(?<=/)(?:(?=[^/]*\d)[^/]{16,}|[^/]{32,})")
+NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_corrected: BoundedCache[URL] = BoundedCache()
+_serialize_as_utf8 = http_writer._serialize_headers
+
+
+def _serialize_headers(status_line: str, headers: Any) -> bytes:
+    """aiohttp reads a byte that isn't UTF-8 as a surrogate escape, but drops that escape when it writes a header."""
+    checked = _serialize_as_utf8(status_line, headers)
+    if "".join(headers.values()).isascii():
+        return checked
+    lines = [status_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode(errors="surrogateescape")
+
+
+# aiohttp has no public way to send a header's bytes as they are.
+http_writer._serialize_headers = _serialize_headers
+
+
+class AddressRefused(OSError):
+    pass
+
+
+def check_address(address: str, *, only_public: bool = False) -> None:
+    """Link-local addresses are where cloud machines hand out their own credentials."""
+    ip = ipaddress.ip_address(address)
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    if ip.is_link_local or ip == _CLOUD_METADATA_V6:
+        raise AddressRefused(errno.EACCES, f"{address} is a link-local address, which Tasklens never connects to")
+    if only_public and not ip.is_global:
+        raise AddressRefused(errno.EACCES, f"{address} is a private address, which a public server can't send us to")
+
+
+def _checked_socket(only_public: bool, address_info: aiohttp.AddrInfoType) -> socket.socket:
+    # Checking here, and not at resolution, checks the very address that is used.
+    family, kind, protocol, _, address = address_info
+    check_address(address[0], only_public=only_public)
+    return keep_alive(socket.socket(family, kind, protocol))
+
+
+def new_session(*, decompress: bool, only_public: bool = False) -> aiohttp.ClientSession:
+    new_socket = partial(_checked_socket, only_public)
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=new_socket),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
+        auto_decompress=decompress,
+        skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+        max_line_size=limits.HTTP_HEADER,
+        max_field_size=limits.HTTP_HEADER,
+    )
+    # aiohttp would repeat a GET or DELETE after a dropped connection, and has no public switch for it.
+    session._retry_connection = False
+    return session
+
+
+async def request(
+    session: aiohttp.ClientSession,
+    method: str,
+    url: URL,
+    headers: Mapping[str, str] | Iterable[tuple[str, str]],
+    body: bytes | AsyncIterator[bytes] | None = None,
+) -> aiohttp.ClientResponse:
+    """Follows no redirect but one that only adds or removes a final slash, which can't lead a credential astray."""
+    if isinstance(body, AsyncIterator):
+        # A stream can't be sent twice, so it goes where the last small request ended up.
+        return await session.request(
+            method, _corrected.get(url, url), data=body, headers=headers, allow_redirects=False
+        )
+    response = await session.request(method, url, data=body, headers=headers, allow_redirects=False)
+    if _corrected and response.ok:
+        _corrected.take(url)
+    if response.status in REDIRECTS:
+        target = redirect_target(response)
+        # A server behind a proxy often names its own inner address, with http.
+        is_here = target.host == url.host or target.scheme == "http"
+        if is_here and target.raw_path != url.raw_path and target.raw_path.rstrip("/") == url.raw_path.rstrip("/"):
+            response.release()
+            corrected = url.with_path(target.raw_path, encoded=True, keep_query=True)
+            _corrected.remember(url, corrected)
+            response = await session.request(method, corrected, data=body, headers=headers, allow_redirects=False)
+    return response
+
+
+def redirect_target(response: aiohttp.ClientResponse) -> URL:
+    """A server behind a TLS proxy doesn't know that it is, so its own host keeps https."""
+    asked = response.url
+    try:
+        target = asked.join(URL(response.headers.get("location", "")))
+    except ValueError:
+        return asked
+    if (asked.scheme, target.scheme, target.host) == ("https", "http", asked.host):
+        return target.with_scheme("https").with_port(asked.explicit_port)
+    return target
+
+
+async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
+    try:
+        return await response.content.readexactly(size)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
+def network_failure(error: BaseException) -> Failure:
+    """In words that hold no URL, which may carry a secret."""
+    cause: Any = getattr(error, "os_error", error)
+    if isinstance(error, TimeoutError):
+        words = "The server didn't answer in time"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+        words = "The server's host name doesn't resolve"
+    elif isinstance(error, aiohttp.ClientSSLError):
+        words = f"TLS failed: {getattr(cause, 'verify_message', None) or getattr(cause, 'reason', 'no handshake')}"
+    elif isinstance(cause, AddressRefused):
+        words = str(cause.strerror)
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        words = f"Can't connect: {os.strerror(cause.errno).lower() if cause.errno else 'no address answered'}"
+    elif isinstance(error, aiohttp.ClientResponseError):
+        words = "The server's reply isn't valid HTTP"
+    else:
+        words = "The server closed the connection before it had answered"
+    never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    return Failure(Trouble.DOWN, words, may_have_arrived=not never_connected)
+
+
+def redirect_failure(response: aiohttp.ClientResponse) -> Failure:
+    target = masked_url(str(redirect_target(response)))
+    return Failure(Trouble.REDIRECTED, f"The server redirects to {target}; set that as its URL if it is right")
+
+
+def masked_url(url: str) -> str:
+    """Hosted servers put keys in the query or the path, under any name."""
+    try:
+        parsed = URL(url)
+        shown = (parsed.with_user(None) if parsed.absolute else parsed).with_query(None).with_fragment(None)
+    except ValueError:
+        return "an invalid URL"
+    origin, path = str(shown.origin()) if shown.absolute else "", _LOOKS_RANDOM.sub("…", shown.raw_path)
+    query = "&".join(f"{name}=…" if value else "…" for name, value in parsed.query.items())
+    return sanitise_text(origin + path + "?" * bool(query) + query, 500)

@@ -1,0 +1,124 @@
+"""The changes to tasks that people and rules ask for. Nothing outside the recorder changes a task in any other way."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+
+from tasks_bridge.attention import explanations
+from tasks_bridge.common.formatting import span
+from tasks_bridge.models import Action, Attention, Cancel, EventKind, Rule, RuleMatch, Server, Task, Watch
+from tasks_bridge.models.tasks import id_key
+from tasks_bridge.protocol.snapshots import wire_id_of
+from tasks_bridge.recorder import arrivals, cancels, endings, holds, pruning
+from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
+from tasks_bridge.recorder.review import plan_poll, reassess
+from tasks_bridge.storage.rows import insert_rows, new_row
+
+
+class WrongState(Exception):
+    """The task isn't in a state that allows the change. The text says why, for the person who asked."""
+
+
+@contextmanager
+def _changing(task: Task) -> Iterator[tuple[Batch, Tracked]]:
+    with open_batch([task.server_id]) as batch:
+        (tracked,) = batch.load({task.pk})
+        yield batch, tracked
+
+
+def request_cancel(task: Task, cancel: Action) -> None:
+    """Asking again while a cancel is under way changes nothing."""
+    with _changing(task) as (batch, tracked):
+        if tracked.task.is_being_cancelled or tracked.task.cancel == Cancel.CONFIRMED:
+            return
+        if tracked.task.ended_at:
+            raise WrongState("This task has already ended. There is nothing to cancel.")
+        cancels.request(batch, tracked, cancel)
+
+
+def request_answer(task: Task, answer: Action) -> None:
+    with _changing(task) as (batch, tracked):
+        batch.audit_action(batch.link(answer, tracked.task), tracked.task, timezone.now())
+
+
+def follow(server: Server, task_id: str, actor: str, address: str) -> Task:
+    """A task that is being watched is returned as it is. For one that has ended, the server is asked once more."""
+    wire_id, now = wire_id_of(task_id), timezone.now()
+    with open_batch([server.pk]) as batch:
+        known = Task.objects.filter(server=server, id_key=id_key(wire_id)).order_by("-pk").first()
+        if known:
+            (tracked,) = batch.load({known.pk})
+            if tracked.watch:
+                return known
+            tracked.watch = Watch(server=server, wire_id=wire_id, poll_at=now, checked_at=known.checked_at)
+        task = known or arrivals.followed(batch, server.pk, wire_id, now, f"{actor} asked to follow this task.").task
+        fields = {"actor": actor, "address": address, "target": task.task_id, "result": "done"}
+        batch.audit(server.pk, task, at=now, action="task.follow", **fields)
+    return task
+
+
+def snooze(task: Task, seconds: float, note: str, actor: str) -> str:
+    """Zero seconds ends a snooze. Returns what was done, in words, which are empty if nothing was."""
+    with _changing(task) as (batch, tracked):
+        if tracked.task.ended_at:
+            raise WrongState("This task has already ended.")
+        if not seconds and not tracked.task.snoozed_until:
+            return ""
+        now = timezone.now()
+        until = now + timedelta(seconds=seconds) if seconds else None
+        tracked.task.snoozed_until, tracked.task.snooze_note = until, note if until else ""
+        deed = f"snoozed this task for {span(seconds)}" if until else "ended the snooze"
+        tracked.add_event(EventKind.SNOOZE, now, f"{actor} {deed}{': ' + note if note else '.'}")
+        needed_at = reassess(batch, tracked, now)
+        if needed_at and tracked.watch and not tracked.watch.leased_until:
+            plan_poll(batch, tracked.watch, tracked.watch.poll_at, needed_at)
+    return deed
+
+
+def give_up(task: Task, actor: str) -> None:
+    with _changing(task) as (batch, tracked):
+        if Attention.UNREACHABLE not in (tracked.task.evidence or {}):
+            raise WrongState("Only a task that is unreachable can be given up.")
+        cause = f"It was unreachable, and {actor} gave up on it. The work may still be running."
+        endings.vanish(batch, tracked, timezone.now(), cause)
+
+
+def give_up_all(server: Server, cause: str) -> None:
+    with open_batch([server.pk]) as batch:
+        for tracked in list(batch.watched(server.pk, Q())):
+            endings.vanish(batch, tracked, timezone.now(), cause)
+
+
+def erase_payloads(task: Task, message: str) -> None:
+    with _changing(task) as (_, tracked):
+        pruning.erase(tracked, message)
+
+
+def cancel_for_closed_session(server_id: int, task_ids: set[int], at: datetime) -> None:
+    with open_batch([server_id]) as batch:
+        for tracked in batch.load(task_ids):
+            cancels.request(batch, tracked, Action(actor="tasklens", reason=holds.WHY_CANCELLED, created_at=at))
+
+
+def apply_rule(rule: Rule, server_ids: set[int], task_ids: set[int], now: datetime) -> None:
+    with open_batch(server_ids) as batch:
+        insert_rows([_apply_rule(batch, rule, tracked, now) for tracked in batch.load(task_ids)])
+
+
+def _apply_rule(batch: Batch, rule: Rule, tracked: Tracked, now: datetime) -> RuleMatch:
+    task = tracked.task
+    # Not the query, which may name servers that this task's readers can't see.
+    reason, since = explanations.state_in_words(task, now)
+    if rule.cancels and not rule.is_dry:
+        cancels.request(batch, tracked, new_row(Action, actor=rule.actor, reason=reason))
+    else:
+        deed = "cancelled this task" if rule.cancels else "raised an alert"
+        words = f"would have {deed}, but is a dry run" if rule.is_dry else deed
+        tracked.add_event(EventKind.RULE, now, f"{rule.actor} {words}. {reason}")
+        entry = {"actor": rule.actor, "action": f"task.{rule.action}", "target": task.tool or task.task_id}
+        batch.audit(task.server_id, task, at=now, reason=reason, result="dry_run" if rule.is_dry else "done", **entry)
+    kind = {"action": rule.action, "is_dry": rule.is_dry, "awaits_alert": not rule.is_dry}
+    return new_row(RuleMatch, rule_id=rule.pk, task_id=task.pk, at=now, why=reason, since=since, **kind)

@@ -1,0 +1,49 @@
+"""Chooses where a query starts. Planners guess it badly when a filter and the order have different indexes.
+
+Few matches are found through their own index and then sorted. Among many, reading in order soon fills a page.
+"""
+
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model, Q, QuerySet
+from django.db.models.expressions import RawSQL
+
+from tasks_bridge.storage.rows import Prepared, fetch
+
+MOST_SELECTIVE_MATCHES = 2000
+_JUDGED_EVERY = 5
+
+
+def starting_from(sql: str, parameters: Sequence[Any]) -> Q:
+    """Has the database find these ids first, whatever else is asked."""
+    # PostgreSQL takes an array to be short.
+    return Q(pk__in=RawSQL(sql if connection.vendor == "sqlite" else f"SELECT unnest(ARRAY({sql}))", parameters))
+
+
+def _ids(rows: QuerySet[Any]) -> Prepared:
+    return Prepared(rows.order_by().values_list("pk"))
+
+
+def by_own_index(rows: QuerySet[Any]) -> Q:
+    ids = _ids(rows)
+    return starting_from(ids.sql, ids.parameters)
+
+
+def is_selective(sql: str, parameters: Sequence[Any]) -> bool:
+    return _is_selective(sql, tuple(parameters), time.monotonic() // _JUDGED_EVERY)
+
+
+@lru_cache(maxsize=256)
+def _is_selective(sql: str, parameters: tuple[Any, ...], period: float) -> bool:
+    """An old answer costs only time."""
+    return not fetch(f"{sql} LIMIT 1 OFFSET {MOST_SELECTIVE_MATCHES}", parameters)
+
+
+def narrowed(model: type[Model], condition: Q) -> Q:
+    """The same condition, which must have an index."""
+    ids = _ids(model._default_manager.filter(condition))
+    return starting_from(ids.sql, ids.parameters) if ids.sql and is_selective(ids.sql, ids.parameters) else condition

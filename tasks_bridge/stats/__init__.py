@@ -1,0 +1,1 @@
+"""Counts and durations. Totals are kept in the database, so any process can give those of all."""

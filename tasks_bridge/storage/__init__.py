@@ -1,0 +1,1 @@
+"""Transactions, encryption, bulk reads and writes, and announcing a commit."""

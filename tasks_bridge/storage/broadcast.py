@@ -1,0 +1,28 @@
+"""Tells every web process that something on a page may have changed."""
+
+import asyncio
+import logging
+import threading
+
+from channels.layers import get_channel_layer
+from django.db import transaction
+
+from tasks_bridge.common.background_loop import background_loop
+
+logger = logging.getLogger(__name__)
+GROUP = "changes"
+# This is set after an admin's change, so that the gateway in this process goes by it at once. Others follow on timers.
+settings_changed = threading.Event()
+
+
+def after_commit() -> None:
+    transaction.on_commit(lambda: asyncio.run_coroutine_threadsafe(_send(), background_loop()))
+
+
+async def _send() -> None:
+    try:
+        if layer := get_channel_layer():
+            await asyncio.wait_for(layer.group_send(GROUP, {"type": "changed"}), 2)
+    except Exception as error:
+        # Open pages also re-read the database on a timer, so they are only late.
+        logger.debug("Couldn't announce a change: %s", error)

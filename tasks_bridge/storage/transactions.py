@@ -1,0 +1,98 @@
+"""How we write: short transactions that survive an outage."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TypeVar
+
+from django.db import DataError, Error, IntegrityError, InterfaceError, OperationalError, connections, transaction
+
+from tasks_bridge.common import threads
+
+logger = logging.getLogger(__name__)
+Item = TypeVar("Item")
+
+# The database is away or busy, as opposed to unhappy with what we sent.
+UNAVAILABLE = (OperationalError, InterfaceError)
+# PostgreSQL's class of "program limit exceeded" errors, which are operational but never pass.
+_PAST_A_LIMIT = "54"
+_STORED_AT_ONCE = 1000
+
+# SQLite's own wait for the write lock sleeps blindly; threads of one process queue here instead.
+_sqlite_writer = threading.RLock()
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    connection = connections["default"]
+    is_sqlite, is_outermost = connection.vendor == "sqlite", not connection.in_atomic_block
+    with _sqlite_writer if is_sqlite else nullcontext(), transaction.atomic():
+        if is_outermost and not is_sqlite:
+            # A process that freezes, or loses its network, must not keep its locks from the others.
+            with connection.cursor() as cursor:
+                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+        yield
+
+
+def store_each(
+    items: list[Item], store: Callable[[list[Item]], object], reject: Callable[[Item, Exception], None]
+) -> None:
+    """Stores all that can be stored, by halving a part that fails. Trouble with the database itself still raises.
+
+    Each part is a transaction of its own, because foreign keys are checked only at the commit. It leaves `items`
+    once it is stored, so that a retry repeats nothing.
+    """
+    sizes: list[int] = []
+    while items:
+        size = sizes.pop() if sizes else min(len(items), _STORED_AT_ONCE)
+        try:
+            with writing():
+                store(items[:size])
+        except Exception as error:
+            if not _is_about_the_data(error):
+                raise
+            if size > 1:
+                sizes += [size - size // 2, size // 2]
+                continue
+            reject(items[0], error)
+        del items[:size]
+
+
+def _is_about_the_data(error: Exception) -> bool:
+    """Otherwise the database may be away, read-only, or of another release."""
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    return not isinstance(error, Error) or isinstance(error, DataError | IntegrityError) or state[:2] == _PAST_A_LIMIT
+
+
+def reconnect() -> None:
+    """After an error in a long-lived thread: the next query opens a new connection."""
+    connection = connections["default"]
+    has_failed = connection.errors_occurred
+    connections.close_all()
+    if has_failed and (pool := getattr(connection, "pool", None)):
+        # The idle ones are probably broken too, and the pool would pause ever longer after finding each.
+        pool.drain()
+
+
+@contextmanager
+def surviving_outages() -> Iterator[None]:
+    """For work that falls due again by itself."""
+    try:
+        yield
+    except UNAVAILABLE as error:
+        logger.warning("The database is unavailable: %s", error)
+        reconnect()
+
+
+def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+    """For work that falls due again by itself. Its connection is given back when it ends."""
+
+    def run() -> None:
+        try:
+            with surviving_outages():
+                work()
+        finally:
+            reconnect()
+
+    return threads.start_thread(name, run)
