@@ -1,4 +1,4 @@
-"""The tools. They read under the token's scope, and cancel through the same action as a page does."""
+"""The MCP tools. They read only the token's allowed servers, and cancel through the same action as a page does."""
 
 import json
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ server = MCPServer(
 def _acting(context: Context) -> Iterator[Actor]:
     request: Any = context.request_context.request
     try:
-        yield request.allowed["actor"]
+        yield request.scope["actor"]
     except (Refused, QueryError, BadCursor, Http404) as error:
         raise ToolError(str(error)) from None
     except UNAVAILABLE:
