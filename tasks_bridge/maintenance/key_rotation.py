@@ -5,7 +5,6 @@ from django.db import models
 from tasks_bridge.models import Action, AuditHead, HeldSession, OAuthValue, Receiver, Server, Watch
 from tasks_bridge.recorder import lock_servers
 from tasks_bridge.storage import encryption
-from tasks_bridge.storage.rows import update_rows
 
 SEALED: dict[type[models.Model], tuple[str, ...]] = {
     Server: ("address", "own_access", "oauth", "bearer", "privacy_rules"),
@@ -19,13 +18,16 @@ SEALED: dict[type[models.Model], tuple[str, ...]] = {
 
 
 def reseal_everything() -> int:
-    """In one transaction: if any value can't be opened, WrongSecret is raised and nothing changes."""
+    """Encrypts every value again in one transaction.
+
+    If any can't be decrypted, it raises WrongSecret and changes nothing.
+    """
     count = 0
     with lock_servers(Server.objects.values_list("pk", flat=True)):
         for model, columns in SEALED.items():
             for column in columns:
                 rows = model._default_manager.exclude(**{column: ""}).select_for_update().values_list("pk", column)
-                changes = {pk: {column: encryption.seal(encryption.unseal(sealed))} for pk, sealed in rows}
-                update_rows(model, changes)
-                count += len(changes)
+                changed = [model(pk=pk, **{column: encryption.seal(encryption.unseal(sealed))}) for pk, sealed in rows]
+                model._default_manager.bulk_update(changed, [column], batch_size=500)
+                count += len(changed)
     return count

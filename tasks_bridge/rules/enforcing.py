@@ -17,7 +17,6 @@ from tasks_bridge.recorder import commands
 from tasks_bridge.rules import announcing
 from tasks_bridge.rules.matching import candidates
 from tasks_bridge.search.syntax import QueryError
-from tasks_bridge.storage.rows import among
 from tasks_bridge.storage.transactions import writing
 
 EVERY = timedelta(seconds=2)
@@ -26,7 +25,7 @@ FRESH = timedelta(seconds=3)
 _HOUR = timedelta(hours=1)
 _AFTER_READING = timedelta(seconds=0.5)
 _AT_ONCE = 1000
-# Longer than any transaction that writes events.
+# This is longer than any transaction that writes events.
 _COMMITTED_WITHIN = timedelta(seconds=20)
 
 
@@ -35,7 +34,7 @@ def newest_event() -> int:
 
 
 def acted_in_last_hour(rules: Iterable[Rule], now: datetime) -> Counter[int]:
-    """What counts towards each rule's cap, by its id."""
+    """Returns the number of matches that count towards each rule's cap, by the rule's id."""
     counted = [
         Q(rule=rule, at__gte=max(now - _HOUR, rule.counted_from), action=rule.action, is_dry=rule.is_dry)
         for rule in rules
@@ -53,7 +52,7 @@ def run_due() -> None:
     now = timezone.now()
     with writing():
         rules = list(Rule.objects.filter(due_at__lte=now).select_for_update(skip_locked=True, no_key=True))
-        Rule.objects.filter(pk__in=among(rule.pk for rule in rules)).update(due_at=now + EVERY)
+        Rule.objects.filter(pk__in=[rule.pk for rule in rules]).update(due_at=now + EVERY)
     is_stale = cache(lambda allowed: must_wait(AllowedServers(allowed), now))
     for rule in rules:
         if not is_stale(rule.made_in):
@@ -65,7 +64,7 @@ def run_due() -> None:
 
 
 def _as_loaded(rule: Rule) -> QuerySet[Rule]:
-    """Empty if somebody has since changed or paused it."""
+    """Selects the rule, unless somebody has changed or paused it since it was loaded."""
     return Rule.objects.filter(pk=rule.pk, changed_at=rule.changed_at, due_at__isnull=False)
 
 
@@ -75,7 +74,7 @@ def _run(rule: Rule, now: datetime) -> None:
         if not _act(rule, found):
             return
     if rule.cancels:
-        _read_afresh(rule)
+        _request_fresh_polls(rule)
     elif newest not in (None, rule.after_event):
         with writing():
             _as_loaded(rule).update(after_event=rule.next_event, next_event=newest, next_event_at=now)
@@ -86,17 +85,17 @@ def _ready(rule: Rule) -> QuerySet[Task]:
     return candidates(rule).filter(fresh if rule.cancels else Q()).order_by("pk")
 
 
-def _read_afresh(rule: Rule) -> None:
-    """Has the poller read those that match by an older reading."""
+def _request_fresh_polls(rule: Rule) -> None:
+    """Asks the poller to read the tasks that match only by an older reading."""
     if stale := list(candidates(rule).values_list("pk", flat=True)[:_AT_ONCE]):
         now = timezone.now()
         with writing():
             _as_loaded(rule).update(due_at=now + _AFTER_READING)
-            hurry(Watch.objects.filter(pk__in=among(stale)))
+            hurry(Watch.objects.filter(pk__in=stale))
 
 
 def _act(rule: Rule, found: dict[int, int]) -> bool:
-    """False if it should stop for now."""
+    """Returns False if the rule should stop for now."""
     with writing():
         if not _as_loaded(rule).select_for_update(no_key=True):
             return False
@@ -104,7 +103,7 @@ def _act(rule: Rule, found: dict[int, int]) -> bool:
         room = max(rule.cap_per_hour - acted_in_last_hour([rule], now)[rule.pk], 0)
         with recorder.lock_servers(found.values()):
             # Under the servers' locks, nothing about these tasks can change between this check and the act.
-            still = list(_ready(rule).filter(pk__in=among(found)).values_list("pk", flat=True))
+            still = list(_ready(rule).filter(pk__in=list(found)).values_list("pk", flat=True))
             commands.apply_rule(rule, set(found.values()), set(still[:room]), now)
         if len(still) > room:
             _pause(rule, f"More tasks matched than its cap of {rule.cap_per_hour:,} an hour.")
