@@ -1,3 +1,5 @@
+"""The Celery app, and the beat scheduler that sends its ticks."""
+
 import logging
 import os
 from typing import Any
@@ -19,11 +21,11 @@ _MOST_WAITING = 20
 
 
 class TickingScheduler(Scheduler):
-    # The stock one blocks, with growing pauses, until it has connected. Each tick here is an attempt of its own.
+    # The stock scheduler blocks, with growing pauses, until it has connected. Each tick here is an attempt of its own.
     producer: Any = None
 
     def adjust(self, n: float, drift: float = 0) -> float:
-        """The stock one wakes 10 ms early and spins until a job is due, which is 2% of a core."""
+        """The stock scheduler wakes 10 ms early and spins until a job is due, which is 2% of a core."""
         return n
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:

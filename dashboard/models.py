@@ -1,3 +1,5 @@
+"""The dashboard's own tables: users, API tokens and saved views."""
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.utils import timezone
@@ -8,9 +10,9 @@ from tasks_bridge.models.allowed_servers import AllowedServers
 
 class User(AbstractUser):
     role = models.TextField(choices=Role, default=Role.VIEWER)
-    # The text of a Scope.
+    # This is the text of an AllowedServers.
     servers = models.TextField(default="", blank=True)
-    # Its role comes from the identity provider at each sign-in, and it has no password here.
+    # Such a user's role comes from the identity provider at each sign-in, and they have no password here.
     by_single_sign_on = models.BooleanField(default=False)
     # Only the newest sign-in link works.
     link_nonce = models.TextField(default="", blank=True)
@@ -21,7 +23,7 @@ class User(AbstractUser):
 
 
 class Token(models.Model):
-    """For the API. Only its hash is stored."""
+    """An API token. Only its hash is stored."""
 
     name = models.CharField(max_length=64)
     role = models.TextField(choices=Role)
@@ -44,7 +46,7 @@ class Token(models.Model):
 
 
 class SavedView(models.Model):
-    """A named query, shared by everyone with the same scope."""
+    """A named query, shared by everyone with the same allowed servers."""
 
     name = models.CharField(max_length=64)
     made_in = models.TextField(default="")

@@ -16,11 +16,11 @@ STORED_MESSAGE = 4000
 STORED_NAME = 300
 SEARCHED_ARGUMENTS = 16 * KIB
 
-# Of a request to a page or the API. The gateway has no limit.
+# This limits a request to a page or the API. The gateway has no limit.
 REQUEST_BODY = 4 * MIB
-# From a page, over its socket.
+# This limits a message that a page sends over its socket.
 PAGE_MESSAGE = 64 * KIB
-# Seconds.
+# A download may stall for this many seconds.
 STALLED_DOWNLOAD = 60
 JOURNAL_BUFFER = 64 * MIB
 WRAP_SPOOL = 256 * MIB

@@ -19,25 +19,25 @@ logger = logging.getLogger(__name__)
 
 
 class _BackgroundJob:
-    """Work on a thread of its own, so that polls and cancels never wait behind it."""
+    """Runs work on a thread of its own, so that polls and cancels never wait behind it."""
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = work
         self._thread: threading.Thread | None = None
 
     def start_unless_busy(self) -> None:
-        """Only the worker's one thread calls it."""
+        """Only the worker's one thread calls this, so it needs no lock."""
         if not (self._thread and self._thread.is_alive()):
             self._thread = start_thread(self._work.__name__, self._work)
 
 
-def _tidy() -> None:
+def _run_maintenance() -> None:
     while recorder.record_parked() | retention.prune_a_batch() | redaction_jobs.take_a_step():
-        # Lets other writers have their turn.
+        # The pause lets other writers have their turn.
         time.sleep(0.01)
 
 
-_housekeeping, _rules = _BackgroundJob(_tidy), _BackgroundJob(enforcing.run_due)
+_housekeeping, _rules = _BackgroundJob(_run_maintenance), _BackgroundJob(enforcing.run_due)
 
 
 @shared_task(ignore_result=True)
@@ -53,7 +53,10 @@ def keep_house() -> None:
 
 
 def dispatch_after_commit(job: "Task[[], None]" = dispatch_due) -> None:
-    """Saves waiting for the next tick. It happens on another thread, because the broker may be slow or down."""
+    """Sends the job without waiting for the next tick.
+
+    Another thread does so, because the broker may be slow or down.
+    """
     loop = background_loop()
     transaction.on_commit(lambda: loop.call_soon_threadsafe(loop.run_in_executor, None, _enqueue, job))
 

@@ -1,3 +1,5 @@
+"""Works out the Actor behind a request, a token or a command."""
+
 from django.contrib.sessions.models import Session
 from django.http import HttpRequest
 from django.utils import timezone
@@ -8,7 +10,7 @@ from tasks_bridge.storage.encryption import hash_key
 
 # Whoever can run commands beside the data folder can read and change all of it anyway.
 COMMAND_LINE = Actor("command line", Role.ADMIN)
-# Where it is in the WSGI environ when a command calls the API in its own process. No HTTP request can set this.
+# A command that calls the API in its own process puts its actor under this WSGI key. No HTTP request can set it.
 LOCAL_ACTOR = "tasklens.actor"
 
 
@@ -33,7 +35,7 @@ def actor_for_token(key: str, address: str) -> Actor | None:
 
 
 def access_of(user: User) -> str:
-    """Text that changes whenever what the user may do does."""
+    """Returns text that changes whenever the user's permissions do."""
     return f"{user.is_active} {user.get_session_auth_hash()} {actor_for_user(user, '')}"
 
 
@@ -44,7 +46,7 @@ def session_access(session_key: str | None, user_id: int | None) -> str:
 
 
 def current_access(request: HttpRequest) -> str:
-    """Read afresh, for a reply that goes on for long."""
+    """Reads the caller's access from the database again, for a reply that lasts a long time."""
     if LOCAL_ACTOR in request.META:
         return ""
     if hasattr(request, "auth"):

@@ -1,3 +1,5 @@
+"""Adapts django-allauth: nobody can sign up, and throttled sign-ins are audited."""
+
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
@@ -20,4 +22,4 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             raise
 
     def add_message(self, *args: Any, **kwargs: Any) -> None:
-        """The next page shows well enough that signing in worked."""
+        """Adds no message, because the next page shows well enough that signing in worked."""

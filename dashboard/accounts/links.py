@@ -30,7 +30,7 @@ def link_path(user: User) -> str:
 
 
 def admin_without_a_way_in() -> User | None:
-    """The first admin, made if need be, for as long as no admin has a password or single sign-on."""
+    """Returns the first admin, created if need be, for as long as no admin has a password or single sign-on."""
     admins = list(User.objects.filter(role=Role.ADMIN, servers="", is_active=True).order_by("pk"))
     if any(admin.has_usable_password() or admin.by_single_sign_on for admin in admins):
         return None

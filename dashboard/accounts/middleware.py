@@ -1,3 +1,5 @@
+"""The middleware that requires sign-in."""
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Puts sign-ins on the record."""
+"""Writes sign-ins and sign-outs to the audit log."""
 
 from datetime import timedelta
 from typing import Any

@@ -23,7 +23,7 @@ from tasks_bridge.storage.transactions import writing
 
 
 def access_for(groups: object) -> tuple[Role, AllowedServers] | None:
-    """The highest role that any group gives, on the servers of the groups that give that role."""
+    """Returns the highest role that any group gives, on the servers of the groups that give that role."""
     member_of = groups if isinstance(groups, list) else [groups]
     for role in reversed(Role):
         grants = [servers for group, granted, servers in settings.OIDC_ROLES if granted == role and group in member_of]
@@ -53,7 +53,8 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 actor.log(action, target=name, detail=f"{describe_access(role, allowed)} From the identity provider.")
             user.role, user.servers, user.is_active = role, allowed.text, True
             if not login.is_existing:
-                # Never joined to a local user by name or e-mail, which the provider's users may be able to choose.
+                # The user is never joined to a local one by name or e-mail, which the provider's users may be able to
+                # choose.
                 user.username, user.password, user.by_single_sign_on = name, make_password(None), True
                 user.email = user.first_name = user.last_name = ""
             user.save()

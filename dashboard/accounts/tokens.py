@@ -1,3 +1,5 @@
+"""Creates and revokes API tokens."""
+
 from collections.abc import Iterable
 from itertools import chain, count
 
@@ -19,7 +21,7 @@ def describe_access(role: str, allowed: AllowedServers) -> str:
 def create_token(
     actor: Actor, name: str, role: Role, servers: Iterable[str] | None = None, expires_in: float | None = None
 ) -> tuple[Token, str]:
-    """Returns the key too, which isn't stored and can't be shown again."""
+    """Returns the token and its key, which isn't stored and can't be shown again."""
     name, allowed, key = checked_name(name), checked_servers(servers), encryption.new_key("token")
     with writing():
         # The audit log must tell two tokens apart.

@@ -1,3 +1,5 @@
+"""Adds, changes and removes users."""
+
 import re
 from collections.abc import Iterable
 
@@ -11,7 +13,7 @@ from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, a
 from tasks_bridge.actions.validation import checked_servers
 from tasks_bridge.storage.transactions import writing
 
-# No colon or space, so that no user can pass for "agent:x", "token:x" or "command line" in the audit log.
+# A name has no colon or space, so no user can pass for "agent:x", "token:x" or "command line" in the audit log.
 USERNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,149}")
 RESERVED_NAMES = ("tasklens", "unknown", "demo")
 _FROM_PROVIDER = "This user's role and sign-in come from the identity provider. Change them there."
@@ -24,7 +26,7 @@ def users_and_tokens(actor: Actor) -> tuple[QuerySet[User], QuerySet[Token]]:
 
 @action("user.add", Role.ADMIN, everywhere=True)
 def add_user(actor: Actor, name: str, role: Role, servers: Iterable[str] | None) -> User:
-    """They get in with a one-time link, and choose their own password."""
+    """The user signs in with a one-time link, and chooses their own password."""
     name, allowed = name.strip(), checked_servers(servers)
     if not USERNAME.fullmatch(name) or name.lower() in RESERVED_NAMES:
         raise Refused(
@@ -53,7 +55,7 @@ def change_user(actor: Actor, user: User, role: Role, servers: Iterable[str] | N
 
 @action("user.remove", Role.ADMIN, everywhere=True)
 def remove_user(actor: Actor, user: User) -> None:
-    """Their sessions and sockets end. What they did stays on the record."""
+    """The user's sessions and sockets end. What they did stays in the audit log."""
     with writing():
         _keep_an_admin(user)
         user.delete()
@@ -62,7 +64,7 @@ def remove_user(actor: Actor, user: User) -> None:
 
 @action("user.sign_in_link", Role.ADMIN, everywhere=True)
 def sign_in_link(actor: Actor, user: User, *, to_send: bool = True) -> str:
-    """The path of a link that signs the user in once, and lets them choose a password."""
+    """Returns the path of a link that signs the user in once, and lets them choose a password."""
     if user.by_single_sign_on:
         raise Conflict(_FROM_PROVIDER)
     actor.log("user.sign_in_link", target=user.username)

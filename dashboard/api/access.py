@@ -1,3 +1,5 @@
+"""API routes for users and tokens."""
+
 from datetime import datetime
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""API routes for agents and their keys."""
+
 from datetime import datetime
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""API routes for alert receivers and deliveries."""
+
 from datetime import datetime
 from typing import Any
 

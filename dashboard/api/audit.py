@@ -1,3 +1,5 @@
+"""API routes that list, export and verify the audit log."""
+
 from datetime import datetime
 from typing import Any
 

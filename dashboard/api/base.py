@@ -122,7 +122,7 @@ def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
 
 
 def only_parameters(request: HttpRequest, *known: str) -> None:
-    """Ignoring a misspelt filter would widen the match."""
+    """Refuses unknown query parameters, because ignoring a misspelt filter would widen the match."""
     if unknown := request.GET.keys() - set(known):
         raise Refused(
             f"There is no parameter {sanitise_name(min(unknown))}. Try {', '.join(known)}.", sanitise_name(min(unknown))
@@ -130,5 +130,5 @@ def only_parameters(request: HttpRequest, *known: str) -> None:
 
 
 def respond(data: object, status: int = 200) -> HttpResponse:
-    """Skips validating our own output."""
+    """Returns the data as JSON, without the cost of validating our own output."""
     return JsonResponse(data, status=status, safe=False)

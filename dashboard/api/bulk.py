@@ -1,3 +1,5 @@
+"""API routes for bulk cancels."""
+
 from datetime import datetime
 from typing import Annotated, Any
 

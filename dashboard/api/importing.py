@@ -1,3 +1,5 @@
+"""The API route that imports a client's mcp.json."""
+
 from ninja import Router, Schema
 
 from dashboard.api.base import Input, Request

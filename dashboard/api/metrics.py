@@ -1,3 +1,5 @@
+"""The Prometheus endpoint."""
+
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
@@ -11,7 +13,7 @@ from tasks_bridge.health.prometheus import Figures
 @login_not_required
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
-    """It takes the API's tokens, at the path where Prometheus looks by default."""
+    """Serves the metrics to a holder of an API token, at the path where Prometheus looks by default."""
     try:
         actor = TokenAuth()(request)
     except Throttled as error:

@@ -1,3 +1,5 @@
+"""API routes for facet counts, statistics and saved views."""
+
 from typing import Any, Literal
 
 from django.utils import timezone

@@ -1,4 +1,4 @@
-"""How many calls a token may make. Each web process counts by itself, which costs no query."""
+"""Counts each token's calls for the rate limit. Each web process counts by itself, which costs no query."""
 
 import threading
 import time
@@ -7,14 +7,14 @@ from collections import Counter
 _WINDOW = 60
 
 
-class Counting:
+class CallCounter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._calls: Counter[str] = Counter()
         self._since = time.monotonic()
 
     def count(self, key: str) -> tuple[int, int]:
-        """The calls so far this minute, and the seconds that it has left."""
+        """Counts a call. Returns the number of calls so far this minute, and the seconds left in the minute."""
         with self._lock:
             now = time.monotonic()
             if now - self._since >= _WINDOW:
@@ -23,4 +23,4 @@ class Counting:
             return self._calls[key], int(self._since + _WINDOW - now) + 1
 
 
-calls = Counting()
+calls = CallCounter()

@@ -1,3 +1,5 @@
+"""API routes for rules and their matches."""
+
 from datetime import datetime
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""API routes that run tools and answer requests for input."""
+
 from typing import Any, Literal
 
 from django.http import HttpResponse

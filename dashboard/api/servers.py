@@ -1,3 +1,5 @@
+"""API routes for servers."""
+
 from datetime import datetime
 from typing import Any, Literal
 
@@ -52,7 +54,7 @@ class ServerItem(Schema):
     transport: Literal["http", "stdio"]
     gateway_url: str | None
     health: str
-    # When the evidence for `health` came.
+    # This is when the evidence for `health` came.
     health_at: datetime | None
     is_being_checked: bool
     protocol: str

@@ -1,3 +1,5 @@
+"""API routes for retention, privacy and servers' credentials."""
+
 from typing import Any, Literal
 
 from ninja import Router, Schema, Status

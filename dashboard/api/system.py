@@ -1,3 +1,5 @@
+"""The API route for Tasklens's own health."""
+
 from datetime import datetime
 
 from ninja import Router, Schema

@@ -1,3 +1,5 @@
+"""API routes for tasks."""
+
 from typing import Annotated
 
 from django.http import HttpResponse, HttpResponseBase

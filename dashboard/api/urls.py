@@ -1,3 +1,5 @@
+"""Mounts the API's routers."""
+
 from dashboard.api import (
     access,
     agents,

@@ -1,3 +1,5 @@
+"""Commands that create API tokens and sign-in links."""
+
 import click
 
 from dashboard.cli.setup import demo_option, prepare_database, with_django

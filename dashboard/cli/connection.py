@@ -34,13 +34,13 @@ class Api:
                 is_ours = is_json or response.status_code == 204 or "content-disposition" in response.headers
                 if not (response.is_success and is_ours):
                     response.read()
-                    said = response.json().get("detail") if is_json else None
-                    if response.status_code == 401 and said:
-                        said = f"TASKLENS_TOKEN is wrong, expired or revoked: {_MAKE_ONE}"
-                    strange = (
+                    detail = response.json().get("detail") if is_json else None
+                    if response.status_code == 401 and detail:
+                        detail = f"TASKLENS_TOKEN is wrong, expired or revoked: {_MAKE_ONE}"
+                    unexpected_reply = (
                         f"{place} answers HTTP {response.status_code}, and not as Tasklens does. Check TASKLENS_URL."
                     )
-                    raise click.ClickException(printable(str(said or strange)))
+                    raise click.ClickException(printable(str(detail or unexpected_reply)))
                 yield response
         except UnicodeEncodeError:
             raise click.ClickException("An argument isn't valid text.") from None
@@ -58,7 +58,7 @@ class Api:
         return self.call("POST", path, json=body)
 
     def warnings(self, kind: str = "") -> list[str]:
-        """Why what it says may be old."""
+        """Returns the reasons why the API's data may be out of date."""
         return [warning["words"] for warning in self.get("/system")["warnings"] if kind in ("", warning["kind"])]
 
 
@@ -93,7 +93,7 @@ def _local_client() -> Any:
     from django.conf import settings
     from django.core.handlers.wsgi import WSGIHandler
 
-    # Actions wake the workers through it.
+    # Actions wake the workers through the Celery app.
     import dashboard.celery  # noqa: F401
     from dashboard.accounts.actors import COMMAND_LINE, LOCAL_ACTOR
 

@@ -32,8 +32,8 @@ def move_to_postgres(folder: Path | None) -> None:
     source = move_to_postgres.open_embedded((folder or settings.DATA_DIR).resolve())
     prepare_database(migrate=True)
     with output.progress() as bar:
-        words = move_to_postgres.move(source, partial(bar.advance, bar.add_task("Copying", total=source.rows)))
-    click.echo(words)
+        summary = move_to_postgres.move(source, partial(bar.advance, bar.add_task("Copying", total=source.rows)))
+    click.echo(summary)
 
 
 COMMANDS = (migrate, move_to_postgres)

@@ -37,7 +37,7 @@ def cell(value: object, style: str = "") -> Text:
 
 
 def toned(word: str | None) -> Text:
-    return cell(word, next((tone for tone, words in _TONES.items() if word in words), ""))
+    return cell(word, next((tone for tone, states in _TONES.items() if word in states), ""))
 
 
 def since(moment: str | None) -> str:
@@ -69,13 +69,13 @@ def show(renderable: RenderableType) -> None:
         click.echo(str(renderable))
 
 
-def note(words: str) -> None:
-    click.secho(printable(words), err=True, fg="yellow")
+def note(message: str) -> None:
+    click.secho(printable(message), err=True, fg="yellow")
 
 
 def note_if_old(warnings: Iterable[str]) -> None:
-    for words in warnings:
-        note(f"{words} This may be out of date.")
+    for message in warnings:
+        note(f"{message} This may be out of date.")
 
 
 def print_json(value: object) -> None:
@@ -87,7 +87,10 @@ def watch(
     render: Callable[[Any], RenderableType] | None,
     state: Callable[[Any], object],
 ) -> None:
-    """Until Ctrl-C. Off a terminal it prints each time that `state` changes, and with no `render`, a line of JSON."""
+    """Shows the value until Ctrl-C.
+
+    Off a terminal it prints whenever `state` changes, as a line of JSON if there is no `render`.
+    """
     last, warned = object(), list[str]()
     with Live(
         console=console,
@@ -99,10 +102,10 @@ def watch(
         value, warnings = read()
         while True:
             if render and console.is_terminal:
-                screen.update(Group(*(cell(words, "bold red") for words in warnings), render(value)), refresh=True)
+                screen.update(Group(*(cell(message, "bold red") for message in warnings), render(value)), refresh=True)
             else:
-                for words in set(warnings) - set(warned):
-                    note(words)
+                for message in set(warnings) - set(warned):
+                    note(message)
                 if state(value) != last:
                     show(render(value)) if render else click.echo(json.dumps(value))
                 last, warned = state(value), warnings
@@ -116,7 +119,7 @@ def watch(
 
 
 def progress() -> Progress:
-    """On standard error, and only if that is a terminal."""
+    """Returns a progress bar that is drawn on standard error, and only if that is a terminal."""
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     return Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
@@ -125,7 +128,7 @@ def progress() -> Progress:
 
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[IO[bytes]]:
-    """Private, never in place of another, and removed unless it is finished."""
+    """Creates a private file, never in place of another, and removes it unless it is finished."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:

@@ -142,7 +142,10 @@ def health(process: str) -> None:
 
 
 def _check_redis() -> None:
-    """A refusal is a wrong setting. Silence may be an outage, which every process outlasts."""
+    """Stops if Redis refuses us, which means a wrong setting.
+
+    Silence may be an outage, which every process outlasts.
+    """
     import redis
     from django.conf import settings
 

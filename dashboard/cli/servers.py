@@ -1,3 +1,5 @@
+"""Commands for servers."""
+
 import contextlib
 import json
 import sys
@@ -14,7 +16,7 @@ from dashboard.config.installation import own_command
 from tasks_bridge import limits
 
 HAS_PROBLEM = 3
-_CHECK_PATIENCE = 60
+_CHECK_TIMEOUT = 60
 
 
 @click.group(epilog=WHERE)
@@ -81,7 +83,7 @@ def check(api: Api, name: str, as_json: bool) -> None:
     path = f"/servers/{quote(name, '')}"
     server = api.get(path)
     if server["transport"] == "http":
-        server, deadline = api.post(f"{path}/check"), time.monotonic() + _CHECK_PATIENCE
+        server, deadline = api.post(f"{path}/check"), time.monotonic() + _CHECK_TIMEOUT
         with output.progress() as bar:
             bar.add_task("Checking", total=None)
             while server["is_being_checked"]:
@@ -103,10 +105,10 @@ def _show_steps(steps: list[dict[str, Any]], new: str) -> None:
 
     for step in steps:
         result = {"new": f"{new} as", "known": "already here as", "skipped": ""}[step["result"]]
-        words = (
+        message = (
             f"{result} {step['server']} ({step['target']})" if step["server"] else f"left as it is. {step['reason']}"
         )
-        click.secho(output.printable(f"{step['entry']}: {words}"), err=True, fg=None if result else "yellow")
+        click.secho(output.printable(f"{step['entry']}: {message}"), err=True, fg=None if result else "yellow")
         if step.get("warning"):
             click.secho(output.printable(f"  {step['warning']}"), err=True, fg="yellow")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-# From glibc's malloc.h.
+# This constant is from glibc's malloc.h.
 _M_ARENA_MAX = -8
 
 
@@ -35,7 +35,7 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
         from django.db import OperationalError, ProgrammingError, connection
 
         os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
-        # Journal and database hold agents' arguments and results.
+        # The journal and the database hold agents' arguments and results.
         os.umask(0o077)
         logging.captureWarnings(True)
         _allow_many_files()
@@ -63,7 +63,7 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _allow_many_files() -> None:
-    """Each open stream takes two, and the usual allowance is 1,024 or 256."""
+    """Raises the limit on open files. Each stream takes two, and the usual limit is 1,024 or 256."""
     if sys.platform != "win32":
         import resource
 
@@ -100,7 +100,7 @@ def prepare_database(*, migrate: bool | None = None) -> None:
             if not (is_embedded if migrate is None else migrate):
                 raise click.ClickException("The database isn't up to date. Run `tasklens migrate` first.")
             call_command("migrate", verbosity=0, skip_checks=True)
-        # Stops here if the secret key is the wrong one.
+        # This call raises if the secret key is the wrong one.
         audit.current_key()
     # This thread may have no more use for its connection.
     connection.close()
@@ -108,7 +108,7 @@ def prepare_database(*, migrate: bool | None = None) -> None:
 
 @contextlib.contextmanager
 def _alone_in_postgres() -> Iterator[None]:
-    """Processes that start together take turns. It connects past the pool, which wouldn't say why it can't."""
+    """Makes processes that start together take turns. It bypasses the pool, which wouldn't say why it can't connect."""
     import psycopg
     from django.db import connection
 

@@ -1,4 +1,4 @@
-"""Tasks, as the API gives them, for a terminal."""
+"""Formats tasks, as the API gives them, for a terminal."""
 
 import json
 from typing import Any
@@ -55,8 +55,8 @@ def as_page(task: Task) -> RenderableType:
         ("Task", cell(f"{task['tool'] or 'Unknown tool'} #{task['id']} on {task['server']}", "bold")),
         ("State", toned(task["outcome"] or task["status"] or "not read yet")),
         *(
-            (reason.replace("_", " ").capitalize(), cell(words, "yellow"))
-            for reason, words in task["attention_details"].items()
+            (reason.replace("_", " ").capitalize(), cell(explanation, "yellow"))
+            for reason, explanation in task["attention_details"].items()
         ),
         *((name.capitalize(), task[name]) for name in ("note", "cancel", "agent", "client")),
         ("Message", task["status_message"]),

@@ -39,7 +39,7 @@ def tasks() -> None:
 
 
 def _state(value: Any) -> object:
-    """Less what changes with every poll."""
+    """Returns the value without the fields that change with every poll."""
     if isinstance(value, list):
         return [*map(_state, value)]
     return {name: item for name, item in value.items() if name not in ("checked_at", "attention_details")}
@@ -121,21 +121,23 @@ def cancel(api: Api, ids: tuple[int, ...], reason: str, query: str | None, wait:
         ended = ("confirmed" if task["outcome"] == "cancelled" else "too_late", "It had already ended.")
         results[pk] = ended if task["ended_at"] else ("requested", "It waits for a worker.")
     confirmed = sum(state == "confirmed" for state, _ in results.values())
-    if shown := [(pk, output.toned(s), words) for pk, (s, words) in sorted(results.items()) if ids or s != "confirmed"]:
+    if shown := [
+        (pk, output.toned(s), detail) for pk, (s, detail) in sorted(results.items()) if ids or s != "confirmed"
+    ]:
         output.show(output.table(("ID", "CANCEL", "DETAIL"), shown, wraps=True))
     total = len(results) if ids else bulk["count"]
     click.echo(f"{confirmed:,} of {total:,} confirmed as cancelled.")
     sys.exit(NOT_CONFIRMED * (confirmed < total))
 
 
-def _wait_for(api: Api, bulk: dict[str, Any], patience: int) -> None:
+def _wait_for(api: Api, bulk: dict[str, Any], timeout: int) -> None:
     from dashboard.cli import output
 
     if stopped := api.warnings("not_polling"):
         return output.note(f"{stopped[0]} These are stored, and are sent when it runs.")
     with output.progress() as bar:
         line, settled, moved_at = bar.add_task("Cancelling", total=bulk["count"]), 0, time.monotonic()
-        while settled < bulk["count"] and time.monotonic() - moved_at < patience:
+        while settled < bulk["count"] and time.monotonic() - moved_at < timeout:
             time.sleep(0.1)
             if (now := api.get(f"/cancels/{bulk['id']}")["settled"]) > settled:
                 settled, moved_at = now, time.monotonic()

@@ -1,3 +1,5 @@
+"""The `tasklens wrap` command."""
+
 import click
 
 

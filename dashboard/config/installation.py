@@ -1,3 +1,5 @@
+"""Finds this installation's own command and URL."""
+
 import shutil
 import sysconfig
 
@@ -5,7 +7,7 @@ from tasks_bridge import DEFAULT_URL
 
 
 def own_command() -> str:
-    """The `tasklens` of this installation. A desktop client's PATH rarely has it."""
+    """Returns the path of this installation's `tasklens`. A desktop client's PATH rarely has it."""
     return shutil.which("tasklens", path=sysconfig.get_path("scripts")) or "tasklens"
 
 

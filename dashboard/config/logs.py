@@ -41,18 +41,18 @@ class JsonFormatter(logging.Formatter):
 
 
 class DropNoise(logging.Filter):
-    """In an outage, every attempt fails in the same words."""
+    """Drops expected and repeated messages. In an outage, every attempt fails with the same message."""
 
     def __init__(self) -> None:
-        self._said: set[tuple[str, str]] = set()
+        self._seen: set[tuple[str, str]] = set()
         self._since = 0.0
 
     def filter(self, record: logging.LogRecord) -> bool:
         if str(record.msg).startswith(_EXPECTED):
             return False
         if abs(record.created - self._since) > _REPEAT_AFTER:
-            self._said, self._since = set(), record.created
-        said = (record.getMessage(), repr(record.exc_info[1]) if record.exc_info else "")
-        is_new = said not in self._said
-        self._said.add(said)
+            self._seen, self._since = set(), record.created
+        key = (record.getMessage(), repr(record.exc_info[1]) if record.exc_info else "")
+        is_new = key not in self._seen
+        self._seen.add(key)
         return is_new

@@ -44,7 +44,7 @@ def wrap_settings(command: str, server: str, wrapped: list[str], origin: str, ke
 
 
 def client_configuration(origin: str, servers: Iterable[Server], key: str = KEY_PLACEHOLDER) -> dict[str, Any]:
-    """What to put in an agent's settings: as mcp.json, and as URLs for clients that can't set a header."""
+    """Returns an agent's settings: as mcp.json, and as URLs for clients that can't set a header."""
     entries = {
         server.name: wrap_settings(tasklens_command(origin), server.name, ["ITS_COMMAND"], origin, key)
         if server.is_stdio

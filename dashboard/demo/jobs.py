@@ -37,32 +37,32 @@ class Job:
 
     async def steps(self, what: str, count: int, seconds: float) -> None:
         for step in range(1, count + 1):
-            self.say(f"{what} {step} of {count}")
+            self.set_status(f"{what} {step} of {count}")
             if self.on_progress:
                 await self.on_progress(step - 1, count)
             await asyncio.sleep(seconds / count)
 
-    def say(self, message: str, status: str = "working") -> None:
+    def set_status(self, message: str, status: str = "working") -> None:
         self.status, self.message, self.updated_at = status, message, datetime.now(UTC)
         self.changed.set()
         self.changed = asyncio.Event()
 
     async def ask(self, message: str, schema: Json) -> Json:
         self.question = {"mode": "form", "message": message, "requestedSchema": schema}
-        self.say("Waiting for a decision", "input_required")
+        self.set_status("Waiting for a decision", "input_required")
         return await self._answers.get()
 
     def answer(self, answer: Json) -> None:
         if self.question:
             self.question = None
-            self.say("Carrying on")
+            self.set_status("Carrying on")
             self._answers.put_nowait(answer)
 
     def cancel(self) -> None:
         if self._obeys_cancel and not self.has_ended:
             self.stop()
             self.question = None
-            self.say("Stopped on request", "cancelled")
+            self.set_status("Stopped on request", "cancelled")
 
     def stop(self) -> None:
         if self._running:
@@ -71,7 +71,7 @@ class Job:
     async def _run(self, work: Work) -> None:
         try:
             self.result = await work(self)
-            self.say("", "completed")
+            self.set_status("", "completed")
         except MCPError as error:
             self.error = error.error.model_dump(exclude_none=True)
-            self.say(error.error.message, "failed")
+            self.set_status(error.error.message, "failed")

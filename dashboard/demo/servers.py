@@ -75,7 +75,7 @@ class TaskServer:
 
 
 class CoreTasksServer(TaskServer):
-    """2025-11-25. A task belongs to its session."""
+    """This server speaks 2025-11-25, in which a task belongs to its session."""
 
     async def handle(self, ctx: Context, call_next: CallNext) -> Any:
         if versions.is_sessionless(ctx.protocol_version):
@@ -135,7 +135,7 @@ class CoreTasksServer(TaskServer):
 
 
 class ExtensionTasksServer(TaskServer):
-    """2026-07-28 with the tasks extension. Anyone who knows a task's id can reach it."""
+    """This server speaks 2026-07-28 with the tasks extension. Anyone who knows a task's id can reach it."""
 
     def __init__(self, name: str, tools: list[Tool]) -> None:
         super().__init__(name, tools)

@@ -59,7 +59,7 @@ async def charge_card(job: Job) -> Json:
 async def reconcile_ledger(job: Job) -> Json:
     await job.steps("Matching statement", 3, about(4))
     if job.arguments["ledger"] == "eu-payables":
-        job.say("Waiting for a lock on ledger_entries")
+        job.set_status("Waiting for a lock on ledger_entries")
         await asyncio.Event().wait()
     return text("The ledger balances.")
 

@@ -1,7 +1,9 @@
+"""Encodes records as JSON Lines, and as CSV that is safe to open in a spreadsheet."""
+
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +14,7 @@ from tasks_bridge.protocol import jsontext
 # Excel holds 32,767 characters in a cell, and spills the rest into new rows.
 LONGEST_CELL = 32_000
 _FORMULA = re.compile(r"[\s\x00-\x1f]*[=+\-@＝＋－＠]|[\t\r\n]")
-# Text that a spreadsheet would turn into a different number.
+# This matches text that a spreadsheet would turn into a different number.
 _MANGLED_NUMBER = re.compile(r"(?:0\d+|\d{16,}|\d+[eE]\d+)\Z")
 _encode = DjangoJSONEncoder(separators=(",", ":")).encode
 
@@ -39,7 +41,7 @@ def cell(value: Any) -> Any:
     return f"'{text}" if _FORMULA.match(text) or _MANGLED_NUMBER.match(text) else text
 
 
-def csv_lines(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
+def csv_lines(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> Generator[str]:
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
     # The byte order mark is how Excel knows that it is UTF-8.

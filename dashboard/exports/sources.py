@@ -1,6 +1,6 @@
-"""What an export holds. Each is an action, so it is authorised and on the record before a byte is sent."""
+"""The contents of exports. Each export is an action, so it is authorised and audited before a byte is sent."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal
@@ -32,7 +32,7 @@ _NO_EVENT = dict.fromkeys(_EVENT_COLUMNS)
 
 
 def _in_parts(rows: QuerySet[Row]) -> Iterator[list[int]]:
-    """Ids, oldest first, of rows that existed at the start. No query stays open for the whole export."""
+    """Yields the ids, oldest first, of rows that existed at the start. No query stays open for the whole export."""
     newest = rows.model._default_manager.aggregate(newest=Max("pk"))["newest"] or 0
     ids, last = rows.order_by("pk").values_list("pk", flat=True), 0
     while part := list(ids.filter(pk__gt=last, pk__lte=newest)[:_IDS_AT_ONCE]):
@@ -57,7 +57,7 @@ def _tasks(tasks: QuerySet[Task], with_events: bool) -> Iterator[tuple[dict[str,
 
 
 @action("export.tasks", Role.VIEWER)
-def export_tasks(actor: Actor, query: str, format: Format, with_events: bool) -> Iterator[str]:
+def export_tasks(actor: Actor, query: str, format: Format, with_events: bool) -> Generator[str]:
     """Raises QueryError. In CSV, a task with events has a row for each."""
     records = _tasks(matching(actor.allowed, query), with_events)
     actor.log("export.tasks", target=sanitise_text(query), detail=f"As {format}{', with events' * with_events}.")
@@ -74,13 +74,13 @@ def _rows(item: dict[str, Any], events: Iterator[Any] | None) -> Iterator[list[A
         yield values
         return
     yield [*values, *next(events, _NO_EVENT).values()]
-    # Payloads stand once, on the task's first row.
+    # Payloads appear once, on the task's first row.
     brief = [None if name in ("arguments", "result", "error") else item[name] for name in _TASK_COLUMNS]
     yield from ([*brief, *event.values()] for event in events)
 
 
 @action("export.audit", Role.VIEWER)
-def export_audit(actor: Actor, wanted: AuditFilter, format: Format) -> Iterator[str]:
+def export_audit(actor: Actor, wanted: AuditFilter, format: Format) -> Generator[str]:
     """Raises QueryError."""
     entries = AuditEntry.objects.order_by("pk").values_list(*AUDIT_COLUMNS)
     rows = (row for ids in _in_parts(wanted.entries(actor.allowed)) for row in entries.filter(pk__in=ids))

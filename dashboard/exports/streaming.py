@@ -1,6 +1,7 @@
-from collections.abc import AsyncIterator, Generator, Iterator
+"""Streams an export as a download, and stops if the reader's access changes."""
+
+from collections.abc import AsyncIterator, Generator
 from contextlib import closing
-from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import PermissionDenied
@@ -8,6 +9,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
 from dashboard.accounts.actors import current_access
+from dashboard.exports.sources import Format
 from tasks_bridge import limits
 
 _CHUNK = 256 * limits.KIB
@@ -17,8 +19,8 @@ _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjs
 class _Download(StreamingHttpResponse):
     """Under ASGI, Django would read a plain iterator to its end before it sent anything."""
 
-    def __init__(self, chunks: Generator[bytes], **options: Any) -> None:
-        super().__init__(chunks, **options)
+    def __init__(self, chunks: Generator[bytes], content_type: str, headers: dict[str, str]) -> None:
+        super().__init__(chunks, content_type=content_type, headers=headers)
         self._chunks = chunks
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -30,14 +32,13 @@ class _Download(StreamingHttpResponse):
             await sync_to_async(self._chunks.close)()
 
 
-def download(request: HttpRequest, pieces: Iterator[str], name: str, format: str) -> StreamingHttpResponse:
+def download(request: HttpRequest, pieces: Generator[str], name: str, format: Format) -> StreamingHttpResponse:
     disposition = f'attachment; filename="{name}-{timezone.now():%Y%m%d-%H%M%S}.{format}"'
     chunks = _chunks(request, current_access(request), pieces)
     return _Download(chunks, content_type=_CONTENT_TYPES[format], headers={"Content-Disposition": disposition})
 
 
-def _chunks(request: HttpRequest, granted: str, pieces: Iterator[str]) -> Generator[bytes]:
-    assert isinstance(pieces, Generator)
+def _chunks(request: HttpRequest, granted: str, pieces: Generator[str]) -> Generator[bytes]:
     with closing(pieces):
         while current_access(request) == granted:
             taken, size = [], 0

@@ -1,4 +1,4 @@
-"""Whether an entry that works today would still work through the gateway."""
+"""Checks whether an entry that works today would still work through the gateway."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from tasks_bridge.client.health_check import HealthCheck
 from tasks_bridge.network import http
 from tasks_bridge.protocol.facts import Protected, Trouble
 
-_PATIENCE = 3
+_TIMEOUT = 3
 _OWN_AUDIENCE = (
     "It signs in with OAuth, and its server names only its own URL for tokens, so it may refuse those that are issued "
     "for the gateway. Add the server by hand: its page says what to do."
@@ -47,7 +47,7 @@ async def _speaks_old_transport(url: URL) -> bool:
     """2025-11-25, "Backwards Compatibility": a client whose POST is refused tries a GET, and expects this event."""
     with contextlib.suppress(*http.NETWORK_ERRORS, ValueError):
         async with (
-            asyncio.timeout(_PATIENCE),
+            asyncio.timeout(_TIMEOUT),
             http.new_session(decompress=True) as session,
             await http.request(session, "GET", url, {"accept": "text/event-stream"}) as response,
         ):

@@ -31,7 +31,7 @@ def _dump(value: Any) -> str:
 class Document:
     def __init__(self, text: str) -> None:
         self._text, self._edits = text.removeprefix("\ufeff"), list[tuple[int, int, str]]()
-        # The same length, so that a place in one is a place in the other.
+        # The plain text keeps the original's length, so that a position in one is the same position in the other.
         self._plain = _TRAILING_COMMAS.sub(_blanked, _COMMENTS.sub(_blanked, self._text))
         if not self._plain.strip():
             raise Refused("That is empty.", "config")
@@ -50,7 +50,7 @@ class Document:
         return between.end()
 
     def members(self, node: Node | None) -> dict[str, Node]:
-        """Of two with one name, the last counts, as it does for the client."""
+        """Returns an object's members. Of two with one name, the last counts, as it does for the client."""
         if node is None or not isinstance(node.value, dict):
             return {}
         found, position = {}, self._skip(node.start + 1)
@@ -66,7 +66,7 @@ class Document:
         return node
 
     def set(self, node: Node, values: dict[str, Any]) -> None:
-        """Of an object's members."""
+        """Sets members of the object at `node`."""
         members = self.members(node)
         self._edits += [(members[k].start, members[k].end, _dump(v)) for k, v in values.items() if k in members]
         added = [f"{_dump(name)}: {_dump(value)}" for name, value in values.items() if name not in members]
@@ -77,12 +77,12 @@ class Document:
             self._edits.append((node.start + 1, node.start + 1, ", ".join(added)))
 
     def prepend(self, node: Node, items: list[str]) -> None:
-        """To an array."""
+        """Inserts items at the start of the array at `node`."""
         text = self._gap(node) + ", ".join(map(_dump, items)) + "," * bool(node.value)
         self._edits.append((node.start + 1, node.start + 1, text + " " * bool(node.value and not self._gap(node))))
 
     def _gap(self, node: Node) -> str:
-        """The line break and indent before its first item, if it has them."""
+        """Returns the line break and indent before the node's first item, if it has them."""
         gap = re.search(r"\r?\n[ \t]*\Z", self._text[node.start + 1 : self._skip(node.start + 1)])
         return gap[0] if gap and node.value else ""
 

@@ -21,7 +21,7 @@ _ALREADY = "It goes through Tasklens already."
 class Entry(NamedTuple):
     label: str
     node: Node
-    # One of these is set: its URL, its command, or why it is left alone.
+    # Only one of these is set: the entry's URL, its command, or why it is left alone.
     url: str = ""
     command: str = ""
     problem: str = ""
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
     @property
     def has_credential(self) -> bool:
-        """Whether it brings a token or key of its own, and so needn't sign in."""
+        """Returns whether the entry brings a token or key of its own, and so needn't sign in."""
         headers = tuple((name.lower(), "") for name in self.node.value.get("headers") or ())
         return bool(credential_in(headers) or self.node.value.get("headersHelper"))
 
@@ -83,9 +83,9 @@ def _read(label: str, node: Node) -> Entry:
         return Entry(label, node, problem=str(error))
 
 
-def _check(settings: dict[str, Any], name: str, kind: type, words: str) -> None:
+def _check(settings: dict[str, Any], name: str, kind: type, description: str) -> None:
     if not isinstance(settings.get(name), kind | None):
-        raise ValueError(f"Its “{name}” isn't {words}.")
+        raise ValueError(f"Its “{name}” isn't {description}.")
 
 
 def _command(settings: dict[str, Any]) -> str:

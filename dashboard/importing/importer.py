@@ -30,23 +30,23 @@ class Step:
     entry: str
     result: Literal["new", "known", "skipped"]
     server: str | None = None
-    # A masked URL, or "stdio".
+    # The target is a masked URL, or "stdio".
     target: str | None = None
     reason: str | None = None
-    # What may keep the new settings from working.
+    # The warning says what may keep the new settings from working.
     warning: str | None = None
 
 
 class Imported(NamedTuple):
     items: list[Step]
-    # Null for a preview.
+    # The config is None for a preview.
     config: str | None = None
-    # Whether it has a placeholder where the agent's key belongs.
+    # Whether the config has a placeholder where the agent's key belongs.
     needs_key: bool = False
 
 
-def _same(url: str) -> str:
-    """Adding a server corrects its final slash."""
+def _normalised_url(url: str) -> str:
+    """Drops the final slash for comparing URLs, because adding a server corrects that slash."""
     return url if url == STDIO else str((parsed := URL(url)).with_path(parsed.path.rstrip("/"), keep_query=True))
 
 
@@ -54,7 +54,7 @@ class _Planner:
     def __init__(self, origin: str) -> None:
         self._gateway = origin + PREFIX
         self._servers = {server.name: server for server in Server.objects.current()}
-        self._addresses = {name: _same(unseal_access(s.address).url) for name, s in self._servers.items()}
+        self._addresses = {name: _normalised_url(unseal_access(s.address).url) for name, s in self._servers.items()}
         # A stdio server has only its name to be known by, so two entries mustn't be spelt into one.
         self._labels: dict[str, str] = {}
 
@@ -65,7 +65,7 @@ class _Planner:
         if entry.url.startswith(self._gateway):
             return Step(label, "skipped", reason="It points at the gateway already, but has no Tasklens-Key header.")
         try:
-            address = _same(servers.checked_url(entry.url)) if entry.url else STDIO
+            address = _normalised_url(servers.checked_url(entry.url)) if entry.url else STDIO
         except Refused as refusal:
             return Step(label, "skipped", reason=str(refusal))
         name = self._name_for(entry, address)
@@ -128,14 +128,14 @@ def _add_http_server(
 
 
 def _rewrite(document: Document, entry: Entry, server: str, origin: str, key: str, command: str) -> None:
-    """Its own headers, arguments and variables stay with the client, placeholders and all."""
+    """The entry's own headers, arguments and variables stay with the client, placeholders and all."""
     wanted: dict[str, Any]
     if entry.url:
         wanted = {"url": origin + PREFIX + server, "headers": {"Tasklens-Key": key}}
     else:
         wanted = wrap_settings(command, server, [entry.command], origin, key)
         if command == own_command() and {"PYTHONPATH", "PYTHONHOME"} & set(entry.node.value.get("env") or ()):
-            # They are meant for the server, and could keep our own Python from starting.
+            # These variables are meant for the server, and could keep our own Python from starting.
             wanted |= {"command": sys.executable, "args": ["-E", "-P", "-m", "dashboard", *wanted["args"]]}
     for name, member in document.members(entry.node).items():
         if name in wanted and isinstance(member.value, list | dict):

@@ -1,3 +1,5 @@
+"""Replaces the secret key, for `tasklens rotate-key`."""
+
 import contextlib
 
 from django.conf import settings
@@ -25,7 +27,7 @@ def rotate() -> str:
         drain_all(journal)
     settings.LAST_KNOWN_PATH.unlink(missing_ok=True)
     if path:
-        # Both are on disk until the end, so a crash at any point loses nothing.
+        # Both keys are on disk until the end, so a crash at any point loses nothing.
         settings.SECRET_KEY_FALLBACKS = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
         settings.SECRET_KEY = environment.new_secret()
         environment.write_secrets(path, [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]).replace(path)

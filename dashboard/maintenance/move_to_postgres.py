@@ -38,8 +38,8 @@ def _tables() -> list[type[models.Model]]:
     return [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
 
 
-def _still_beats() -> bool:
-    """By the one column that every release has, because migrating would break a process that is running."""
+def _source_is_running() -> bool:
+    """Reads only the heartbeat column that every release has, because migrating would break a running process."""
     beats = Heartbeat.objects.using(SOURCE).order_by("-at").values_list("at", flat=True)
     if (last := beats.first()) is None:
         return False
@@ -48,14 +48,14 @@ def _still_beats() -> bool:
 
 
 def open_embedded(folder: Path) -> Embedded:
-    """Checks it, and brings it up to date as any start would."""
+    """Checks the embedded store, and brings it up to date as any start would."""
     if connection.vendor == "sqlite":
         raise Refused("Set DATABASE_URL to the PostgreSQL database that the history should move to.")
     config = environment.embedded_database(folder)
     if not config["NAME"].exists():
         raise Refused(f"{folder} isn't a data folder: it has no {config['NAME'].name}.")
     connections.settings[SOURCE] = connections.configure_settings({"default": config})["default"]
-    if _still_beats():
+    if _source_is_running():
         raise Conflict(f"Tasklens is running on {folder}. Stop it, and try again.")
     try:
         for head in AuditHead.objects.using(SOURCE):
@@ -116,7 +116,10 @@ def _copy(model: type[models.Model], copied: Callable[[int], object]) -> None:
 
 
 def _continue_ids() -> None:
-    """From SQLite's own counters: the audit log may name a task that was pruned, and its id must not come back."""
+    """Continues from SQLite's own counters.
+
+    The audit log may name a task that was pruned, and its id must not come back.
+    """
     with connections[SOURCE].cursor() as theirs, connection.cursor() as ours:
         theirs.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0")
         tables = {model._meta.db_table for model in _tables()}
@@ -126,7 +129,7 @@ def _continue_ids() -> None:
 
 
 def _record_journal(path: Path) -> int:
-    """From a copy, which leaves the folder whole. A node that later drains the original adds nothing twice.
+    """Drains a copy of the journal, to leave the folder whole. Draining the original later adds nothing twice.
 
     Returns the number of entries that are kept aside.
     """

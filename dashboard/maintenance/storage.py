@@ -17,7 +17,7 @@ def _size(database: Path) -> int:
 
 @action("storage.read", Role.ADMIN, everywhere=True)
 def disk_in_use(actor: Actor) -> dict[str, int]:
-    """Bytes. The journal and free space are this machine's."""
+    """Returns sizes in bytes. The journal and the free space are this machine's."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             database = _size(Path(connection.settings_dict["NAME"]))

@@ -18,8 +18,8 @@ class HttpProtocol(HttpToolsProtocol):
                 self.parser.feed_data(data)
                 return
             except httptools.HttpParserError:
-                self.logger.warning(words := "Invalid HTTP request received.")
-                return self.send_400_response(words)
+                self.logger.warning(message := "Invalid HTTP request received.")
+                return self.send_400_response(message)
             except httptools.HttpParserUpgrade as stop:
                 if self.scope["method"] == "GET" and super()._should_upgrade():
                     return self.handle_websocket_upgrade()

@@ -19,11 +19,11 @@ Serve = Callable[[socket.socket, Connection], None]
 
 
 def _spawn(serve: Serve, listener: socket.socket) -> tuple[BaseProcess, Connection]:
-    hearing, telling = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("spawn").Process(target=serve, args=(listener, telling))
-    with telling:
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("spawn").Process(target=serve, args=(listener, writer))
+    with writer:
         child.start()
-    return child, hearing
+    return child, reader
 
 
 def supervise(count: int, serve: Serve, listener: socket.socket, on_ready: Callable[[], object]) -> None:
@@ -33,8 +33,8 @@ def supervise(count: int, serve: Serve, listener: socket.socket, on_ready: Calla
         signal.signal(stop, lambda *_: stopping.set())
     children = dict(_spawn(serve, listener) for _ in range(count))
     try:
-        for hearing in children.values():
-            hearing.recv()
+        for reader in children.values():
+            reader.recv()
         on_ready()
         while not stopping.is_set():
             ended = wait([child.sentinel for child in children], timeout=0.1)

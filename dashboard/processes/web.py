@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 # Closing an idle connection races with its next request. So for this many seconds, longer than most clients keep one
 # idle, a node that is stopping still answers, and says in the reply that the connection is closing.
-_RETIRING = 6
+_LAME_DUCK_SECONDS = 6
 _LAST_HANDSHAKES = 0.5
 
 
@@ -78,14 +78,14 @@ class Server(uvicorn.Server):
         listener.close()
 
     async def _hang_up(self) -> None:
-        started, has_said = time.monotonic(), False
+        started, has_warned = time.monotonic(), False
         while True:
             waited = time.monotonic() - started
             calls = application.gateway.hang_up(everyone=self._interrupts > 1 or waited > settings.DRAIN_SECONDS)
-            if calls and waited > 2 and not has_said:
-                has_said = True
-                words = "Waiting up to %d s for calls in flight: %d. Ctrl-C again cuts them."
-                logger.warning(words, settings.DRAIN_SECONDS, calls)
+            if calls and waited > 2 and not has_warned:
+                has_warned = True
+                message = "Waiting up to %d s for calls in flight: %d. Ctrl-C again cuts them."
+                logger.warning(message, settings.DRAIN_SECONDS, calls)
             await asyncio.sleep(0.1)
 
 
@@ -101,12 +101,12 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         forwarded_allow_ips=settings.TRUSTED_PROXIES,
         # A URL may hold an agent's key.
         access_log=False,
-        # The gateway passes on the server's own.
+        # The gateway passes on the MCP server's own Server and Date headers.
         server_header=False,
         date_header=False,
-        # Longer than any common client's, so that we never close a connection as an agent reuses it.
+        # This is longer than any common client's, so that we never close a connection as an agent reuses it.
         timeout_keep_alive=620,
-        timeout_lame_duck=_RETIRING * has_siblings,
+        timeout_lame_duck=_LAME_DUCK_SECONDS * has_siblings,
         timeout_graceful_shutdown=settings.DRAIN_SECONDS + 1,
         http=HttpProtocol,
         ws=_Socket,
@@ -114,7 +114,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], object], *, has_siblin
         ws_per_message_deflate=False,
     )
     server = Server(config, on_ready)
-    # uvicorn puts these back when it is done, so a later signal can't cut the rest of our shutdown short.
+    # uvicorn restores these handlers when it is done, so a later signal can't cut the rest of our shutdown short.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
     server.run([listener])

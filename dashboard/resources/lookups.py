@@ -17,20 +17,23 @@ def _one(rows: QuerySet[Row], what: str) -> Row:
     raise Http404(f"There is no {what}.")
 
 
-def _log_if_out_of_scope(actor: Actor, rows: QuerySet[Task] | QuerySet[Server]) -> None:
-    """The caller gets a plain 404, which doesn't show that it exists. Live regions, which have no name, ask often."""
+def _log_if_not_allowed(actor: Actor, rows: QuerySet[Task] | QuerySet[Server]) -> None:
+    """The caller gets a plain 404, which hides that the row exists.
+
+    Live regions, whose actor has no name, ask too often to be logged.
+    """
     if actor.name and actor.allowed.text and (row := rows.first()) and not actor.allowed.allows(about(row)["server"]):
         actor.log("server.reach", result="denied", detail="Their access doesn't include this server.", **about(row))
 
 
 def task_or_404(actor: Actor, pk: int) -> Task:
-    _log_if_out_of_scope(actor, Task.objects.filter(pk=pk))
+    _log_if_not_allowed(actor, Task.objects.filter(pk=pk))
     tasks = actor.allowed.rows(Task).select_related("server", "agent", "watch", "payload")
     return _one(tasks.filter(pk=pk), f"task {pk}")
 
 
 def server_or_404(actor: Actor, name: str) -> Server:
-    _log_if_out_of_scope(actor, Server.objects.current().filter(name=sanitise_name(name)))
+    _log_if_not_allowed(actor, Server.objects.current().filter(name=sanitise_name(name)))
     return _one(actor.allowed.servers().filter(name=sanitise_name(name)), f"server named {sanitise_name(name)}")
 
 

@@ -1,3 +1,5 @@
+"""Saves and deletes named queries."""
+
 from dashboard.models import SavedView
 from tasks_bridge.actions.authorisation import Actor, Conflict, Refused, Role, action
 from tasks_bridge.protocol.redaction import redact_text

@@ -1,4 +1,4 @@
-"""Tasks as the API gives them. Plain dictionaries: building a model for each row would double a page's cost."""
+"""Tasks as the API gives them. They are plain dictionaries, since a model for each row would double a page's cost."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -88,7 +88,7 @@ def _named(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
 
 
 def task_items(tasks: QuerySet[Task], payloads: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
-    """Each is a TaskItem, with the named payloads too. Only a few are in memory at a time."""
+    """Yields a TaskItem for each task, with the named payloads too. Only a few are in memory at a time."""
     now, names = timezone.now(), (*_STORED, *payloads)
     paths = [*(_PATHS.get(name, name) for name in _STORED), *(f"payload__{name}" for name in payloads)]
     rows = tasks.values_list(*paths, "evidence", "end_margin", "watch__checked_at")
@@ -105,7 +105,7 @@ def task_items(tasks: QuerySet[Task], payloads: Sequence[str] = ()) -> Iterator[
 
 
 def event_items(events: QuerySet[TaskEvent]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each is a task's id and an EventItem."""
+    """Yields each event as its task's id and an EventItem."""
     names = tuple(EventItem.__annotations__)
     for task, *values in events.values_list("task", *names).iterator(10 * _STREAMED_AT_ONCE):
         item = _named(names, values)
@@ -113,7 +113,7 @@ def event_items(events: QuerySet[TaskEvent]) -> Iterator[tuple[int, dict[str, An
 
 
 def task_item(task: Task, payloads: Sequence[str] = ()) -> dict[str, Any]:
-    """As it is now, which may be later than `task`."""
+    """Returns the task as the database has it now, which may be newer than `task`."""
     (item,) = task_items(Task.objects.filter(pk=task.pk), payloads)
     return item
 

@@ -1,3 +1,5 @@
+"""Adds and revokes agents, and issues their keys."""
+
 from typing import Any
 
 from django.utils import timezone
@@ -11,7 +13,7 @@ from tasks_bridge.storage.transactions import writing
 
 @action("agent.add", Role.ADMIN, everywhere=True)
 def add_agent(actor: Actor, name: str, expires_in: float | None = None) -> tuple[Agent, str]:
-    """Returns the key too, which isn't stored and can't be shown again."""
+    """Returns the agent and its key, which isn't stored and can't be shown again."""
     name, key = checked_name(name), encryption.new_key("key")
     with writing():
         agent, is_new = Agent.objects.get_or_create(
@@ -34,7 +36,7 @@ def revoke_agent(actor: Actor, agent: Agent) -> None:
 
 @action("agent.replace_key", Role.ADMIN, everywhere=True)
 def replace_key(actor: Actor, agent: Agent, expires_in: float | None = None) -> str:
-    """The old key stops working."""
+    """Returns the agent's new key. The old key stops working."""
     key = encryption.new_key("key")
     with writing():
         Agent.objects.filter(pk=agent.pk).update(**_key_fields(key, expires_in))
@@ -44,9 +46,9 @@ def replace_key(actor: Actor, agent: Agent, expires_in: float | None = None) -> 
 
 @action("agent.import_key", Role.ADMIN, everywhere=True)
 def key_for_import(actor: Actor, name: str) -> str:
-    """Importing again must neither change a key nor leave it out, so this one is derived and not random.
+    """Returns a key that is derived and not random, because importing again must neither change it nor leave it out.
 
-    It is empty for an agent that was added, or given a new key, in another way.
+    The result is empty for an agent that was added, or given a new key, in another way.
     """
     with writing():
         new = {"name": name, **_key_fields(encryption.new_key("key"), None)}

@@ -1,4 +1,4 @@
-"""Answering a request for input in the agent's place."""
+"""Answers a request for input in the agent's place."""
 
 import json
 
@@ -21,7 +21,7 @@ ONLY_THE_AGENT = (
 
 
 def checked_response(input_requests: str, key: str, content: Json | None) -> Json:
-    """The response that accepts with `content` or, if that is None, declines."""
+    """Returns the response that accepts with `content` or, if that is None, declines."""
     question = next((question for question in questions_in(input_requests) if question.key == key), None)
     if question is None:
         raise Conflict("That question isn't open any more.", "key")

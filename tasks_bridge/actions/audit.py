@@ -1,3 +1,5 @@
+"""The action that verifies the audit log's hash chain."""
+
 from tasks_bridge.actions.authorisation import Actor, Role, action
 from tasks_bridge.audit.verification import Progress, Verdict, verify
 

@@ -1,4 +1,4 @@
-"""The one place that authorises an action and puts refusals on the record."""
+"""The one place that authorises an action and writes refusals to the audit log."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _RANKS = {role: rank for rank, role in enumerate(Role.values)}
 
 class Need(NamedTuple):
     role: Role
-    # It affects every server, so it isn't open to those who are limited to some.
+    # Whether the action affects every server, and so is closed to actors who are limited to some.
     everywhere: bool = False
 
 
@@ -43,11 +43,11 @@ class Actor:
 
     @property
     def rights(self) -> "Actor":
-        """Equal for all who may see and do the same."""
+        """Returns a nameless actor that is equal for all who may see and do the same."""
         return Actor("", self.role, allowed=self.allowed)
 
     def lacks(self, need: Need) -> str:
-        """Why this actor doesn't meet the need, if so."""
+        """Returns why this actor doesn't meet the need, or an empty string if it does."""
         if _RANKS[self.role] < _RANKS[need.role]:
             return f"This needs the {need.role} role, and yours is {self.role}."
         return (
@@ -75,7 +75,7 @@ class Actor:
 
 
 class Refused(Exception):
-    """Its text is for the person who asked. `field` names the input at fault, if one is."""
+    """An action was refused. The message is for the person who asked, and `field` names any input at fault."""
 
     status = 400
 
@@ -100,13 +100,13 @@ def action_names() -> list[str]:
 
 
 def declare(name: str, role: Role, *, everywhere: bool = False) -> str:
-    """For a right that is checked with `authorise`, and has no function of its own."""
+    """Registers a permission that is checked with `authorise`, and has no function of its own."""
     _needs[name] = Need(role, everywhere)
     return name
 
 
 def authorise(actor: Actor, name: str, target: object = "") -> None:
-    """Raises Forbidden, on the record, unless the actor may take the named action on the target."""
+    """Logs the refusal and raises Forbidden, unless the actor may take the named action on the target."""
     why, fields = actor.lacks(_needs[name]), about(target)
     if not why and fields["server"] and not actor.allowed.allows(fields["server"]):
         why = "Your access doesn't include that server."
@@ -118,7 +118,10 @@ def authorise(actor: Actor, name: str, target: object = "") -> None:
 def action(
     name: str, role: Role, *, everywhere: bool = False, needs_url: bool = False
 ) -> Callable[[Callable[Concatenate[Actor, Arguments], Returned]], Callable[Concatenate[Actor, Arguments], Returned]]:
-    """The function's first argument after the actor is its target. With `needs_url`, that is an HTTP server."""
+    """Makes a function an authorised action.
+
+    Its argument after the actor is the target. With `needs_url`, a stdio server is refused.
+    """
     declare(name, role, everywhere=everywhere)
 
     def decorate(

@@ -1,4 +1,4 @@
-"""Cancelling many tasks: first fix the set and show its size, then confirm."""
+"""Cancels many tasks in two steps: a draft fixes the set and shows its size, and then the user confirms it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Progress(NamedTuple):
 
 @action("task.bulk_cancel", Role.OPERATOR)
 def draft_bulk_cancel(actor: Actor, query: str, ids: Sequence[int] | None = None) -> BulkCancel:
-    """The live tasks that match `query`, or those among `ids`. Raises QueryError."""
+    """Drafts a cancel of the live tasks that match `query`, or those among `ids`. Raises QueryError."""
     live = matching(actor.allowed, query).filter(outcome="", ended_at=None)
     chosen = list(
         (live if ids is None else live.filter(pk__in=ids)).order_by("pk").values_list("pk", flat=True)[: MOST_TASKS + 1]

@@ -23,7 +23,7 @@ class OAuthSettings:
     client_id: str
     client_secret: str
     scopes: Sequence[str]
-    # With {issuer_hash} in its path, which the SDK fills in.
+    # The URI has {issuer_hash} in its path, which the SDK fills in.
     redirect_uri: str
 
 
@@ -44,7 +44,7 @@ def _oauth() -> Iterator[ModuleType]:
 
 @action("server.oauth", Role.ADMIN, needs_url=True)
 def set_oauth(actor: Actor, server: Server, wanted: OAuthSettings | None) -> None:
-    """None turns it off. Client credentials are tried at once, and the server's page shows how that went."""
+    """Passing None turns OAuth off. Client credentials are tried at once, and the server's page shows how that went."""
     if wanted and wanted.grant == CLIENT_CREDENTIALS and not (wanted.client_id and wanted.client_secret):
         raise Refused(
             "Client credentials need a client id and a secret.", "client_secret" if wanted.client_id else "client_id"

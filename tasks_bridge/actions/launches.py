@@ -1,4 +1,4 @@
-"""Running a tool from Tasklens."""
+"""Runs a tool from Tasklens."""
 
 import json
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from tasks_bridge.storage.transactions import writing
 
 @dataclass(frozen=True)
 class RunOptions:
-    # None: as a task wherever the tool allows it.
+    # None runs the tool as a task wherever the tool allows it.
     as_task: bool | None = None
     ttl: float | None = None
     poll_timeout: float | None = None
@@ -31,7 +31,7 @@ class RunOptions:
 
 
 def mode_of(server: Server, tool: Tool) -> str:
-    """Empty where the server decides for each call."""
+    """Returns the tool's task mode, or an empty string where the server decides for each call."""
     return "" if versions.is_sessionless(server.protocol) else tool.mode or "forbidden"
 
 
@@ -41,13 +41,13 @@ def takes_tasks(server: Server) -> bool:
 
 
 def is_incomplete(value: object) -> bool:
-    """Whether part of a stored value was redacted or cut."""
+    """Returns whether part of a stored value was redacted or cut."""
     text = jsontext.dump(value)
     return REDACTED in text or CUT in text
 
 
 def stored_arguments(task: Task) -> Json | None:
-    """None if they weren't stored, or have been removed."""
+    """Returns the task's arguments, or None if they weren't stored or have been removed."""
     text = task.payload.arguments
     return None if text in ABSENT else jsontext.member(jsontext.parse(text or "{}"))
 
@@ -64,7 +64,7 @@ def why_not_rerunnable(task: Task) -> str:
 
 @action("task.launch", Role.OPERATOR, needs_url=True)
 def launch_tool(actor: Actor, server: Server, name: str, arguments: Json, options: RunOptions) -> Action:
-    """It uses the server's own credential, never an agent's."""
+    """The call uses the server's own credential, never an agent's."""
     tool = server.tools.filter(name=sanitise_name(name)).first()
     if tool is None:
         raise Refused(

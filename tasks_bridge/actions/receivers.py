@@ -1,4 +1,4 @@
-"""Where alerts go. A receiver's URL is a secret: it is sealed, and never shown or logged."""
+"""Manages the receivers of alerts. A receiver's URL is a secret: it is encrypted, and never shown or logged."""
 
 from collections.abc import Collection
 
@@ -18,7 +18,7 @@ _LONGEST_URL = 4000
 READ = declare("alerts.read", Role.ADMIN, everywhere=True)
 
 
-def _address(url: str) -> dict[str, str]:
+def _url_fields(url: str) -> dict[str, str]:
     url = url.strip()
     if len(url) > _LONGEST_URL or not url.isprintable():
         raise Refused(f"Give one URL, of {_LONGEST_URL:,} characters at most.", "url")
@@ -28,7 +28,7 @@ def _address(url: str) -> dict[str, str]:
         raise Refused(str(error), "url") from None
 
 
-def _interests(topics: Collection[str], rules: Collection[str]) -> dict[str, object]:
+def _subscription_fields(topics: Collection[str], rules: Collection[str]) -> dict[str, object]:
     if not topics:
         raise Refused("Choose at least one kind of event.", "events")
     known = dict(Rule.objects.values_list("name", "pk"))
@@ -50,10 +50,15 @@ def _log(actor: Actor, name: str, receiver: Receiver) -> None:
 def add_receiver(
     actor: Actor, name: str, url: str, origin: str, topics: Collection[str], rules: Collection[str] = ()
 ) -> tuple[Receiver, str]:
-    """Returns a webhook's signing secret too, which isn't shown again."""
-    name, address = checked_name(name), _address(url)
+    """Returns the receiver and, for a webhook, its signing secret, which isn't shown again."""
+    name, address = checked_name(name), _url_fields(url)
     secret = senders.new_signing_secret() if address["service"] == senders.WEBHOOK else ""
-    fields = {**address, **_interests(topics, rules), "origin": origin, "secret": secret and encryption.seal(secret)}
+    fields = {
+        **address,
+        **_subscription_fields(topics, rules),
+        "origin": origin,
+        "secret": secret and encryption.seal(secret),
+    }
     with writing():
         if Receiver.objects.count() >= MOST_RECEIVERS:
             raise Refused(f"There can be {MOST_RECEIVERS} receivers at most.")
@@ -68,12 +73,12 @@ def add_receiver(
 def change_receiver(
     actor: Actor, receiver: Receiver, url: str | None, topics: Collection[str] | None, rules: Collection[str] | None
 ) -> None:
-    """None keeps the present value. What is waiting goes to the new URL."""
-    changes = _interests(receiver.topics if topics is None else topics, rules or ())
+    """An argument of None keeps the present value. Waiting messages go to the new URL."""
+    changes = _subscription_fields(receiver.topics if topics is None else topics, rules or ())
     if rules is None:
         del changes["rules"]
     if url is not None:
-        changes |= _address(url)
+        changes |= _url_fields(url)
         if (changes["service"] == senders.WEBHOOK) != bool(receiver.secret):
             raise Refused("A webhook can't become another service, or the reverse. Add a new receiver.", "url")
         changes |= {"failures": 0, "retry_at": timezone.now(), "leased_until": None}
@@ -85,7 +90,7 @@ def change_receiver(
 
 @action("receiver.test", Role.ADMIN, everywhere=True)
 def send_test(actor: Actor, receiver: Receiver) -> Delivery:
-    """It is tried once, and so is whatever waits for this receiver."""
+    """The test message is tried once, and so is every message that waits for this receiver."""
     now = timezone.now()
     items = [Item("Test", f"{actor.name} sent this to {receiver.name}. Nothing is wrong.", None, "/alerts")]
     with writing():

@@ -1,4 +1,4 @@
-"""Operators may try rules out. Only an admin makes one act, and any operator can stop it."""
+"""Manages rules. Operators may try a rule out. Only an admin makes it live, and any operator can stop it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ DEFAULT_CAPS = {RuleAction.CANCEL.value: 100, RuleAction.NOTIFY.value: 10_000}
 LIVE = declare("rule.live", Role.ADMIN)
 
 
-class Wording(NamedTuple):
+class RuleDefinition(NamedTuple):
     name: str
     query: str
     action: str
@@ -31,10 +31,10 @@ class Wording(NamedTuple):
     cap_per_hour: int | None = None
 
 
-def _checked(actor: Actor, allowed: AllowedServers, wording: Wording) -> dict[str, Any]:
+def _checked(actor: Actor, allowed: AllowedServers, definition: RuleDefinition) -> dict[str, Any]:
     """Raises QueryError."""
-    name, query, cap = " ".join(wording.name.split()), wording.query.strip(), wording.cap_per_hour
-    if wording.mode == RuleMode.LIVE:
+    name, query, cap = " ".join(definition.name.split()), definition.query.strip(), definition.cap_per_hour
+    if definition.mode == RuleMode.LIVE:
         authorise(actor, LIVE, name)
     if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
         raise Refused(f"Give the rule a name of 1 to {LONGEST_NAME} printable characters.", "name")
@@ -42,12 +42,12 @@ def _checked(actor: Actor, allowed: AllowedServers, wording: Wording) -> dict[st
         raise Refused("Say which tasks. For every live one, write is:live.", "q")
     if cap is not None and not 0 < cap <= LARGEST_CAP:
         raise Refused(f"The cap must be from 1 to {LARGEST_CAP:,} tasks an hour.", "cap_per_hour")
-    matching(allowed, wording.query)
-    return wording._replace(name=name, query=query, cap_per_hour=cap or DEFAULT_CAPS[wording.action])._asdict()
+    matching(allowed, definition.query)
+    return definition._replace(name=name, query=query, cap_per_hour=cap or DEFAULT_CAPS[definition.action])._asdict()
 
 
 def _locked(rule: Rule) -> Rule:
-    """As it is now, and only if that is how the actor was authorised to find it."""
+    """Locks and reloads the rule. Raises Conflict if it has changed since the actor was authorised."""
     found = Rule.objects.filter(pk=rule.pk, changed_at=rule.changed_at).select_for_update(no_key=True).first()
     if found is None:
         raise Conflict("Somebody has just changed this rule. Look at it again.")
@@ -60,7 +60,7 @@ def _authorise_if_live(actor: Actor, rule: Rule) -> None:
         authorise(actor, LIVE, rule)
 
 
-def _start_afresh(rule: Rule) -> Rule:
+def _reset_cursors(rule: Rule) -> Rule:
     rule.ended_from = timezone.now()
     rule.after_event = rule.next_event = newest_event()
     return rule
@@ -69,7 +69,7 @@ def _start_afresh(rule: Rule) -> Rule:
 def _resume(rule: Rule) -> Rule:
     rule.due_at = rule.counted_from = timezone.now()
     rule.why_paused = ""
-    return _start_afresh(rule)
+    return _reset_cursors(rule)
 
 
 def _store(actor: Actor, name: str, rule: Rule) -> Rule:
@@ -89,35 +89,35 @@ def add_rule(
     actor: Actor, name: str, query: str, does: str, mode: str = RuleMode.DRY_RUN, cap: int | None = None
 ) -> Rule:
     """Raises QueryError."""
-    fields = _checked(actor, actor.allowed, Wording(name, query, does, mode, cap))
+    fields = _checked(actor, actor.allowed, RuleDefinition(name, query, does, mode, cap))
     with writing():
         if Rule.objects.count() >= MOST_RULES:
             raise Refused(f"There can be {MOST_RULES} rules at most.")
-        return _store(actor, "rule.add", _start_afresh(Rule(made_in=actor.allowed.text, **fields)))
+        return _store(actor, "rule.add", _reset_cursors(Rule(made_in=actor.allowed.text, **fields)))
 
 
 @action("rule.change", Role.OPERATOR)
 def change_rule(actor: Actor, rule: Rule, changes: Mapping[str, Any]) -> Rule:
-    """`changes` are fields of Wording. Raises QueryError."""
+    """The keys of `changes` are fields of RuleDefinition. Raises QueryError."""
     _authorise_if_live(actor, rule)
     if changes.get("action", rule.action) != rule.action:
         # A cap that suits alerts is far too high for cancels.
         changes = {"cap_per_hour": None, **changes}
-    wording = Wording(*(getattr(rule, name) for name in Wording._fields))._replace(**changes)
-    fields = _checked(actor, AllowedServers(rule.made_in), wording)
+    definition = RuleDefinition(*(getattr(rule, name) for name in RuleDefinition._fields))._replace(**changes)
+    fields = _checked(actor, AllowedServers(rule.made_in), definition)
     with writing():
         rule = _locked(rule)
         if rule.is_dry and fields["mode"] == RuleMode.LIVE:
             _resume(rule)
         elif any(getattr(rule, name) != fields[name] for name in ("query", "action", "mode")):
-            _start_afresh(rule)
+            _reset_cursors(rule)
         vars(rule).update(fields)
         return _store(actor, "rule.change", rule)
 
 
 @action("rule.resume", Role.OPERATOR)
 def resume_rule(actor: Actor, rule: Rule) -> Rule:
-    """Its hour starts afresh. Raises QueryError."""
+    """The count towards the rule's hourly cap starts again. Raises QueryError."""
     _authorise_if_live(actor, rule)
     matching(AllowedServers(rule.made_in), rule.query)
     with writing():
@@ -137,7 +137,7 @@ def pause_rule(actor: Actor, rule: Rule) -> None:
 
 @action("rule.remove", Role.OPERATOR)
 def remove_rule(actor: Actor, rule: Rule) -> None:
-    """What it did stays in the audit log and on its tasks' timelines."""
+    """What the rule did stays in the audit log and on its tasks' timelines."""
     _authorise_if_live(actor, rule)
     with writing():
         _locked(rule).delete()

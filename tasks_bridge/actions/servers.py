@@ -1,3 +1,5 @@
+"""Adds, changes, checks and removes servers."""
+
 import asyncio
 import ipaddress
 import re
@@ -25,7 +27,7 @@ from tasks_bridge.storage.access import Access, unseal_access
 from tasks_bridge.storage.transactions import writing
 
 THRESHOLD_NAMES = [field.name for field in fields(Thresholds)]
-_FIRST_CHECK_PATIENCE = 3.0
+_FIRST_CHECK_TIMEOUT = 3.0
 _LARGEST_THRESHOLD = 365 * 86400
 _LONGEST_HOLD = 7 * 86400
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -48,7 +50,7 @@ def add_server(
     thresholds: Mapping[str, float] = {},
     health_check: HealthCheck | None = None,
 ) -> Server:
-    """A server that is down is added all the same, and says so. `survey` is its first check, if that has been made."""
+    """A server that is down is added all the same. `health_check` is its first check, if that has been made."""
     name, limits = checked_name(name), _checked_thresholds(thresholds)
     taken = Conflict(f"There is already a server named {name}.", "name")
     if Server.objects.current().filter(name__iexact=name).exists():
@@ -70,7 +72,7 @@ def add_server(
 
 @action("server.change", Role.ADMIN, needs_url=True)
 def change_address(actor: Actor, server: Server, url: str | None, headers: Mapping[str, str] | None) -> None:
-    """None keeps the present value. Tasks under way go on being read at the address that made them."""
+    """An argument of None keeps the present value. Tasks under way go on being read at the address that made them."""
     old = unseal_access(server.address)
     new_url = old.url if url is None or url.strip() == server.url else checked_url(url)
     if server.oauth and new_url != old.url:
@@ -107,7 +109,7 @@ def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[
 
 @action("server.on_close", Role.ADMIN, needs_url=True)
 def set_on_close(actor: Actor, server: Server, on_close: OnClose, hold_for: float | None) -> None:
-    """For sessions that are closed from now on. None keeps the present limit."""
+    """The setting applies to sessions that close from now on. A `hold_for` of None keeps the present limit."""
     hold_for = server.hold_for if hold_for is None else hold_for
     if not 1 <= hold_for <= _LONGEST_HOLD:
         raise Refused(f"A session can be held for 1 s to {span(_LONGEST_HOLD)}.", "hold_for")
@@ -131,7 +133,7 @@ def ask_for_check(server: Server) -> None:
 
 @action("server.remove", Role.ADMIN)
 def remove_server(actor: Actor, server: Server) -> None:
-    """Its history stays. Its credentials, and those of its tasks, are erased."""
+    """The server's history stays. Its credentials, and those of its tasks, are erased."""
     with recorder.lock_servers([server.pk]) as servers:
         locked, now = servers[server.pk], timezone.now()
         if locked.removed_at is None:
@@ -145,8 +147,8 @@ def remove_server(actor: Actor, server: Server) -> None:
 
 
 def first_check(address: Access, bearer: str = "") -> HealthCheck:
-    """Visits an address before it is stored. The survey's own address has the final slash corrected."""
-    health_check = HealthCheck(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_PATIENCE, is_first=True)
+    """Checks an address before it is stored. In the result's address, the final slash is corrected."""
+    health_check = HealthCheck(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_TIMEOUT, is_first=True)
 
     async def run() -> None:
         async with http.new_session(decompress=True) as session:

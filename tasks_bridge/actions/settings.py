@@ -25,7 +25,7 @@ def retention() -> Retention:
 def set_retention(
     actor: Actor, *, payload_days: float | None, task_days: float | None, audit_days: float | None
 ) -> None:
-    """None keeps them for ever."""
+    """A period of None keeps that data for ever."""
     periods = {"payload_days": payload_days, "task_days": task_days, "audit_days": audit_days}
     for field, days in periods.items():
         if days is not None and not 0 < days <= _MOST_DAYS:
@@ -41,7 +41,7 @@ def set_retention(
 def set_privacy(
     actor: Actor, server: Server, store_payloads: bool, names: Sequence[str], patterns: Sequence[str]
 ) -> None:
-    """It applies to what is stored from now on."""
+    """The rules apply to what is stored from now on."""
     for field, rules in (("secret_names", names), ("secret_patterns", patterns)):
         if len(rules) > _MOST_RULES or not all(0 < len(rule) <= _LONGEST_RULE and rule.isprintable() for rule in rules):
             raise Refused(f"Give {_MOST_RULES} at most, each of 1 to {_LONGEST_RULE} printable characters.", field)
@@ -59,6 +59,6 @@ def set_privacy(
 
 
 def inherited_privacy(name: str) -> dict[str, str]:
-    """The fields that give a new server the privacy rules of the last one that had its name."""
+    """Returns the fields that give a new server the privacy rules of the last one that had its name."""
     removed = Server.objects.filter(name__iexact=name).order_by("pk").last()
     return {"privacy_rules": removed.privacy_rules} if removed else {}

@@ -19,7 +19,10 @@ def add_stdio_server(actor: Actor, name: str) -> Server:
 
 
 def server_for_wrap(agent: int, name: str, address: str, known_id: str) -> int:
-    """Any agent may add one by using it: that gives Tasklens no address to call."""
+    """Returns the server's id.
+
+    Any agent may add a stdio server by using it, since that gives Tasklens no address to call.
+    """
     removed = Server.objects.filter(name=checked_name(name)).exclude(removed_at=None)
     if known_id in map(str, removed.values_list("pk", flat=True)):
         raise Refused("This server was removed from Tasklens.")

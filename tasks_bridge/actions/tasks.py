@@ -39,13 +39,13 @@ def snooze_task(actor: Actor, task: Task, seconds: float, note: str) -> None:
     if not 0 <= seconds <= LONGEST_SNOOZE.total_seconds():
         raise Refused(f"A snooze can last {LONGEST_SNOOZE.days} days at most.", "seconds")
     with writing():
-        if deed := commands.snooze(task, seconds, note, actor.name):
-            actor.log("task.snooze", reason=note, detail=f"{deed.capitalize()}.", **about(task))
+        if change := commands.snooze(task, seconds, note, actor.name):
+            actor.log("task.snooze", reason=note, detail=f"{change.capitalize()}.", **about(task))
 
 
 @action("task.give_up", Role.OPERATOR)
 def give_up_on_task(actor: Actor, task: Task, reason: str) -> None:
-    """This is for a task that we may never reach again, and that no server will ever declare gone."""
+    """Giving up is for a task that we may never reach again, and that no server will ever declare gone."""
     reason = checked_reason(reason)
     with writing():
         commands.give_up(task, actor.name)

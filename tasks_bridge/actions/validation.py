@@ -41,7 +41,7 @@ def checked_expiry(expires_in: float | None) -> datetime | None:
 
 
 def checked_servers(servers: Iterable[str] | None) -> AllowedServers:
-    """None means every server. An empty list is refused, since it could be meant as none."""
+    """Passing None allows every server. An empty list is refused, since it could be meant as none."""
     if servers is None:
         return AllowedServers()
     names = set(servers)

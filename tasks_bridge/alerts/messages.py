@@ -11,7 +11,7 @@ from tasks_bridge.protocol.facts import Value
 ITEMS_KEPT = 100
 _ITEMS_IN_TEXT = 10
 _LONGEST_PART = 300
-# Chat services make mentions, links and images of these. Their look-alikes are only text.
+# Chat services make mentions, links and images of these characters. Their look-alikes are only text.
 _INERT = str.maketrans("@<>[]`&\\", "＠‹›［］ˋ＆＼")
 _LINK_START = re.compile(r"(?<=\w):(?=//)")
 
@@ -26,13 +26,13 @@ class Item(Value, frozen=True):
 
 
 class Message(Value, frozen=True):
-    # Its topic, a dot, and what happened.
+    # The type is the topic, a dot, and what happened.
     type: str
     title: str
     at: datetime
     path: str
     items: list[Item]
-    # It may be about more than `items` holds.
+    # The count may be larger than the number of `items`.
     count: int
     rule: str | None = None
 
@@ -42,13 +42,13 @@ decode = msgspec.json.Decoder(Message).decode
 
 
 def inert(text: str) -> str:
-    """One line that can mention nobody."""
+    """Returns the text as one line that can neither mention anybody nor form a link."""
     line = " ".join("".join(char if char.isprintable() else " " for char in text[:_LONGEST_PART]).split())
     return _LINK_START.sub("꞉", line.translate(_INERT)) + "…" * (len(text) > _LONGEST_PART)
 
 
 def by_subject(message: Message) -> list[tuple[str, Message]]:
-    """A message for each thing that can go wrong and come right again. A rule's matches are no such thing."""
+    """Splits a message into one for each thing that can fail and recover. A rule's matches give none."""
     topic, _, state = message.type.partition(".")
     if topic != "server":
         return [(topic, message)] * (topic == "tasklens")
@@ -69,7 +69,7 @@ def as_text(message: Message, origin: str) -> str:
 
 
 def as_json(message: Message, origin: str) -> bytes:
-    """In the shape that the Standard Webhooks specification recommends."""
+    """Encodes the message in the shape that the Standard Webhooks specification recommends."""
     items: list[dict[str, Any]] = [
         {
             "what": inert(item.what),

@@ -24,9 +24,9 @@ TEST = "test"
 GIVE_UP_AFTER = timedelta(days=1)
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
 # These statuses are about the message and not the receiver, so it holds up the later ones for only a few attempts.
-_REFUSED, _REFUSALS = re.compile(r"(HTTP |error=)(400|413|422)\b"), 3
+_REFUSED, _ATTEMPTS_IF_REFUSED = re.compile(r"(HTTP |error=)(400|413|422)\b"), 3
 
-# Set when this process has stored a message.
+# This event is set when this process has stored a message.
 filled = threading.Event()
 
 
@@ -35,7 +35,7 @@ def hears(receiver: Receiver, topic: str, rule: Rule | None = None) -> bool:
 
 
 def announce(message: Message, rule: Rule | None = None) -> None:
-    """Call it in the transaction that records the news, so that neither is kept without the other."""
+    """Call this in the transaction that records the event, so that neither is kept without the other."""
     put(message, (each for each in Receiver.objects.all() if hears(each, message.type.partition(".")[0], rule)))
 
 
@@ -57,7 +57,7 @@ def deliver_due(receivers: Iterable[Receiver], now: datetime) -> None:
 
 
 def _lease(receiver: Receiver, until: datetime | None, **changes: object) -> bool:
-    """Takes, extends or ends it, unless another process has done so since we looked."""
+    """Takes, extends or ends the receiver's lease. Returns False if another process has changed it since we read it."""
     with writing():
         unchanged = Receiver.objects.filter(pk=receiver.pk, leased_until=receiver.leased_until, url=receiver.url)
         receiver.leased_until = until
@@ -65,12 +65,12 @@ def _lease(receiver: Receiver, until: datetime | None, **changes: object) -> boo
 
 
 def attempt(receiver: Receiver, key: str, message: Message) -> str:
-    """Why it failed, or nothing."""
+    """Sends the message once. Returns why that failed, or an empty string."""
     try:
         url, secret = encryption.unseal(receiver.url), receiver.secret and encryption.unseal(receiver.secret)
         return senders.send(url, secret, key, message, settings.PUBLIC_URL or receiver.origin)
     except Exception as error:
-        # Its text may hold the URL.
+        # The error's text may hold the URL.
         return f"Sending failed unexpectedly, with {type(error).__name__}."
 
 
@@ -80,7 +80,7 @@ def _deliver(receiver: Receiver) -> None:
     while delivery := waiting.filter(type=TEST).first() or waiting.first():
         # However many receivers hang, they hold none of the database's connections.
         reconnect()
-        _settle(delivery, attempt(receiver, str(delivery.key), messages.decode(delivery.message)))
+        _record_attempt(delivery, attempt(receiver, str(delivery.key), messages.decode(delivery.message)))
         if delivery.state == DeliveryState.WAITING:
             pause = timedelta(seconds=min(_FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE))
             _lease(receiver, None, failures=failures + 1, retry_at=timezone.now() + pause)
@@ -91,10 +91,10 @@ def _deliver(receiver: Receiver) -> None:
     _lease(receiver, None, failures=failures)
 
 
-def _settle(delivery: Delivery, problem: str) -> None:
+def _record_attempt(delivery: Delivery, problem: str) -> None:
     now = timezone.now()
     delivery.attempts, delivery.problem, delivery.tried_at = delivery.attempts + 1, problem, now
-    is_refused = delivery.attempts >= _REFUSALS and _REFUSED.search(problem)
+    is_refused = delivery.attempts >= _ATTEMPTS_IF_REFUSED and _REFUSED.search(problem)
     if not problem:
         delivery.state = DeliveryState.SENT
     elif delivery.type == TEST or is_refused or now - delivery.created_at > GIVE_UP_AFTER:

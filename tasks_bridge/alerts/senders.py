@@ -1,4 +1,4 @@
-"""One attempt at one message, through a signed webhook or apprise."""
+"""Makes one attempt to send one message, through a signed webhook or apprise."""
 
 import asyncio
 import base64
@@ -20,13 +20,13 @@ from tasks_bridge.protocol.sanitising import sanitise_text
 WEBHOOK = "Webhook"
 TIMEOUT = 15
 _SECRET_PREFIX = "whsec_"
-# These act on the machine that Tasklens runs on, some by starting a program.
+# These services act on the machine that Tasklens runs on, some by starting a program.
 _LOCAL = {"blink1", "dbus", "gio", "glib", "gnome", "kde", "macosx", "qt", "swiftdialog", "syslog", "windows"}
 _SEVERITY = {"down": "failure", "behind": "failure", "back": "success", "caught_up": "success", "test": "info"}
 
 
 def _plugin(url: str) -> Any:
-    # It takes a fifth of a second to import, and more to find its plugins.
+    # apprise takes a fifth of a second to import, and more to find its plugins.
     from apprise import Apprise, AppriseAsset
 
     # A URL can name files for apprise to read or fetch, such as a template.
@@ -35,7 +35,7 @@ def _plugin(url: str) -> Any:
 
 
 def service_of(url: str) -> str:
-    """Raises ValueError, in words that leave the URL out."""
+    """Returns the name of the URL's service. Raises ValueError, with a message that leaves the URL out."""
     scheme = url.partition("://")[0].lower()
     if scheme in _LOCAL:
         raise ValueError("That service acts on the machine that Tasklens runs on, so it isn't offered.")
@@ -57,14 +57,14 @@ def new_signing_secret() -> str:
 
 
 def send(url: str, secret: str, key: str, message: Message, origin: str) -> str:
-    """Why it failed, or nothing."""
+    """Returns why sending failed, or an empty string."""
     if secret:
         return asyncio.run(_post(url, secret, key, messages.as_json(message, origin)))
     return _notify(url, key, message, origin)
 
 
 async def _post(url: str, secret: str, key: str, body: bytes) -> str:
-    """Signed as the Standard Webhooks specification says."""
+    """Posts the body, signed as the Standard Webhooks specification says."""
     now = str(int(time.time()))
     signed = hmac.digest(
         base64.b64decode(secret.removeprefix(_SECRET_PREFIX)), f"{key}.{now}.".encode() + body, "sha256"
@@ -90,19 +90,19 @@ async def _post(url: str, secret: str, key: str, body: bytes) -> str:
 def _notify(url: str, key: str, message: Message, origin: str) -> str:
     if (plugin := _plugin(url)) is None:
         return "apprise no longer accepts this URL."
-    if refusal := _link_local(plugin):
+    if refusal := _link_local_refusal(plugin):
         return refusal
     if not url.lower().startswith("pagerduty:"):
-        return _through(plugin, url, message, origin)
-    # Good news must resolve the incident that the bad news opened, and not open another.
+        return _notify_with_plugin(plugin, url, message, origin)
+    # A recovery must resolve the incident that the failure opened, and not open another.
     for subject, part in messages.by_subject(message) or [(key, message)]:
         plugin.action, plugin.dedup = "map", f"{origin} {subject}"[-255:]
-        if problem := _through(plugin, url, part, origin):
+        if problem := _notify_with_plugin(plugin, url, part, origin):
             return problem
     return ""
 
 
-def _through(plugin: Any, url: str, message: Message, origin: str) -> str:
+def _notify_with_plugin(plugin: Any, url: str, message: Message, origin: str) -> str:
     from apprise import Apprise
 
     with Apprise(plugin).notify(
@@ -112,11 +112,11 @@ def _through(plugin: Any, url: str, message: Message, origin: str) -> str:
         body_format="text",
         timeout=TIMEOUT,
     ) as result:
-        said = " ".join(dict.fromkeys(entry.message for entry in result.logs())) or f"apprise: {result.status.name}"
-        return "" if result else sanitise_text(_without_parts_of(url, said), 500)
+        logged = " ".join(dict.fromkeys(entry.message for entry in result.logs())) or f"apprise: {result.status.name}"
+        return "" if result else sanitise_text(_without_parts_of(url, logged), 500)
 
 
-def _link_local(plugin: Any) -> str:
+def _link_local_refusal(plugin: Any) -> str:
     """For a hosted service, `host` is a part of its token, which mustn't be looked up."""
     host = getattr(plugin, "smtp_host", "") or plugin.host or ""
     try:

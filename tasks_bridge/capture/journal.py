@@ -20,9 +20,10 @@ CREATE TABLE IF NOT EXISTS name AS SELECT lower(hex(randomblob(8))) AS name;
 
 
 class Entry(NamedTuple):
-    # It only ever grows.
+    # Ids only ever grow.
     id: int
-    # The name of the process that wrote it. The database keeps its place by this, so a new file can't make it skip any.
+    # `run` names the process that wrote the entry. The database keeps its position for each run, so a new file can't
+    # make it skip entries.
     run: str
     body: bytes
 
@@ -51,7 +52,10 @@ class Journal:
     """One connection to the file. Its methods raise sqlite3.Error."""
 
     def __init__(self, path: Path | None, *, syncs: bool = False, is_exclusive: bool = False) -> None:
-        """With no path, it is in memory. An exclusive one is locked until it is closed, or its process ends."""
+        """With no path, the journal is in memory.
+
+        An exclusive journal is locked until it is closed or its process ends.
+        """
         self.file = sqlite3.connect(path or ":memory:", timeout=0 if is_exclusive else 10, check_same_thread=False)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -88,12 +92,12 @@ class Journal:
         return Batch(entries, False)
 
     def remove(self, entries: list[Entry]) -> None:
-        """Takes the entries that `oldest` gave."""
+        """Removes the entries that `oldest` returned."""
         with self.file:
             self.file.execute("DELETE FROM entries WHERE id <= ?", [entries[-1].id])
 
     def contents(self) -> tuple[str, int, int]:
-        """The journal's name, how many entries wait, and how many were set aside."""
+        """Returns the journal's name, how many entries wait, and how many were set aside."""
         waiting = "coalesce((SELECT max(id) FROM entries) - (SELECT min(id) FROM entries) + 1, 0)"
         return tuple(self.file.execute(f"SELECT name, {waiting}, (SELECT count(*) FROM rejected) FROM name").fetchone())
 
@@ -105,7 +109,7 @@ class Journal:
             )
 
     def entries_set_aside(self) -> list[tuple[int, str, bytes]]:
-        """Each one's id, error and body."""
+        """Returns the id, error and body of each entry that was set aside."""
         return self.file.execute("SELECT id, error, body FROM rejected ORDER BY id").fetchall()
 
     def retry_set_aside(self) -> int:

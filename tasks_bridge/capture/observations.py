@@ -8,7 +8,10 @@ from tasks_bridge.protocol.facts import AnyFact, Fact, Failure, Result, Value
 
 
 class Caller(Value, frozen=True):
-    """Whose traffic showed it. `session`, `identity` and `credential` are fingerprints; `access` is sealed."""
+    """The caller whose traffic showed a fact.
+
+    `session`, `identity` and `credential` are fingerprints, and `access` is encrypted.
+    """
 
     agent: int | None
     protocol: str
@@ -21,7 +24,7 @@ class Caller(Value, frozen=True):
 
     @property
     def scope(self) -> str:
-        """The space within which the server keeps task ids apart."""
+        """Returns the namespace within which the server keeps task ids apart."""
         return self.session or f"@{self.identity}"
 
 
@@ -37,14 +40,14 @@ class Listening(Fact, frozen=True):
 
 
 class HealthChecked(Fact, frozen=True):
-    """How a visit to a server under our own name ended."""
+    """The outcome of a health check, which Tasklens makes with its own credential."""
 
     own_access: str
     next_in: float
     checked: bool = False
     listed: int = 0
     failure: Failure | None = None
-    # If the server's URL needed its final slash corrected: the new address, sealed, and the URL to show.
+    # If the URL's final slash needed correcting, this holds the new address, encrypted, and the URL to show.
     corrected: tuple[str, str] | None = None
 
 
@@ -54,7 +57,7 @@ class Replied(Fact, frozen=True):
     failure: Failure | None = None
     result: Result | None = None
     input_requests: str = ""
-    # Sealed: the call to send again once the input has been given.
+    # This is the call to send again once the input has been given. It is encrypted.
     resume: str = ""
 
 
@@ -68,15 +71,16 @@ class Released(Fact, frozen=True):
 class Observation(Value, frozen=True):
     server: int
     fact: AnyFact | NotSent | Listening | HealthChecked | Replied | Released
-    # The fact was true at some moment between these two.
+    # The fact was true at some moment between these two times.
     asked_at: datetime
     at: datetime
     caller: Caller | None = None
-    # For our own requests: which task or action, and the sealed access used (empty for our own).
+    # Our own requests name their task or action, and the encrypted access that they used. `used` is empty for
+    # Tasklens's own access.
     task: int | None = None
     action: int | None = None
     used: str = ""
-    # The same access with the cookies that the reply set, if it set any.
+    # This is the same access with the cookies that the reply set, if it set any.
     renewed: str = ""
 
 

@@ -28,10 +28,20 @@ class RepeatFilter:
             return not self.is_new_state((server, caller, fact.tool), None, _INLINE_EVERY)
         if not isinstance(fact, facts.Seen):
             return False
-        said, subject = fact.snapshot, (server, fact.wire_id)
+        snapshot, subject = fact.snapshot, (server, fact.wire_id)
         if fact.route is not facts.Route.READ:
             self._reported.take(subject)
             return False
-        state = (caller, said.status, said.message, said.created_at, said.ttl, said.poll_hint, said.input_requests)
-        lasts = 0 if said.is_terminal else min(schedule.hinted(said.poll_hint, said.ttl) / 2, _READING_EVERY)
+        state = (
+            caller,
+            snapshot.status,
+            snapshot.message,
+            snapshot.created_at,
+            snapshot.ttl,
+            snapshot.poll_hint,
+            snapshot.input_requests,
+        )
+        lasts = (
+            0 if snapshot.is_terminal else min(schedule.hinted(snapshot.poll_hint, snapshot.ttl) / 2, _READING_EVERY)
+        )
         return not self.is_new_state(subject, hash(state), lasts)

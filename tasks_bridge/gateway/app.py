@@ -35,8 +35,8 @@ from tasks_bridge.storage.encryption import hash_key
 PREFIX = headers.PREFIX
 PREFIXES = (PREFIX, WELL_KNOWN + PREFIX)
 _WATCH_AFTER = 0.05
-_ROUNDS_EVERY = 2.0
-_ROUNDS_PER_REMINDER = 5
+_KEY_CHECK_EVERY = 2.0
+_KEY_CHECKS_PER_REMINDER = 5
 _BAD_KEY = (
     "the agent key is missing, wrong, expired or revoked. "
     "Send it in the Tasklens-Key header, or add it to the URL: /mcp/<server>/<key>."
@@ -48,7 +48,7 @@ def _origin(scope: Mapping[str, Any], host: str) -> str:
 
 
 class Gateway:
-    """Create it on the event loop that serves it."""
+    """Create the gateway on the event loop that serves it."""
 
     def __init__(self, journal_path: Path) -> None:
         self._journal = JournalWriter(journal_path)
@@ -116,9 +116,9 @@ class Gateway:
         fields, upstream = exchange.fields, exchange.upstream
         if exchange.borrows:
             loan = Loan(self._shared, self._directory, upstream.id, exchange.agent, fields)
-            if stopped := await loan.check(exchange.method, receive):
-                await send_error(send, *stopped)
-                return await loan.log_refusal(stopped, exchange.address, upstream.name)
+            if refusal := await loan.check(exchange.method, receive):
+                await send_error(send, *refusal)
+                return await loan.log_refusal(refusal, exchange.address, upstream.name)
             fields, receive = [*fields, *upstream.stored_headers.items()], loan.replaying(receive)
             if loan.is_listing:
                 return await loan.list_own_tasks(self._session, exchange.url, fields, send)
@@ -148,13 +148,13 @@ class Gateway:
             relay.watch()
         self._unwatched, self._watching = set(), None
 
-    async def _refuse(self, send: Send, address: str, words: str, why: str) -> None:
-        await send_error(send, 403, words)
+    async def _refuse(self, send: Send, address: str, message: str, why: str) -> None:
+        await send_error(send, 403, message)
         with contextlib.suppress(Directory.Unavailable):
             await self._directory.query(partial(audit.log_anonymous_refusal, "gateway.call", address, why))
 
     def hang_up(self, *, everyone: bool) -> int:
-        """For stopping: streams that would never end go first. Returns the number of calls still in flight."""
+        """Ends open-ended streams, or all exchanges, for a shutdown. Returns the number of calls still in flight."""
         for relay in self._relays:
             if everyone or relay.is_open_ended:
                 relay.hang_up("the gateway stopped")
@@ -169,8 +169,8 @@ class Gateway:
     async def _check_open_exchanges(self) -> None:
         """Ends the open exchanges of revoked keys, and notes which agents are still waiting for a task."""
         while True:
-            for _ in range(_ROUNDS_PER_REMINDER):
-                await asyncio.sleep(_ROUNDS_EVERY)
+            for _ in range(_KEY_CHECKS_PER_REMINDER):
+                await asyncio.sleep(_KEY_CHECK_EVERY)
                 for relay, key_hash in self._relays.items():
                     if self._directory.agent_with(key_hash) is None:
                         relay.hang_up("the agent key was revoked or expired")

@@ -1,4 +1,4 @@
-"""Says who made a request, and how to ask as they did, without keeping a session or a credential in the clear."""
+"""Identifies a request's caller, and how to ask as they did, without keeping a session or credential in the clear."""
 
 from tasks_bridge.audit.fingerprints import fingerprint
 from tasks_bridge.capture.http.exchange import Exchange

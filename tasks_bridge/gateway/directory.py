@@ -31,10 +31,10 @@ _COLUMNS = ("id", "name", "address", "bearer", "lent_to", "privacy_rules", "prot
 _AGENT_COLUMNS = ("key_hash", "pk", "expires_at")
 
 
-class Known(NamedTuple):
+class DirectoryData(NamedTuple):
     fingerprint_key: str
     servers: list[dict[str, Any]]
-    # By the key's hash: the agent, and when the key expires.
+    # This maps a key's hash to its agent and the time when the key expires.
     agents: dict[str, tuple[int, float]]
 
 
@@ -43,7 +43,7 @@ class Directory:
         pass
 
     def __init__(self) -> None:
-        self._known: Known | None = None
+        self._known: DirectoryData | None = None
         self._is_shared = connection.vendor != "sqlite"
         self._servers: dict[str, Upstream] = {}
         self._agents: dict[str, tuple[int, float]] = {}
@@ -92,7 +92,7 @@ class Directory:
             broadcast.settings_changed.clear()
             loaded, self._next_load = self._next_load, asyncio.Event()
             loading = asyncio.get_running_loop().run_in_executor(self._thread, self._load)
-            # A database that hangs is away too, and calls mustn't go on waiting for it.
+            # A database that hangs counts as unavailable too, and calls mustn't go on waiting for it.
             if (await asyncio.wait([loading], timeout=_LONGEST_WAIT))[1]:
                 self.is_failing = True
                 self._fall_back()
@@ -105,7 +105,7 @@ class Directory:
 
     def _load(self) -> None:
         try:
-            known = Known(
+            known = DirectoryData(
                 fingerprints.load_key().hex(),
                 list(Server.objects.current().values(*_COLUMNS)),
                 {
@@ -130,9 +130,9 @@ class Directory:
         if self._known:
             directory_copy.keep_alive()
         elif self._is_shared and (copy := directory_copy.load()):
-            self._adopt(Known(*copy))
+            self._adopt(DirectoryData(*copy))
 
-    def _adopt(self, known: Known) -> None:
+    def _adopt(self, known: DirectoryData) -> None:
         fingerprints.use_key(bytes.fromhex(known.fingerprint_key))
         self._servers = {row["name"]: self._upstream(Server(**row)) for row in known.servers}
         self._agents, self._known = known.agents, known

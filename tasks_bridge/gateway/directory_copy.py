@@ -1,4 +1,4 @@
-"""A sealed copy of the gateway's directory, so that a node can restart while the database is away."""
+"""An encrypted copy of the gateway's directory, so that a node can restart while the database is unavailable."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from django.conf import settings
 from tasks_bridge.storage import encryption
 
 # A node that was off for longer may have missed a revocation, and waits for the database.
-LASTS = 600
+MAX_AGE = 600
 
 
 def _path() -> Path:
@@ -31,14 +31,14 @@ def save(known: Any) -> None:
         draft.write_text(encryption.seal(json.dumps([_database(), known])))
         draft.replace(_path())
     except OSError:
-        # No copy is safer than an old one.
+        # Having no copy is safer than having an old one.
         for path in (draft, _path()):
             with contextlib.suppress(OSError):
                 path.unlink()
 
 
 def keep_alive() -> bool:
-    """False if there is no copy."""
+    """Marks the copy as current. Returns False if there is no copy."""
     with contextlib.suppress(OSError):
         os.utime(_path())
         return True
@@ -46,9 +46,9 @@ def keep_alive() -> bool:
 
 
 def load() -> Any:
-    """None unless it is recent, and from this database."""
+    """Returns the copy, or None unless it is recent and from this database."""
     with contextlib.suppress(OSError, encryption.WrongSecret):
         database, known = json.loads(encryption.unseal(_path().read_text()))
-        if database == _database() and time.time() - _path().stat().st_mtime < LASTS:
+        if database == _database() and time.time() - _path().stat().st_mtime < MAX_AGE:
             return known
     return None

@@ -1,4 +1,4 @@
-"""Whether an agent's DELETE would cut a task off, on a server whose sessions are to be held."""
+"""Decides whether an agent's DELETE would cut a task off, on a server whose sessions are to be held."""
 
 import asyncio
 
@@ -11,14 +11,14 @@ from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 from tasks_bridge.models import Watch
 from tasks_bridge.recorder.parking import journals_read_up_to
 
-_PATIENCE = 0.5
+_TIMEOUT = 0.5
 
 
 async def may_have_tasks(directory: Directory, journal: JournalWriter, server: int, session: str) -> bool:
-    """In doubt, it may: holding a session that has none only makes its DELETE a little late."""
+    """Returns True when in doubt, since holding a session that has no tasks only makes its DELETE a little late."""
     watched = Watch.objects.filter(server=server, task__scope=fingerprint(session))
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             await journal.sync()
             asked_at, status = timezone.now(), heartbeat_sender.status(Role.GATEWAY)
             while status.current_at is None or status.current_at < asked_at:

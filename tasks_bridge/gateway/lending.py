@@ -23,12 +23,12 @@ from tasks_bridge.protocol.jsontext import member
 from tasks_bridge.protocol.snapshots import task_id_in
 
 # What another node has just seen takes a moment to reach the database.
-_LOOKS, _BETWEEN_LOOKS = 5, 0.2
+_ATTEMPTS, _RETRY_DELAY = 5, 0.2
 
 
-class Stopped(NamedTuple):
+class Refusal(NamedTuple):
     status: int
-    words: str
+    text: str
     request_id: object = None
     code: int = INTERNAL_ERROR
 
@@ -55,25 +55,25 @@ class Loan:
     def is_listing(self) -> bool:
         return self._touches.lists
 
-    async def check(self, method: str, receive: Receive) -> Stopped | None:
+    async def check(self, method: str, receive: Receive) -> Refusal | None:
         """Reads the whole request. What can't be checked is refused."""
-        if stopped := await self._read(method, receive):
-            return stopped
+        if refusal := await self._read(method, receive):
+            return refusal
         request_id = self._touches.request_id
         try:
-            if len(self._sessions) > 1 or (self._session and not await self._soon(self._owns_session)):
-                return Stopped(404, "session not found.", request_id)
-            if self._touches.wire_ids and not await self._soon(self._owns_tasks):
-                return Stopped(200, "task not found.", request_id, INVALID_PARAMS)
+            if len(self._sessions) > 1 or (self._session and not await self._with_retries(self._owns_session)):
+                return Refusal(404, "session not found.", request_id)
+            if self._touches.wire_ids and not await self._with_retries(self._owns_tasks):
+                return Refusal(200, "task not found.", request_id, INVALID_PARAMS)
         except Directory.Unavailable:
-            return Stopped(503, "can't check whose task or session this is while the database is away.", request_id)
+            return Refusal(503, "can't check whose task or session this is while the database is away.", request_id)
         return None
 
-    async def log_refusal(self, stopped: Stopped, address: str, server: str) -> None:
+    async def log_refusal(self, refusal: Refusal, address: str, server: str) -> None:
         def log() -> None:
             actor = f"agent:{Agent.objects.get(pk=self._agent).name}"
             audit.log_anonymous_refusal(
-                "gateway.call", address, f"With a borrowed credential: {stopped.words}", actor, server
+                "gateway.call", address, f"With a borrowed credential: {refusal.text}", actor, server
             )
 
         with contextlib.suppress(Directory.Unavailable):
@@ -100,12 +100,12 @@ class Loan:
         except Directory.Unavailable:
             return await send_error(send, 502, "the tasks couldn't be listed.", request_id)
         if reply.failure or not reply.whole:
-            words = reply.failure.message if reply.failure else "the list is too large."
+            text = reply.failure.message if reply.failure else "the list is too large."
             status = reply.status if reply.status >= 400 else 200 if reply.message else 502
             return await (
                 send_json(send, status, reply.message)
                 if "error" in reply.message
-                else send_error(send, status, words, request_id)
+                else send_error(send, status, text, request_id)
             )
         await send_json(
             send,
@@ -113,14 +113,14 @@ class Loan:
             {**reply.message, "result": {**reply.result, "tasks": [t for t in listed if task_id_in(t) in own]}},
         )
 
-    async def _read(self, method: str, receive: Receive) -> Stopped | None:
+    async def _read(self, method: str, receive: Receive) -> Refusal | None:
         chunks, size, more = [], 0, True
         while more and size <= limits.OBSERVED_MESSAGE:
             message = await receive()
             chunks.append(message.get("body", b""))
             size, more = size + len(chunks[-1]), message.get("more_body", False)
         if size > limits.OBSERVED_MESSAGE:
-            return Stopped(
+            return Refusal(
                 413,
                 f"with a borrowed credential, a request can be {limits.OBSERVED_MESSAGE // limits.MIB} MiB at most.",
             )
@@ -130,21 +130,21 @@ class Loan:
             return (
                 None
                 if self._session and not size and method in ("GET", "DELETE")
-                else Stopped(405, "that needs a session.")
+                else Refusal(405, "that needs a session.")
             )
         try:
             if any(name == "content-encoding" for name, _ in self._fields):
                 raise ValueError("it is compressed")
             self._touches = ownership.touches(self._body)
         except ValueError as error:
-            return Stopped(400, f"a request that borrows the stored credential must be checked, and {error}.")
+            return Refusal(400, f"a request that borrows the stored credential must be checked, and {error}.")
         return None
 
-    async def _soon(self, owns: Callable[[], Awaitable[bool]]) -> bool:
-        for _ in range(_LOOKS):
+    async def _with_retries(self, owns: Callable[[], Awaitable[bool]]) -> bool:
+        for _ in range(_ATTEMPTS):
             if await owns():
                 return True
-            await asyncio.sleep(_BETWEEN_LOOKS)
+            await asyncio.sleep(_RETRY_DELAY)
         return False
 
     async def _owns_session(self) -> bool:

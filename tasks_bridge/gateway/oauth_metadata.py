@@ -17,26 +17,26 @@ from tasks_bridge.gateway.directory import Directory
 Fields = list[tuple[bytes, bytes]]
 _FETCH_EVERY = 60.0
 # What another node has just fetched takes a moment to reach the database.
-_LOOKS, _BETWEEN_LOOKS = 3, 0.2
+_ATTEMPTS, _RETRY_DELAY = 3, 0.2
 
 
 class OAuthMetadata:
     def __init__(self, shared: SharedState, directory: Directory) -> None:
         self._shared, self._directory = shared, directory
         self._fetching: dict[int, asyncio.Task[None]] = {}
-        # By the server's id and URL, so that an edited server doesn't keep its old address's.
+        # The key is the server's id and URL, so that an edited server doesn't keep its old address's metadata.
         self._fetched: dict[tuple[int, str], str] = {}
 
     async def metadata(self, upstream: Upstream, gateway_url: str) -> dict[str, object] | None:
-        for _ in range(_LOOKS):
+        for _ in range(_ATTEMPTS):
             if text := self._known(upstream):
                 return {**json.loads(text), "resource": gateway_url}
-            await asyncio.sleep(_BETWEEN_LOOKS)
+            await asyncio.sleep(_RETRY_DELAY)
             upstream = await self._directory.reloaded(upstream)
         return None
 
     async def with_our_metadata(self, upstream: Upstream, origin: str, status: int, fields: Fields) -> Fields:
-        """The headers of a server's 401 or 403, pointing at our copy of its metadata if we have one."""
+        """Returns the headers of a server's 401 or 403, pointing at our copy of its metadata if we have one."""
         challenge = b", ".join(value for name, value in fields if name == b"www-authenticate").decode("latin-1")
         named = discovery.named_url(challenge)
         # After a 401 that names nothing, a client looks for the metadata at our URL by itself.

@@ -63,9 +63,10 @@ class WrapSocket:
         server = await self._directory.query(
             partial(server_for_wrap, agent, name, address, named.get("tasklens-server", ""))
         )
-        # Made from the agent too, so that no other can speak for this process or get its requests.
+        # The link's name depends on the agent too, so that no other agent can speak for this process or get its
+        # requests.
         link = Link(fingerprint(f"{agent} {server} {named.get('tasklens-process')}"), server, agent, address)
-        parts = [self._hear(), self._record(link), self._while_admitted(key_hash, name, server)]
+        parts = [self._receive_messages(), self._record(link), self._while_admitted(key_hash, name, server)]
         running = [asyncio.create_task(part) for part in parts]
         try:
             await next(asyncio.as_completed(running))
@@ -80,15 +81,15 @@ class WrapSocket:
     async def _ask(self, request_id: str, body: bytes) -> wrap_routing.Answer:
         self._awaited[request_id] = asyncio.get_running_loop().create_future()
         try:
-            await self._say(wire.Request(body))
+            await self._send_message(wire.Request(body))
             return await self._awaited[request_id]
         finally:
             del self._awaited[request_id]
 
-    async def _say(self, message: wire.Request | wire.Recorded) -> None:
+    async def _send_message(self, message: wire.Request | wire.Recorded) -> None:
         await self._send({"type": "websocket.send", "bytes": wire.pack(message)})
 
-    async def _hear(self) -> None:
+    async def _receive_messages(self) -> None:
         while (event := await self._receive())["type"] == "websocket.receive":
             message = wire.from_wrap(event.get("bytes") or b"")
             if isinstance(message, wire.Report):
@@ -107,7 +108,7 @@ class WrapSocket:
     async def _record_next(self, link: Link) -> bool:
         report = await self._reports.get()
         await asyncio.get_running_loop().run_in_executor(_recording, _record_safely, link, report)
-        await self._say(wire.Recorded(link.agent, link.server))
+        await self._send_message(wire.Recorded(link.agent, link.server))
         return report.is_all
 
     async def _while_admitted(self, key_hash: str, name: str, server: int) -> None:

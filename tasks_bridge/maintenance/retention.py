@@ -16,7 +16,7 @@ EVERY = timedelta(hours=1)
 
 
 def prune_a_batch() -> bool:
-    """True if there may be more to do now."""
+    """Returns True if there may be more to do now."""
     now = timezone.now()
     due = Retention.objects.filter(due_at__lte=now)
     if not due.exists():

@@ -25,7 +25,7 @@ def _item(match: RuleMatch) -> Item:
 
 
 def announce_matches(rule: Rule, *, at_once: bool = False) -> None:
-    """Call it with `at_once` before a rule is changed or stopped."""
+    """Announces the matches that are waiting. Pass `at_once` before a rule is changed or stopped."""
     now, waiting = timezone.now(), rule.matches.filter(awaits_alert=True)
     first, last = waiting.aggregate(Min("at"), Max("at")).values()
     if first is None or not (at_once or now - last >= QUIET or now - first >= LONGEST_GATHERING):

@@ -1,4 +1,4 @@
-"""Which tasks a rule has yet to act on."""
+"""Finds the tasks that a rule has yet to act on."""
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
@@ -15,7 +15,7 @@ from tasks_bridge.search.syntax import parse
 
 _WATCHED = "SELECT task_id FROM tasks_bridge_watch"
 _CHANGED = "SELECT task_id FROM tasks_bridge_taskevent WHERE id > %s"
-# By the fields that read it. Free text has no field.
+# Each condition finds tasks that lack a value, and comes with the query fields that read it. Free text has no field.
 _UNKNOWN = (
     ({"tool", "args", ""}, Q(method="")),
     ({"args", ""}, Q(payload__arguments__in=(NOT_STORED, ERASED))),
@@ -29,7 +29,7 @@ def matching_live(allowed: AllowedServers, query: str) -> QuerySet[Task]:
     return matching(allowed, query).filter(starting_from(_WATCHED, []), ended_at=None)
 
 
-def _beyond_judging(query: str) -> Q:
+def _cannot_be_evaluated(query: str) -> Q:
     """`-args.env:prod` is meant to spare production, and a task whose call we never saw may be that."""
     negated = {term.field.partition(".")[0] for term in parse(query) if term.negated}
     unknown = [condition for fields, condition in _UNKNOWN if negated & fields]
@@ -40,7 +40,7 @@ def _beyond_judging(query: str) -> Q:
 
 def unspared(tasks: QuerySet[Task], query: str, *, cancels: bool) -> QuerySet[Task]:
     awake = tasks.filter(snoozed_until=None)
-    return awake.exclude(_beyond_judging(query)) if cancels else awake
+    return awake.exclude(_cannot_be_evaluated(query)) if cancels else awake
 
 
 def _matching_lately(rule: Rule) -> QuerySet[Task]:

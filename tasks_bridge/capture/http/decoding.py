@@ -33,7 +33,7 @@ class Decoder:
         while chunk or self._decompressor.data_available:
             try:
                 piece, chunk = self._decompressor.decompress_sync(chunk, _PIECE), b""
-            except Exception as error:  # Each library has its own.
+            except Exception as error:  # Each library raises its own type.
                 raise Unreadable("A compressed body was damaged.") from error
             produced += len(piece)
             yield piece

@@ -26,7 +26,7 @@ class Exchange(NamedTuple):
     method: str
     url: URL
     fields: list[tuple[str, str]]
-    # Whether the server's stored credential is added to it.
+    # Whether the server's stored credential is added to the request.
     borrows: bool
-    # Our own, as the agent knows it.
+    # The origin is Tasklens's own, as the agent knows it.
     origin: str

@@ -18,7 +18,7 @@ _HOP_BY_HOP = {
     "transfer-encoding",
     "upgrade",
 }
-# A proxy in front of us says in these how the agent reached us. The server would take them to be about itself.
+# These headers say how the agent reached a proxy in front of us. The server would take them to be about itself.
 _ABOUT_OUR_ADDRESS = {
     *("x-forwarded-proto", "x-forwarded-protocol", "x-forwarded-scheme", "x-forwarded-ssl", "x-forwarded-port"),
     *("x-forwarded-host", "x-forwarded-server", "x-forwarded-prefix", "x-forwarded-path", "x-forwarded-uri"),
@@ -27,7 +27,7 @@ _ABOUT_OUR_ADDRESS = {
 }
 _NOT_TO_SERVER = frozenset({*_HOP_BY_HOP, *_ABOUT_OUR_ADDRESS, "host", "expect", "http2-settings", KEY_HEADER})
 _FORWARDED_CLIENT = re.compile(r'\bfor=(?:"[^"]*"|[^;,\s]+)', re.IGNORECASE)
-# These would let a server act on our whole origin, or on a reverse proxy in front of it.
+# These headers would let a server act on our whole origin, or on a reverse proxy in front of it.
 _ORIGIN_WIDE = {
     "alt-svc",
     "clear-site-data",
@@ -41,8 +41,8 @@ _ORIGIN_WIDE = {
     "x-sendfile",
 }
 _NOT_TO_AGENT = frozenset(name.encode() for name in _HOP_BY_HOP | _ORIGIN_WIDE)
-POWERLESS = ((b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff"))
-_COOKIE_REACH = re.compile(rb";\s*(?:path|domain)\s*=[^;]*", re.IGNORECASE)
+SANDBOX_HEADERS = ((b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff"))
+_COOKIE_PATH_OR_DOMAIN = re.compile(rb";\s*(?:path|domain)\s*=[^;]*", re.IGNORECASE)
 _COOKIE_SECURE = re.compile(rb";\s*secure\s*(?=;|$)", re.IGNORECASE)
 
 
@@ -63,14 +63,14 @@ def to_server(headers: list[tuple[str, str]], connection: str, key: str) -> list
 
 
 def to_agent(headers: Iterable[tuple[bytes, bytes]], server: str, *, is_secure: bool) -> list[tuple[bytes, bytes]]:
-    forwarded = [*POWERLESS]
+    forwarded = [*SANDBOX_HEADERS]
     for name, value in headers:
         name = name.lower()
         if name == b"set-cookie":
             if COOKIE_PREFIX.encode() in value.partition(b";")[0].lower():
                 continue
             # All servers share our host, so an unscoped cookie would be sent to the others too.
-            value = _COOKIE_REACH.sub(b"", value) + f"; Path={PREFIX}{server}".encode()
+            value = _COOKIE_PATH_OR_DOMAIN.sub(b"", value) + f"; Path={PREFIX}{server}".encode()
             # An agent that reaches us without TLS would never send a secure cookie back.
             value = value if is_secure else _COOKIE_SECURE.sub(b"", value)
         if name not in _NOT_TO_AGENT:

@@ -22,7 +22,7 @@ LONGEST_WAIT = 2.0
 
 
 class JournalWriter:
-    """Several processes may share the file."""
+    """Several processes may share one journal file."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""Which sessions have their stream of notifications open through this process."""
+"""Tracks which sessions have their stream of notifications open through this process."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _AT_ONCE = 500
 class Listeners:
     def __init__(self, journal: JournalWriter) -> None:
         self._journal = journal
-        # By server, the number of open streams of each session's fingerprint.
+        # For each server, this counts the open streams by their session's fingerprint.
         self._streams: dict[int, Counter[str]] = defaultdict(Counter)
 
     def opened(self, server: int, session: str) -> None:
@@ -28,7 +28,7 @@ class Listeners:
             self._report(server, [session], still=False)
 
     def repeat(self, server: int, session: str) -> None:
-        """Says again that the session listens, if it does, for the sake of a task that is new."""
+        """Reports again that the session is listening, if it is, so that a new task is covered too."""
         if session in self._streams[server]:
             self._report(server, [session])
 

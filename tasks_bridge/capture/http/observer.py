@@ -34,7 +34,7 @@ _EARLY_PARSES = 4
 _MOST_READ_ON_THE_LOOP = 16 * limits.KIB
 
 
-def _harmless(
+def _guarded_step(
     step: Callable[Concatenate["HttpObserver", Arguments], None],
 ) -> Callable[Concatenate["HttpObserver", Arguments], None]:
     @wraps(step)
@@ -52,7 +52,7 @@ def _harmless(
 
 class HttpObserver(Observer):
     def __init__(self, shared: SharedState, exchange: Exchange) -> None:
-        # Set when the agent is about to learn something that must not be lost.
+        # This is set when the agent is about to learn something that must not be lost.
         self.must_sync = False
         # While another thread reads a large reply, later steps wait for their turn.
         self.reading: asyncio.Task[None] | None = None
@@ -79,7 +79,7 @@ class HttpObserver(Observer):
         self._awaited: list[facts.AgentWaiting] = []
         self._cookies: tuple[str, ...] = ()
         self._retry_after: float | None = None
-        # The session's fingerprint, while this is its stream of notifications.
+        # This holds the session's fingerprint while the exchange is that session's stream of notifications.
         self._listening = ""
 
     @property
@@ -89,7 +89,7 @@ class HttpObserver(Observer):
     def caller_of(self, fact: AnyFact) -> Hashable:
         return (self._agent, fact.client or self._session) if isinstance(fact, facts.RanInline) else self._caller
 
-    @_harmless
+    @_guarded_step
     def request_chunk(self, chunk: bytes, last: bool) -> None:
         self._request_decoder = self._request_decoder or decoder_for(self._headers.get("content-encoding", ""))
         for piece in self._request_decoder.decode(chunk) if self._request_decoder else (chunk,):
@@ -108,32 +108,32 @@ class HttpObserver(Observer):
             self._request = JsonFramer(0)
             self.still_waiting()
 
-    @_harmless
+    @_guarded_step
     def still_waiting(self, *, is_overdue: bool = False) -> None:
         self._awaited = self.waiting(still=True, is_overdue=is_overdue)
         if self._awaited:
             self._report(self._awaited)
 
-    @_harmless
+    @_guarded_step
     def session_held(self) -> None:
         self._report([facts.SessionHeld()])
 
-    @_harmless
+    @_guarded_step
     def unreachable(self, failure: Failure) -> None:
         self._contacted(failure)
 
-    @_harmless
-    def reply_started(self, status: int, said: "CIMultiDictProxy[str]") -> None:
-        self._status, method, content_type = status, self._exchange.method, said.get("content-type", "")
-        self._cookies = tuple(said.getall("set-cookie", ()))
-        if not self._session and (session := said.get(credentials.SESSION_HEADER)):
+    @_guarded_step
+    def reply_started(self, status: int, headers: "CIMultiDictProxy[str]") -> None:
+        self._status, method, content_type = status, self._exchange.method, headers.get("content-type", "")
+        self._cookies = tuple(headers.getall("set-cookie", ()))
+        if not self._session and (session := headers.get(credentials.SESSION_HEADER)):
             self._session = session
             self._note_owner(self._caller.session)
         self._is_refusal = status >= 400 or (
             method == "POST" and content_type.startswith("text/html") and status != 202
         )
         if self._is_refusal:
-            self._retry_after = retry_after(said.get("retry-after", ""), datetime.now(UTC))
+            self._retry_after = retry_after(headers.get("retry-after", ""), datetime.now(UTC))
         elif method == "POST" or "html" not in content_type:
             self._contacted(None)
         if status < 300 and method == "DELETE" and self._session:
@@ -143,10 +143,10 @@ class HttpObserver(Observer):
             self._shared.listeners.opened(self._server, self._listening)
         if status < 300 and self._ran_inline:
             self._journal([self._ran_inline])
-        self._reply_decoder = decoder_for(said.get("content-encoding", ""))
+        self._reply_decoder = decoder_for(headers.get("content-encoding", ""))
         self._reply = framer_for(content_type, limits.OBSERVED_MESSAGE)
 
-    @_harmless
+    @_guarded_step
     def reply_chunk(self, chunk: bytes, last: bool) -> None:
         if (framer := self._reply) is None:
             return
@@ -161,7 +161,7 @@ class HttpObserver(Observer):
         if self._is_refusal and self._reply is None:
             self._refused(frames[-1].data if frames else b"")
 
-    @_harmless
+    @_guarded_step
     def ended(self) -> None:
         if self._listening:
             self._shared.listeners.closed(self._server, self._listening)
@@ -169,7 +169,7 @@ class HttpObserver(Observer):
             self.reply_chunk(b"", True)
         self._stop_waiting()
 
-    @_harmless
+    @_guarded_step
     def _stop_waiting(self) -> None:
         # A poll that got no answer shows all the same that its agent is there.
         if asked := {fact.wire_id for fact in (*self._awaited, *self.waiting(still=False, is_overdue=True))}:
@@ -188,7 +188,7 @@ class HttpObserver(Observer):
         now, caller = datetime.now(UTC), Caller(self._agent, "")
         self._shared.journal.append([Observation(self._server, facts.Unobserved(cause), now, now, caller)])
 
-    @_harmless
+    @_guarded_step
     def _refused(self, body: bytes) -> None:
         """Only the body tells an MCP server that refuses a request from a URL that has none."""
         message = next(iter(parse_messages(body) or ()), None) if len(body) < limits.MESSAGE_HEAD else None
@@ -244,7 +244,7 @@ class HttpObserver(Observer):
     def _contacted(self, failure: Failure | None) -> None:
         repeats, trouble = self._shared.repeats, failure and failure.kind
         subject = (self._server, self._agent, hash(credentials.identity_in(self._lasting)))
-        # A change for the server as a whole is news too, whatever this caller last reported.
+        # A change for the server as a whole is reported too, whatever this caller last reported.
         has_changed = repeats.is_new_state(("health", self._server), trouble in facts.OUTAGES, math.inf)
         if repeats.is_new_state(subject, trouble, _CONTACT_EVERY) or has_changed:
             self._report([facts.Contacted(failure)])
@@ -261,15 +261,18 @@ class HttpObserver(Observer):
                 failure = msgspec.structs.replace(failure, retry_after=self._retry_after)
                 fact = msgspec.structs.replace(fact, failure=credentials.hiding(failure, self._headers))
             observations.append(Observation(self._server, fact, asked_at, at, self._caller))
-            self.must_sync |= _cannot_be_read_again(fact)
+            self.must_sync |= _must_be_durable(fact)
         if observations:
             self._shared.journal.append(observations)
             if self._session and any(isinstance(observation.fact, facts.Created) for observation in observations):
                 self._shared.listeners.repeat(self._server, self._caller.session)
 
 
-def _cannot_be_read_again(fact: AnyFact) -> bool:
-    """After a result, the agent may close the only session that can reach it."""
+def _must_be_durable(fact: AnyFact) -> bool:
+    """Returns whether the fact can't be read again.
+
+    After a result, the agent may close the only session that can reach it.
+    """
     if isinstance(fact, facts.Seen):
         return fact.snapshot.is_terminal or fact.route is facts.Route.STRAY
     return isinstance(fact, facts.Created | facts.ResultRead | facts.CancelReplied)

@@ -14,7 +14,7 @@ from tasks_bridge.network import http
 from tasks_bridge.protocol.facts import Failure
 
 Fields = list[tuple[bytes, bytes]]
-# It takes a server, our own origin, and the status and headers of a 401 or 403, and returns the headers to pass on.
+# This callback takes a server, our origin, and a 401's or 403's status and headers. It returns the headers to pass on.
 RewriteChallenge = Callable[[Upstream, str, int, Fields], Awaitable[Fields]]
 
 
@@ -32,7 +32,7 @@ class Relay:
         self.is_open_ended = self.is_lasting = False
         self._exchange, self._journal, self._rewrite_challenge = exchange, journal, rewrite_challenge
         self._receive, self._send = receive, send
-        self._scope = asyncio.Timeout(None)
+        self._cancel_scope = asyncio.Timeout(None)
         self._watcher: asyncio.Task[None] | None = None
         self._active = self._has_request = self._has_replied = False
         self._why_cut = ""
@@ -43,7 +43,7 @@ class Relay:
         if first["type"] != "http.request":
             return
         try:
-            async with self._scope:
+            async with self._cancel_scope:
                 self._active = True
                 body = self._stream_request(first) if first.get("more_body") else self._take(first) or None
                 try:
@@ -57,8 +57,8 @@ class Relay:
             # Either side hung up. Returning before the reply is complete drops the agent's connection too,
             # so that a cut reply never passes for a whole one.
             if self._why_cut and not self._has_replied:
-                words = f"{self._why_cut} before the server answered. The call may have run."
-                await send_error(self._send, 502, words, self.observer.conversation.request_id)
+                message = f"{self._why_cut} before the server answered. The call may have run."
+                await send_error(self._send, 502, message, self.observer.conversation.request_id)
         finally:
             self._active = False
             if self._watcher:
@@ -66,16 +66,16 @@ class Relay:
             self.observer.ended()
 
     def watch(self) -> None:
-        """From now on, the agent's hanging up is passed on. Most exchanges are over before that is worth a task."""
+        """Starts watching for the agent to disconnect. Most exchanges are over before that is worth an asyncio task."""
         self.is_lasting = True
         if self._active and self._has_request and not self._watcher:
             self._watcher = asyncio.create_task(self._watch_agent())
 
     def hang_up(self, why: str = "") -> None:
-        """`why` is for an agent that is still there."""
-        if self._active and not self._scope.expired():
+        """Ends the exchange. `why` is sent to the agent, if it is still connected."""
+        if self._active and not self._cancel_scope.expired():
             self._why_cut = why
-            self._scope.reschedule(0)
+            self._cancel_scope.reschedule(0)
 
     def _take(self, message: Message) -> bytes:
         chunk: bytes = message.get("body", b"")
@@ -101,14 +101,14 @@ class Relay:
 
     async def _fail(self, failure: Failure) -> None:
         self.observer.unreachable(failure)
-        words = f"server '{self._exchange.upstream.name}' isn't available. {failure.message}."
-        await send_error(self._send, 502, words, self.observer.conversation.request_id)
+        message = f"server '{self._exchange.upstream.name}' isn't available. {failure.message}."
+        await send_error(self._send, 502, message, self.observer.conversation.request_id)
 
     async def _forward(self, response: aiohttp.ClientResponse) -> None:
         observer, content = self.observer, response.content
         upstream, origin = self._exchange.upstream, self._exchange.origin
         if response.status in http.REDIRECTS:
-            # Following it would take the agent, and its key, past us.
+            # Following a redirect would take the agent, and its key, past us.
             await self._fail(http.redirect_failure(response))
             return
         observer.reply_started(response.status, response.headers)

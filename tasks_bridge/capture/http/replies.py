@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from tasks_bridge.capture.http.headers import POWERLESS
+from tasks_bridge.capture.http.headers import SANDBOX_HEADERS
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -14,19 +14,19 @@ INTERNAL_ERROR = -32603
 
 async def send_json(send: Send, status: int, value: object) -> None:
     body = json.dumps(value).encode()
-    fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *POWERLESS]
+    fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *SANDBOX_HEADERS]
     await send({"type": "http.response.start", "status": status, "headers": fields})
     await send({"type": "http.response.body", "body": body})
 
 
 async def send_empty(send: Send) -> None:
-    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"0"), *POWERLESS]})
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"0"), *SANDBOX_HEADERS]})
     await send({"type": "http.response.body"})
 
 
 async def send_error(
-    send: Send, status: int, words: str, request_id: object = None, code: int = INTERNAL_ERROR
+    send: Send, status: int, message: str, request_id: object = None, code: int = INTERNAL_ERROR
 ) -> None:
     await send_json(
-        send, status, {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": f"Tasklens: {words}"}}
+        send, status, {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": f"Tasklens: {message}"}}
     )

@@ -16,11 +16,11 @@ from tasks_bridge.protocol.credentials import Headers
 @dataclass
 class SharedState:
     journal: JournalWriter
-    # It takes an exchange, its lasting headers, its session and its reply's cookies.
+    # `identify` takes an exchange, its lasting headers, its session and its reply's cookies.
     identify: Callable[[Exchange, Headers, str, tuple[str, ...], Conversation], Caller]
-    # By server, session and SSE event id: the requests that a stream resumed from there may answer.
+    # This maps a server, session and SSE event id to the requests that a stream resumed from there may answer.
     resumable: BoundedCache[Conversation] = field(default_factory=BoundedCache)
-    # Which agent made a session or a task, until the database knows it too.
+    # This remembers which agent made a session or a task, until the database knows it too.
     owners: BoundedCache[int] = field(default_factory=BoundedCache)
     repeats: RepeatFilter = field(default_factory=RepeatFilter)
 

@@ -1,9 +1,9 @@
-"""The reporter's process. Arguments: the server's name and its pid."""
+"""Runs the reporter's process. Its arguments are the server's name and its pid."""
 
 import os
 import sys
 
-# Following a redirect would take the agent's key along. This counts the first request too.
+# Following a redirect would take the agent's key along. The limit counts the first request too.
 os.environ["WEBSOCKETS_MAX_REDIRECTS"] = "1"
 
 from tasks_bridge.capture.stdio.reporter import Reporter

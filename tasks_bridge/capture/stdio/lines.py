@@ -13,7 +13,7 @@ _ID_MEMBER = re.compile(rb'"id"\s*:\s*"?(\d{10})\b')
 _OUTCOME = re.compile(rb'"(?:result|error)"\s*:')
 _CUT_TOKEN = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|[-+.eE]+|\\?u[\\u0-9a-fA-F]{0,10})?")
 # Parsing a longer piece again after each read would take quadratic time.
-_LONGEST_JUDGED = 64 * limits.KIB
+_LONGEST_PARSED = 64 * limits.KIB
 
 
 class OwnRequests:
@@ -33,7 +33,10 @@ class OwnRequests:
                 del self._ids[next(iter(self._ids))]
 
     def answered_by(self, text: bytes) -> bytes:
-        """The id of ours that this text answers, or nothing if it is the client's, as a log line about us is."""
+        """Returns the id of our request that the text answers.
+
+        The result is empty if the text is the client's, as a log line about us is.
+        """
         with self._lock:
             if not any(number in self._ids for number in _OUR_IDS.findall(text)):
                 return b""
@@ -101,7 +104,7 @@ class ServerOutput:
                 self._pass_on(piece if start < 0 else piece[:start])
                 piece = b"" if start < 0 else piece[start:]
             self._held += piece
-            if self._held and (piece.endswith(b"\n") or not _may_go_on(self._held)):
+            if self._held and (piece.endswith(b"\n") or not _is_incomplete_json(self._held)):
                 self._release()
 
     def end(self) -> None:
@@ -116,7 +119,8 @@ class ServerOutput:
             return
         self._to_us(answered, held)
         if self._line:
-            # It follows other text, so it may be a log's copy of a reply that is still to come. That line must end.
+            # The reply follows other text, so it may be a log's copy of a reply that is still to come. That line must
+            # end.
             self._pass_on(b"\n" * held.endswith(b"\n"))
         else:
             self._ours.forget(answered)
@@ -133,9 +137,9 @@ class ServerOutput:
             self._to_client(piece, self._line.take() if is_end else b"")
 
 
-def _may_go_on(start: bytearray) -> bool:
-    """Whether these bytes are a JSON value that has been cut short."""
-    if len(start) > _LONGEST_JUDGED:
+def _is_incomplete_json(start: bytearray) -> bool:
+    """Returns whether these bytes are a JSON value that has been cut short."""
+    if len(start) > _LONGEST_PARSED:
         return True
     text = start.decode(errors="ignore")
     try:

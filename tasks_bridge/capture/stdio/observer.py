@@ -27,6 +27,7 @@ class StdioObserver:
         self._progressing: BoundedCache[Observer] = BoundedCache()
         # A task's `_meta` may hold a credential, so it stays in this process's memory.
         self._meta: BoundedCache[Json] = BoundedCache()
+        self._last_capabilities: tuple[Json, str] = ({}, sanitise_raw({}))
 
     def meta_of(self, wire_id: str) -> Json:
         """Returns the client's own keys in `_meta`, which the server may need before it shows the task."""
@@ -76,7 +77,13 @@ class StdioObserver:
     def entry(self, fact: facts.AnyFact) -> Entry:
         """Makes the entry for a fact that belongs to no request."""
         now = datetime.now(UTC)
-        return Entry(fact, now, now, self._stream.version, sanitise_raw(self._stream.capabilities))
+        return Entry(fact, now, now, self._stream.version, self._sanitised(self._stream.capabilities))
+
+    def _sanitised(self, capabilities: Json) -> str:
+        """The entries of one request share its capabilities, so the last result is reused."""
+        if capabilities is not self._last_capabilities[0]:
+            self._last_capabilities = (capabilities, sanitise_raw(capabilities))
+        return self._last_capabilities[1]
 
     def _observer_of(self, message: Json, whole: bool) -> Observer:
         if "method" in message:
@@ -95,4 +102,4 @@ class StdioObserver:
                 self._stream.version = fact.protocol
             if isinstance(fact, facts.Created | facts.Seen) and (meta := conversation.meta):
                 self._meta.remember(fact.wire_id, meta, len(str(meta)))
-            yield Entry(fact, asked_at, at, conversation.version, sanitise_raw(conversation.capabilities))
+            yield Entry(fact, asked_at, at, conversation.version, self._sanitised(conversation.capabilities))

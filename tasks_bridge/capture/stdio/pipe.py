@@ -4,10 +4,10 @@ import struct
 from collections.abc import Iterator
 from typing import IO
 
-# To the reporter: a line from the client, a line to it, our request's id and its reply, and why the server ended.
+# The relay sends a line from the client, a line to it, our request's id with its reply, or why the server ended.
 FROM_CLIENT, TO_CLIENT, REPLY, ENDED = b"C", b"S", b"R", b"E"
-# To the relay: a request for the server, and something that the user must put right.
-REQUEST, COMPLAINT = b"Q", b"!"
+# The reporter sends a request for the server, or a warning about something that the user must put right.
+REQUEST, WARNING = b"Q", b"!"
 _HEAD = struct.Struct("!c?I")
 
 

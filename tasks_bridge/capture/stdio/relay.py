@@ -17,24 +17,39 @@ from tasks_bridge import limits
 from tasks_bridge.capture.stdio import lines, pipe
 from tasks_bridge.common.threads import start_thread
 
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_FORWARDED_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _PR_SET_PDEATHSIG = 1
-# The most seconds that the client waits for the reporter, over a task's handle or at the end.
-_PATIENCE = 1.0
-_LAST_OUTPUT = 0.2
-_AFTER_INPUT = 3.0
+# The client waits at most this many seconds for the reporter, when a task's handle passes or at the end.
+_REPORTER_TIMEOUT = 1.0
+_LAST_OUTPUT_TIMEOUT = 0.2
+_AFTER_INPUT_TIMEOUT = 3.0
 _CHUNK = 256 * limits.KIB
-# By then, Tasklens has given up on the request.
-_LONGEST_TURN = 10.0
+# A request of ours waits this long for the client's line to end. By then, Tasklens has given up on it.
+_LINE_END_TIMEOUT = 10.0
 
 
-def _complain(words: str) -> None:
+def _warn(message: str) -> None:
     with contextlib.suppress(OSError):
-        os.write(2, f"tasklens wrap: {words}\n".encode())
+        os.write(2, f"tasklens wrap: {message}\n".encode())
 
 
-class Copies:
-    """The way to the reporter. If that falls far behind or dies, copies are dropped and the client never waits."""
+def _join(
+    thread: threading.Thread,
+    timeout: float,
+    step: float = 0.02,
+    *,
+    is_paused: Callable[[], bool],
+    stops: Callable[[], bool] = lambda: False,
+) -> None:
+    """Waits for the thread to end, or until `stops`. Time spent while `is_paused` doesn't count towards the timeout."""
+    while thread.is_alive() and timeout > 0 and not stops():
+        thread.join(step)
+        if not is_paused():
+            timeout -= step
+
+
+class ReporterQueue:
+    """Queues copies for the reporter. If it falls far behind or dies, copies are dropped and the client never waits."""
 
     def __init__(self, reporter: IO[bytes]) -> None:
         self._reporter, self._changed = reporter, threading.Condition()
@@ -53,9 +68,9 @@ class Copies:
             self._changed.notify_all()
 
     def flush(self) -> None:
-        """What is in the pipe is reported even if this process is killed."""
+        """Waits until the copies are in the pipe, from where they are reported even if this process is killed."""
         with self._changed:
-            self._is_stuck = self._is_stuck or not self._changed.wait_for(lambda: not self._waiting, _PATIENCE)
+            self._is_stuck = self._is_stuck or not self._changed.wait_for(lambda: not self._waiting, _REPORTER_TIMEOUT)
 
     def _write(self) -> None:
         while True:
@@ -77,22 +92,23 @@ class Relay:
         # A request of ours waits for the end of the client's line, so that it never lands inside one.
         self._turn, self._client_is_mid_line = threading.Condition(), False
         self._ours = lines.OwnRequests()
-        self._output = lines.ServerOutput(self._ours, self._tell_client, self._tell_reporter)
+        self._output = lines.ServerOutput(self._ours, self._write_to_client, self._send_reply_to_reporter)
         self._awaits_client = self._was_signalled = self._has_answered = False
-        for name in filter(vars(signal).__contains__, _PASSED_ON):
-            signal.signal(getattr(signal, name), self._pass_on)
+        for name in filter(vars(signal).__contains__, _FORWARDED_SIGNALS):
+            signal.signal(getattr(signal, name), self._forward_signal)
         python = [sys.executable, "-P", *["-E"] * sys.flags.ignore_environment]
         command, pipes = [*python, "-m", "tasks_bridge.capture.stdio", server, str(child.pid)], subprocess.PIPE
-        # In a session of its own, it survives the signal with which a client ends its server's whole group.
+        # The reporter has a session of its own, so it survives the signal with which a client ends its server's whole
+        # group.
         self._reporter = subprocess.Popen(
             command, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, start_new_session=True
         )
         assert self._reporter.stdin
-        self._copies = Copies(self._reporter.stdin)
+        self._copies = ReporterQueue(self._reporter.stdin)
 
     def run(self) -> int:
-        start_thread("relay", self._carry_input)
-        output, reporting = start_thread("relay", self._carry_output), start_thread("relay", self._hear_reporter)
+        start_thread("relay", self._relay_input)
+        output, reporting = start_thread("relay", self._relay_output), start_thread("relay", self._read_from_reporter)
         # Python handles a signal only between two steps of this thread, so it mustn't block for good.
         waiting = start_thread("relay", self._child.wait)
         while waiting.is_alive():
@@ -100,27 +116,21 @@ class Relay:
         code = self._child.returncode
         if code == 0 and not self._has_answered and self._is_input_held():
             self._outlast_launcher(output)
-        output.join(_LAST_OUTPUT)
+        output.join(_LAST_OUTPUT_TIMEOUT)
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         self._copies.put(pipe.ENDED, f"The server's process {how}.".encode())
         self._copies.flush()
         # Only a slow client is waited for. A process that the server left behind may keep its output open for ever.
-        left = _LAST_OUTPUT
-        while output.is_alive() and left > 0:
-            output.join(0.02)
-            left -= 0.02 * (self._was_signalled or not self._awaits_client)
+        _join(output, _LAST_OUTPUT_TIMEOUT, is_paused=lambda: self._awaits_client and not self._was_signalled)
         if output.is_alive() and not self._awaits_client:
-            start_thread("relay", self._output.end).join(_LAST_OUTPUT)
+            start_thread("relay", self._output.end).join(_LAST_OUTPUT_TIMEOUT)
         # In a container, the reporter ends with us.
-        reporting.join(_PATIENCE)
+        reporting.join(_REPORTER_TIMEOUT)
         return code
 
     def _outlast_launcher(self, output: threading.Thread) -> None:
-        """The command has left its server running. That gets a little time to finish once its input has ended."""
-        left = _AFTER_INPUT
-        while output.is_alive() and left > 0 and not self._was_signalled:
-            output.join(0.25)
-            left -= 0.25 * (not self._is_input_held())
+        """Waits for a server that the command left running, which gets a little time to finish once its input ends."""
+        _join(output, _AFTER_INPUT_TIMEOUT, 0.25, is_paused=self._is_input_held, stops=lambda: self._was_signalled)
 
     def _is_input_held(self) -> bool:
         if os.name != "posix":
@@ -131,12 +141,12 @@ class Relay:
             return not trouble.poll(0)
         return False
 
-    def _pass_on(self, number: int, frame: object) -> None:
+    def _forward_signal(self, number: int, frame: object) -> None:
         self._was_signalled |= number in (signal.SIGINT, signal.SIGTERM) or self._child.returncode is not None
         with contextlib.suppress(OSError):
             os.killpg(self._child.pid, number) if os.name == "posix" else self._child.terminate()
 
-    def _tell_server(self, data: bytes) -> bool:
+    def _write_to_server(self, data: bytes) -> bool:
         with self._turn, contextlib.suppress(OSError, ValueError):
             self._to_server.write(data)
             self._to_server.flush()
@@ -145,7 +155,7 @@ class Relay:
             return True
         return False
 
-    def _carry_input(self) -> None:
+    def _relay_input(self) -> None:
         line = lines.Line()
         with contextlib.suppress(OSError):
             while chunk := os.read(0, _CHUNK):
@@ -153,7 +163,7 @@ class Relay:
                     line.add(piece)
                     if piece.endswith(b"\n"):
                         self._copies.put(pipe.FROM_CLIENT, line.take())
-                if not self._tell_server(chunk):
+                if not self._write_to_server(chunk):
                     break
         if line:
             self._copies.put(pipe.FROM_CLIENT, line.take())
@@ -163,14 +173,14 @@ class Relay:
         with self._turn, contextlib.suppress(OSError):
             self._to_server.close()
 
-    def _carry_output(self) -> None:
+    def _relay_output(self) -> None:
         with contextlib.suppress(OSError), self._from_server:
             while chunk := os.read(self._from_server.fileno(), _CHUNK):
                 self._output.feed(chunk)
             self._output.end()
         os.close(1)
 
-    def _tell_client(self, piece: bytes, finished_line: bytes) -> None:
+    def _write_to_client(self, piece: bytes, finished_line: bytes) -> None:
         self._awaits_client = True
         if finished_line:
             self._copies.put(pipe.TO_CLIENT, finished_line)
@@ -182,25 +192,27 @@ class Relay:
             unwritten = unwritten[os.write(1, unwritten) :]
         self._awaits_client = False
 
-    def _tell_reporter(self, request_id: bytes, reply: bytes) -> None:
+    def _send_reply_to_reporter(self, request_id: bytes, reply: bytes) -> None:
         self._copies.put(pipe.REPLY, b"%s %s" % (request_id, reply))
 
-    def _hear_reporter(self) -> None:
+    def _read_from_reporter(self) -> None:
         assert self._reporter.stdout
         is_stuck = False
         for tag, data, _ in pipe.unpacked(self._reporter.stdout):
             if tag != pipe.REQUEST:
-                _complain(data.decode())
+                _warn(data.decode())
                 continue
             with self._turn:
-                is_stuck = not self._turn.wait_for(lambda: not self._client_is_mid_line, _LONGEST_TURN * (not is_stuck))
+                is_stuck = not self._turn.wait_for(
+                    lambda: not self._client_is_mid_line, _LINE_END_TIMEOUT * (not is_stuck)
+                )
                 if not is_stuck:
                     self._ours.add(data)
-                    self._tell_server(data + b"\n")
+                    self._write_to_server(data + b"\n")
 
 
-def _dying_with_us() -> Callable[[], object] | None:
-    """SIGKILL can't be passed on."""
+def _parent_death_hook() -> Callable[[], object] | None:
+    """Returns a hook that makes the child die with this process, because SIGKILL can't be forwarded."""
     if sys.platform != "linux":
         return None
     import ctypes
@@ -209,18 +221,18 @@ def _dying_with_us() -> Callable[[], object] | None:
     return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _as_clients_read(command: Sequence[str]) -> list[str]:
+def _expand_command(command: Sequence[str]) -> list[str]:
     """Cursor takes `~`, and a whole command line, where other clients take only a program."""
     first = os.path.expanduser(command[0])  # noqa: PTH111 - pathlib would drop a leading ./
     with contextlib.suppress(ValueError):
-        if not shutil.which(first) and (words := shlex.split(first, posix=os.name == "posix")):
-            return [*words, *command[1:]]
+        if not shutil.which(first) and (parts := shlex.split(first, posix=os.name == "posix")):
+            return [*parts, *command[1:]]
     return [first, *command[1:]]
 
 
 def wrap(server: str, command: Sequence[str]) -> NoReturn:
     env = {name: value for name, value in os.environ.items() if name != "TASKLENS_KEY"}
-    command, pipes = _as_clients_read(command), subprocess.PIPE
+    command, pipes = _expand_command(command), subprocess.PIPE
     try:
         child = subprocess.Popen(
             command,
@@ -229,12 +241,13 @@ def wrap(server: str, command: Sequence[str]) -> NoReturn:
             stdin=pipes,
             stdout=pipes,
             env=env,
-            # In our group, it would get a signal to the group twice, and the second would cut its clean-up short.
+            # In our group, the server would get a signal to the group twice, and the second would cut its clean-up
+            # short.
             process_group=0 if os.name == "posix" else None,
-            preexec_fn=_dying_with_us(),
+            preexec_fn=_parent_death_hook(),
         )
     except OSError as error:
-        _complain(f"can't run {command[0]}: {error.strerror}.")
+        _warn(f"can't run {command[0]}: {error.strerror}.")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
     code = Relay(child, server).run()
     if code < 0:

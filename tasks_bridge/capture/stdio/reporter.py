@@ -13,7 +13,7 @@ from typing import IO
 from tasks_bridge import DEFAULT_URL
 from tasks_bridge.capture.stdio import pipe, wire
 from tasks_bridge.capture.stdio.observer import StdioObserver
-from tasks_bridge.capture.stdio.spool import YOUNG, Spool
+from tasks_bridge.capture.stdio.spool import MIN_ADOPTION_AGE, Spool
 from tasks_bridge.capture.stdio.uplink import Uplink
 from tasks_bridge.common.bounded_cache import BoundedCache
 from tasks_bridge.common.paths import data_folder
@@ -22,7 +22,7 @@ from tasks_bridge.protocol import facts, jsontext, requests
 from tasks_bridge.protocol.conversation import ABOUT_ONE_TASK
 from tasks_bridge.protocol.snapshots import task_id_in
 
-# For this many seconds after the server's end, it goes on trying. Then the next `wrap` for that server takes over.
+# The reporter keeps trying for this many seconds after the server ends. Then the server's next `wrap` takes over.
 LINGER = 600
 _REMIND_EVERY, _ADOPT_EVERY = 10, 60
 _KILLED = "The server's “tasklens wrap” was killed."
@@ -37,47 +37,51 @@ def _digest(text: str) -> str:
 class Reporter:
     def __init__(self, server: str, pid: int, relay: IO[bytes]) -> None:
         self._server, self._pid = server, pid
-        # By the id that the server was given: the id that Tasklens gave.
-        self._asked: BoundedCache[str] = BoundedCache()
-        self._asking = threading.Lock()
-        self._relay, self._telling = relay, threading.Lock()
+        # This maps the request id that the server was given to the id that Tasklens gave.
+        self._request_ids: BoundedCache[str] = BoundedCache()
+        self._request_ids_lock = threading.Lock()
+        self._relay, self._relay_lock = relay, threading.Lock()
         self._url = os.environ.get("TASKLENS_URL", "").strip() or DEFAULT_URL
         self._key = os.environ.get("TASKLENS_KEY", "").strip()
         data = data_folder(os.environ.get("TASKLENS_DATA_DIR", "").strip())
         folder = data / "wrap" / _digest(f"{self._url.rstrip('/')} {server}")
         self._spool = Spool(folder / f"{_digest(self._key)}-{os.urandom(16).hex()}.sqlite3")
-        self._observer, self._observing = StdioObserver(), threading.Lock()
-        self._adopting = threading.Lock()
+        self._observer, self._observer_lock = StdioObserver(), threading.Lock()
+        self._adoption_lock = threading.Lock()
         self._dropped, self._has_tasks = 0, False
-        self._complain = cache(lambda words: self._tell(pipe.COMPLAINT, f"{words} Tasks aren't reported.".encode()))
+        self._warn = cache(
+            lambda message: self._write_to_relay(pipe.WARNING, f"{message} Tasks aren't reported.".encode())
+        )
 
     def run(self, copies: IO[bytes]) -> None:
         if not self._key:
-            return self._complain("TASKLENS_KEY isn't set. Make a key on Tasklens's Agents page.")
-        # It may outlast the folder that the client started it in.
+            return self._warn("TASKLENS_KEY isn't set. Make a key on Tasklens's Agents page.")
+        # The reporter may outlast the folder that the client started it in.
         os.chdir(self._spool.path.anchor)
         self._spool.open()
-        uplink = Uplink(self._url, self._key, self._server, self._pass_on, self._complain)
+        uplink = Uplink(self._url, self._key, self._server, self._forward_request, self._warn)
         sending = start_thread("sending", lambda: uplink.run(self._spool))
         PeriodicThread("adopting", lambda: self._adopt_once_connected(uplink), _ADOPT_EVERY).start()
         (
-            reminding := PeriodicThread("reminding", lambda: self._keep(self._observer.still_waiting()), _REMIND_EVERY)
+            reminding := PeriodicThread(
+                "reminding", lambda: self._add_to_spool(self._observer.still_waiting()), _REMIND_EVERY
+            )
         ).start()
-        self._keep([self._observer.entry(facts.Contacted())])
+        self._add_to_spool([self._observer.entry(facts.Contacted())])
         cause = self._observe(copies, uplink)
         reminding.stop()
-        with self._observing, self._spool.changed:
+        with self._observer_lock, self._spool.changed:
             self._note_dropped()
             self._spool.add(self._observer.entry(facts.ProcessEnded(cause)))
             uplink.is_complete = True
         while sending.is_alive() and not uplink.has_failed.is_set():
             sending.join(0.02)
-        # The relay exits when this closes.
-        with self._telling, contextlib.suppress(OSError):
+        # The relay exits when this pipe closes.
+        with self._relay_lock, contextlib.suppress(OSError):
             self._relay.close()
         if sending.is_alive() and self._has_tasks and not uplink.is_refused and self._spool.is_first_to_linger():
             sending.join(LINGER)
-            time.sleep(YOUNG)
+            time.sleep(MIN_ADOPTION_AGE)
         if not sending.is_alive():
             self._adopt()
         with self._spool.changed:
@@ -90,22 +94,22 @@ class Reporter:
                 return line.decode()
             if tag == pipe.REPLY:
                 number, _, reply = line.partition(b" ")
-                with self._asking:
-                    request_id = self._asked.take(number)
+                with self._request_ids_lock:
+                    request_id = self._request_ids.take(number)
                 if request_id:
                     uplink.reply(wire.Reply(request_id, reply, whole))
             else:
-                self._keep(
+                self._add_to_spool(
                     (self._observer.from_client if tag == pipe.FROM_CLIENT else self._observer.from_server)(line, whole)
                 )
         if os.name == "posix":
-            # That is what the signal would have done without us.
+            # The relay was killed. Without `wrap`, that signal would have killed the server.
             with contextlib.suppress(OSError):
                 os.killpg(self._pid, signal.SIGKILL)
         return _KILLED
 
-    def _keep(self, entries: Iterable[wire.Entry]) -> None:
-        with self._observing:
+    def _add_to_spool(self, entries: Iterable[wire.Entry]) -> None:
+        with self._observer_lock:
             try:
                 found = list(entries)
             except Exception:
@@ -123,20 +127,20 @@ class Reporter:
             self._spool.add(self._observer.entry(facts.Unobserved(_OVERFLOWED, self._dropped)))
             self._dropped = 0
 
-    def _pass_on(self, body: bytes) -> None:
-        """Whoever runs Tasklens must not thereby get to run this machine's tools."""
+    def _forward_request(self, body: bytes) -> None:
+        """Forwards only requests about one task, so that whoever runs Tasklens can't run this machine's tools."""
         for message in jsontext.parse_messages(body) or ():
             if str(message.get("method")) in ABOUT_ONE_TASK and isinstance(message.get("id"), str):
                 number, params = requests.new_request_id(), jsontext.member(message, "params")
-                with self._asking:
-                    self._asked.remember(b"%d" % number, message["id"])
+                with self._request_ids_lock:
+                    self._request_ids.remember(b"%d" % number, message["id"])
                 if meta := self._observer.meta_of(task_id_in(params)):
                     params = {**params, "_meta": {**meta, **jsontext.member(params, "_meta")}}
                 request = {"jsonrpc": "2.0", "id": number, "method": message["method"], "params": params}
-                self._tell(pipe.REQUEST, jsontext.dump(request).encode())
+                self._write_to_relay(pipe.REQUEST, jsontext.dump(request).encode())
 
-    def _tell(self, tag: bytes, data: bytes) -> None:
-        with self._telling, contextlib.suppress(OSError, ValueError):
+    def _write_to_relay(self, tag: bytes, data: bytes) -> None:
+        with self._relay_lock, contextlib.suppress(OSError, ValueError):
             self._relay.write(pipe.packed(tag, data))
             self._relay.flush()
 
@@ -145,10 +149,10 @@ class Reporter:
         self._adopt()
 
     def _adopt(self) -> None:
-        with self._adopting:
+        with self._adoption_lock:
             for spool in self._spool.left_behind():
-                # If its owner did say how it ended, this finds no task that is still live.
+                # If the spool's owner did report how it ended, this entry finds no task that is still live.
                 spool.add(StdioObserver().entry(facts.ProcessEnded(_FOUND_DEAD)))
-                uplink = Uplink(self._url, self._key, self._server, lambda body: None, lambda words: None)
+                uplink = Uplink(self._url, self._key, self._server, lambda body: None, lambda message: None)
                 uplink.is_complete = True
                 spool.close(is_needed=not uplink.attempt(spool))

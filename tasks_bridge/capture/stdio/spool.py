@@ -11,8 +11,8 @@ from tasks_bridge import limits
 from tasks_bridge.capture.journal import Batch, Entry, Journal
 from tasks_bridge.capture.stdio import wire
 
-# A new file isn't locked in its very first moment.
-YOUNG = 5
+# A new file isn't locked in its very first moment, so no other process adopts it for this many seconds.
+MIN_ADOPTION_AGE = 5
 # A file that never connected, under another key, may be another agent's, whose own next start should send it.
 _FOREIGN_AFTER = 86400
 
@@ -85,12 +85,12 @@ class Spool:
         return self._file is None or self._lock.open()
 
     def left_behind(self) -> Iterator["Spool"]:
-        """Those beside this one whose owners have gone, opened."""
+        """Opens and yields the spools in this folder whose owners have gone."""
         key = self.path.stem.partition("-")[0]
         for path in sorted(set(self.path.parent.glob("*.sqlite3")) - {self.path}):
             with contextlib.suppress(OSError):
                 age = time.time() - path.stat().st_mtime
-                if age > YOUNG and (spool := Spool(path)).open():
+                if age > MIN_ADOPTION_AGE and (spool := Spool(path)).open():
                     is_ours = spool.agent == self.agent if spool.agent else path.name.startswith(key)
                     if is_ours or (age > _FOREIGN_AFTER and not spool.agent):
                         yield spool

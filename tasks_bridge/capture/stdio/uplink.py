@@ -26,16 +26,16 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 
 class Uplink:
     def __init__(
-        self, url: str, key: str, server: str, on_request: Callable[[bytes], None], complain: Callable[[str], None]
+        self, url: str, key: str, server: str, on_request: Callable[[bytes], None], warn: Callable[[str], None]
     ) -> None:
         self._url = f"ws{url.removeprefix('http').rstrip('/')}{wire.PREFIX}{quote(server, '')}"
-        self._key, self._on_request, self._complain = key, on_request, complain
+        self._key, self._on_request, self._warn = key, on_request, warn
         self._socket: ClientConnection | None = None
         self._recorded, self._known = False, wire.Recorded(0, 0)
         self.is_refused = False
-        # Set once the spool has all that it will ever have.
+        # This is set once the spool has all that it will ever have.
         self.is_complete = False
-        # Set once a connection has worked, and whenever one has failed.
+        # The first event is set once a connection has worked, and the second whenever one has failed.
         self.has_connected, self.has_failed = threading.Event(), threading.Event()
 
     def reply(self, reply: wire.Reply) -> None:
@@ -66,22 +66,22 @@ class Uplink:
                 self._send_all(socket, spool)
                 return True
         except (InvalidURI, ValueError):
-            self._complain("TASKLENS_URL or TASKLENS_KEY is malformed. The URL looks like http://127.0.0.1:8000.")
+            self._warn("TASKLENS_URL or TASKLENS_KEY is malformed. The URL looks like http://127.0.0.1:8000.")
         except SecurityError:
-            self._complain("TASKLENS_URL redirects. Give the address that it leads to.")
+            self._warn("TASKLENS_URL redirects. Give the address that it leads to.")
         except InvalidStatus as error:
             if (status := error.response.status_code) < 500:
-                self._complain(f"TASKLENS_URL answers HTTP {status}. It must be Tasklens's own address, with no path.")
+                self._warn(f"TASKLENS_URL answers HTTP {status}. It must be Tasklens's own address, with no path.")
         except ConnectionClosed as error:
             if error.rcvd and error.rcvd.code == wire.REFUSED:
                 self.is_refused = True
-                self._complain(error.rcvd.reason)
+                self._warn(error.rcvd.reason)
         except (OSError, WebSocketException):
             pass
         return False
 
     def _send_all(self, socket: ClientConnection, spool: Spool) -> None:
-        start_thread("uplink", partial(self._hear, socket, spool))
+        start_thread("uplink", partial(self._receive_messages, socket, spool))
         while True:
             drain(spool, partial(self._report, socket, spool))
             self.has_failed.clear()
@@ -102,7 +102,7 @@ class Uplink:
             socket.recv(0)
             raise ConnectionResetError
 
-    def _hear(self, socket: ClientConnection, spool: Spool) -> None:
+    def _receive_messages(self, socket: ClientConnection, spool: Spool) -> None:
         with contextlib.suppress(OSError, WebSocketException, msgspec.DecodeError):
             while True:
                 message = wire.from_tasklens(socket.recv(decode=False))

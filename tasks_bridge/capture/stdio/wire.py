@@ -18,15 +18,15 @@ class Entry(Value, frozen=True):
     asked_at: datetime
     at: datetime
     protocol: str = ""
-    # The client's, as JSON.
+    # These are the client's capabilities, as JSON.
     capabilities: str = ""
 
 
 class Report(Value, frozen=True, tag=True):
     sent_at: datetime
-    # Each has a number, which only grows, and the JSON of an Entry.
+    # Each entry has a number, which only grows, and the JSON of an Entry.
     entries: list[tuple[int, bytes]]
-    # No more were waiting.
+    # This is true if no more entries were waiting.
     is_all: bool = True
 
 
