@@ -1,4 +1,4 @@
-"""A task's state in words, for pages and the API alike."""
+"""Describes a task's state in words, for pages and the API alike."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _NO_PROGRESS = (
 
 
 class Sentence(NamedTuple):
-    """Reads "{before} {time since `since`}{after}", so that a page can keep the time ticking."""
+    """A sentence reads "{before} {time since `since`}{after}", so that a page can keep the time ticking."""
 
     reason: Attention
     before: str
@@ -27,13 +27,18 @@ class Sentence(NamedTuple):
 
 
 def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:
-    """With the time since which it has been so. It has none of the task's own messages, which may hold its data."""
+    """Returns a description of the task's state, and the time at which that state began.
+
+    The description has none of the task's own messages, which may hold its data.
+    """
     if task.outcome:
         unread = f" {task.note}" if task.awaits_result else ""
         return f"Its outcome is {task.outcome.replace('_', ' ')}.{unread}", task.ended_at or task.changed_at
     if sentences := attention_sentences(task.evidence or {}, task.status):
-        words = (each._replace(after=".") if each.reason is Attention.UNREACHABLE else each for each in sentences)
-        return " ".join(each.at(now) for each in words), min(each.since or now for each in sentences)
+        without_messages = (
+            each._replace(after=".") if each.reason is Attention.UNREACHABLE else each for each in sentences
+        )
+        return " ".join(each.at(now) for each in without_messages), min(each.since or now for each in sentences)
     return (
         f"It was {task.status or 'not read yet'}, {span((now - task.created_at).total_seconds())} after it began.",
         task.created_at,
@@ -41,7 +46,7 @@ def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:
 
 
 def attention_sentences(evidence: dict[str, Any], status: str) -> list[Sentence]:
-    """Snoozed reasons too."""
+    """Returns a sentence for every reason why the task looks stuck, including those that a snooze hides."""
     return [_sentence(reason, evidence[reason], status) for reason in Attention if reason in evidence]
 
 

@@ -1,4 +1,4 @@
-"""What Tasklens can see on a server, what is wrong there, and the fix."""
+"""Describes what Tasklens can see on a server, what is wrong there, and the fix."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from tasks_bridge.protocol.sanitising import sanitise_name
 from tasks_bridge.storage.access import unseal_access
 
 _RECENT = timedelta(days=7)
-# A server is visited every 30 s, so good news that is older than this is no longer news.
+# A server gets a health check every 30 s, so a success that is older than this no longer shows that it is up.
 _STALE = timedelta(minutes=2)
 _CHECK_THE_URL = "Check that the URL is the server's Streamable HTTP endpoint, which usually ends in /mcp."
 _IN_STRANDS = "In Strands, pass tasks_config to MCPClient."
@@ -31,12 +31,12 @@ class Finding(NamedTuple):
     title: str
     detail: str = ""
     fix: str = ""
-    # When the evidence for it came, where that matters.
+    # This is when the finding's evidence came, where that matters.
     at: datetime | None = None
 
 
 def health(server: Server) -> Finding:
-    """The latest evidence. A fault stands until a later request disproves it."""
+    """Returns the server's health by the latest evidence. A fault stands until a later request disproves it."""
     if server.is_stdio:
         detail = "Each client starts its own copy through “tasklens wrap”, and its tasks end with that process."
         if server.traffic_at:
@@ -72,7 +72,7 @@ def health(server: Server) -> Finding:
 
 
 def diagnose(server: Server, gateway_url: str) -> list[Finding]:
-    """Worst first."""
+    """Returns all the findings about a server, worst first."""
     tools_with_tasks = set(Tally.objects.filter(server=server, count__gt=0).values_list("tool", flat=True))
     findings = [
         health(server),

@@ -44,7 +44,7 @@ def thresholds_for(server: Server, tool: str) -> Thresholds:
 
 
 class Usual(NamedTuple):
-    """A tool's recent successful runs. The percentiles are zero while there are too few."""
+    """Summarises a tool's recent successful runs. The percentiles are zero while there are too few."""
 
     runs: int = 0
     p50: float = 0
@@ -62,7 +62,7 @@ class Usual(NamedTuple):
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
-    """Nearest rank, so the answer is always a duration that really occurred."""
+    """Returns the percentile by nearest rank, so the answer is always a duration that really occurred."""
     return ordered[max(math.ceil(share * len(ordered)) - 1, 0)]
 
 
@@ -78,7 +78,7 @@ Period = tuple[datetime, datetime]
 
 
 def unwatched_seconds(watch: Watch, our_outages: Iterable[Period], start: datetime, end: datetime) -> float:
-    """How much of a period the task went unseen, because Tasklens or its server was away."""
+    """Returns how much of a period the task went unseen, because Tasklens or its server was down."""
     outages = [*our_outages, *(tuple(datetime.fromtimestamp(at, UTC) for at in pair) for pair in watch.outages or ())]
     if watch.failing_since and watch.trouble in OUTAGES:
         outages.append((watch.failing_since, end))
@@ -91,12 +91,15 @@ def unwatched_seconds(watch: Watch, our_outages: Iterable[Period], start: dateti
 
 class Assessment(NamedTuple):
     evidence: dict[str, dict[str, Any]]
-    # Seconds from the last reading to the next threshold, when a new reading is wanted.
+    # The next threshold, when a new reading is wanted, comes this many seconds after the last reading.
     next_in: float
 
 
-def assess(server: Server, task: Task, watch: Watch, norm: Usual, our_outages: Iterable[Period]) -> Assessment:
-    """`our_outages` is read only once a threshold has passed, because it may take a query."""
+def assess(server: Server, task: Task, watch: Watch, usual_runs: Usual, our_outages: Iterable[Period]) -> Assessment:
+    """Finds every reason why the task looks stuck.
+
+    `our_outages` is read only once a threshold has passed, because it may take a query.
+    """
     limits = thresholds_for(server, task.tool)
     evidence: dict[str, dict[str, Any]] = {}
     remaining = [math.inf]
@@ -128,18 +131,18 @@ def assess(server: Server, task: Task, watch: Watch, norm: Usual, our_outages: I
 
     started = task.created_at + timedelta(seconds=watch.waited + watch.wait_margin)
     quiet_since = max(task.changed_at, watch.resumed_at or task.changed_at)
-    usual_left = _longest_usual_run(norm, limits) - (quiet_since - started).total_seconds()
+    usual_left = _longest_usual_run(usual_runs, limits) - (quiet_since - started).total_seconds()
     judge(
         Attention.SILENT,
         quiet_since,
         max(limits.silent_after, usual_left),
-        usual=norm.p50,
-        is_upper_bound=norm.p50_is_upper_bound,
+        usual=usual_runs.p50,
+        is_upper_bound=usual_runs.p50_is_upper_bound,
         has_progressed=watch.has_progressed,
     )
-    if norm.runs >= RUNS_FOR_SLOW:
-        too_long = max(limits.slow_factor * norm.p95, BEYOND_LONGEST * norm.longest, SHORTEST_SLOW)
-        judge(Attention.SLOW, started, too_long, p95=norm.p95, runs=norm.runs)
+    if usual_runs.runs >= RUNS_FOR_SLOW:
+        too_long = max(limits.slow_factor * usual_runs.p95, BEYOND_LONGEST * usual_runs.longest, SHORTEST_SLOW)
+        judge(Attention.SLOW, started, too_long, p95=usual_runs.p95, runs=usual_runs.runs)
     if watch.agent_seen_at and not _listens_on_stdio(server, task):
         since = max(filter(None, (watch.agent_seen_at, watch.listening_until, watch.resumed_at)))
         polls = max(HINTS_FOR_ABANDONED * (watch.poll_hint or 0), INTERVALS_FOR_ABANDONED * watch.agent_interval)
@@ -147,10 +150,10 @@ def assess(server: Server, task: Task, watch: Watch, norm: Usual, our_outages: I
     return Assessment(evidence, min(remaining))
 
 
-def _longest_usual_run(norm: Usual, limits: Thresholds) -> float:
+def _longest_usual_run(usual_runs: Usual, limits: Thresholds) -> float:
     """Up to this age, silence is normal for the tool. One odd run among many mustn't hide every later hang."""
-    beyond_longest = BEYOND_LONGEST * norm.longest
-    return min(beyond_longest, limits.slow_factor * norm.p95) if norm.p95 else beyond_longest
+    beyond_longest = BEYOND_LONGEST * usual_runs.longest
+    return min(beyond_longest, limits.slow_factor * usual_runs.p95) if usual_runs.p95 else beyond_longest
 
 
 def _listens_on_stdio(server: Server, task: Task) -> bool:

@@ -1,4 +1,4 @@
-"""The audit log: append-only, and chained with a keyed hash."""
+"""Keeps the audit log, which is append-only and chained with a keyed hash."""
 
 from tasks_bridge.audit.anonymous_refusals import log_anonymous_refusal
 from tasks_bridge.audit.chain import append, current_key, log

@@ -1,4 +1,4 @@
-"""Refusals of callers who haven't proved who they are. Anybody can cause one, so they can't each get an entry."""
+"""Logs refusals of unauthenticated callers. Anybody can cause one, so they can't each get an entry."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ import time
 from tasks_bridge.audit.chain import log
 
 _EVERY = 60.0
-_MOST_ADDRESSES = 100
+_MAX_ADDRESSES = 100
 _lock = threading.Lock()
 _logged: set[tuple[str, str]] = set()
 _since = 0.0
@@ -18,7 +18,7 @@ def _is_due(action: str, address: str) -> bool:
         if time.monotonic() - _since > _EVERY:
             _since = time.monotonic()
             _logged.clear()
-        due = (action, address) not in _logged and len(_logged) < _MOST_ADDRESSES
+        due = (action, address) not in _logged and len(_logged) < _MAX_ADDRESSES
         _logged.update([(action, address)] if due else [])
         return due
 

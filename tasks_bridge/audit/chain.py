@@ -25,7 +25,7 @@ def log(**fields: Any) -> None:
 
 
 def append(entries: Sequence[AuditEntry]) -> None:
-    """Call it last in a transaction: it holds a lock that every other writer of the log needs."""
+    """Appends entries. Call it last in a transaction: it holds a lock that every other writer of the log needs."""
     if not entries:
         return
     with _changing_head() as (head, key):
@@ -64,7 +64,7 @@ def key_of(head: AuditHead) -> bytes:
 
 
 def current_key() -> bytes:
-    """Raises WrongSecret if the database was written with another secret key."""
+    """Returns the chain's key. Raises WrongSecret if the database was written with another secret key."""
     # Reading is enough as a rule, and works on a full disk.
     if head := AuditHead.objects.first():
         return key_of(head)

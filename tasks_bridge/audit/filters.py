@@ -1,3 +1,5 @@
+"""Filters the audit log by actor, action, server and time."""
+
 from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
@@ -15,12 +17,12 @@ class AuditFilter:
     actor: str = ""
     action: str = ""
     server: str = ""
-    # UTC dates or times, both included.
+    # These bounds are UTC dates or times, and both are included.
     since: str = ""
     until: str = ""
 
     def entries(self, allowed: AllowedServers) -> QuerySet[AuditEntry]:
-        """Raises QueryError."""
+        """Returns the allowed entries that match. Raises QueryError if a bound is invalid."""
         names = {"actor": self.actor, "action": self.action, "server": self.server}
         entries = allowed.rows(AuditEntry).filter(**{k: sanitise_id(v.strip()) for k, v in names.items() if v.strip()})
         period = Q()

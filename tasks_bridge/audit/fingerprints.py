@@ -1,4 +1,4 @@
-"""Lets sessions and credentials be compared without keeping them. Keyed, because a password may be guessable."""
+"""Hashes sessions and credentials for comparison. The hash is keyed, because a password may be guessable."""
 
 import hashlib
 
@@ -8,7 +8,10 @@ _key = b""
 
 
 def load_key() -> bytes:
-    """Call it where the database may be used. The key comes from the audit log's, and so outlasts a rotation."""
+    """Loads the key, so call it only where the database may be used.
+
+    The key is derived from the audit log's, and so outlasts a rotation of the secret key.
+    """
     return _key or use_key(hashlib.blake2b(chain.current_key(), digest_size=32, person=b"fingerprint").digest())
 
 

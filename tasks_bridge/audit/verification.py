@@ -13,7 +13,7 @@ Progress = Callable[[int, int], object]
 
 class Verdict(NamedTuple):
     checked: int
-    # "ID:DIGEST" of the last entry: something to keep where the database's owner can't change it.
+    # The head is "ID:DIGEST" of the last entry, to be kept where the database's owner can't change it.
     head: str
     pruned: int
     problem: str = ""
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def verify(kept_head: str = "", progress: Progress = lambda done, total: None) -> Verdict:
-    """`kept_head` is a head printed earlier. It shows whether the log was rolled back or replaced since."""
+    """Verifies the log. `kept_head`, a head printed earlier, shows whether it was rolled back or replaced since."""
     while True:
         head = AuditHead.objects.first()
         if head is None:

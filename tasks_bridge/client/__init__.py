@@ -1,1 +1,1 @@
-"""Our own requests to MCP servers."""
+"""Makes Tasklens's own requests to MCP servers."""

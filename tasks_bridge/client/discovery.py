@@ -21,19 +21,19 @@ METADATA_PARAMETER = re.compile(r'resource_metadata=(?:"([^"]+)"|([^",\s]+))', r
 _ISSUER_METADATA = ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration")
 _TIMEOUT = 4.0
 _EACH_REQUEST = aiohttp.ClientTimeout(total=2)
-_MOST_REDIRECTS = 3
-# Not signed_metadata, whose signature would cover the server's own `resource`.
-_KEPT = ("resource", "authorization_servers", "scopes_supported", "bearer_methods_supported", "resource_name")
+_MAX_REDIRECTS = 3
+# These fields leave out signed_metadata, whose signature would cover the server's own `resource`.
+_STORED_FIELDS = ("resource", "authorization_servers", "scopes_supported", "bearer_methods_supported", "resource_name")
 
 
 def named_url(challenge: str) -> str:
-    """The URL of the metadata that a WWW-Authenticate header names, if it does."""
+    """Returns the URL of the metadata that a WWW-Authenticate header names, or empty text."""
     named = METADATA_PARAMETER.search(challenge)
     return (named[1] or named[2]) if named else ""
 
 
 async def fetch(server: URL, challenge: str) -> Protected | None:
-    """For a server of 2025-03-26, which has no metadata of its own, the result has no `resource`."""
+    """Fetches the server's metadata. A server of 2025-03-26 has none of its own, so its result has no `resource`."""
     with contextlib.suppress(*http.NETWORK_ERRORS, ValueError):
         # A server chooses where these requests go, so a public one mustn't lead them into our own network.
         async with (
@@ -54,10 +54,13 @@ async def _resource_metadata(session: aiohttp.ClientSession, server: URL, challe
     usual = [server.with_path(path, encoded=True) for path in (WELL_KNOWN + server.raw_path.rstrip("/"), WELL_KNOWN)]
     named = [server.join(URL(text, encoded=True))] if (text := named_url(challenge)) else []
     # A server behind a proxy may name an address that only its neighbours can reach.
-    moved_home = [server.with_path(url.raw_path, encoded=True).with_query(url.query) for url in named]
-    for url in dict.fromkeys([*named, *moved_home, *usual]):
+    on_own_origin = [server.with_path(url.raw_path, encoded=True).with_query(url.query) for url in named]
+    for url in dict.fromkeys([*named, *on_own_origin, *usual]):
         if isinstance((found := await _document(session, url)).get("resource"), str):
-            return {"authorization_servers": [str(server.origin())], **{k: found[k] for k in _KEPT if k in found}}
+            return {
+                "authorization_servers": [str(server.origin())],
+                **{k: found[k] for k in _STORED_FIELDS if k in found},
+            }
     return {}
 
 
@@ -76,7 +79,7 @@ async def _issuer_at_origin(session: aiohttp.ClientSession, server: URL) -> Json
 
 async def _document(session: aiohttp.ClientSession, url: URL) -> Json:
     with contextlib.suppress(*http.NETWORK_ERRORS, ValueError):
-        async with session.get(url, max_redirects=_MOST_REDIRECTS, timeout=_EACH_REQUEST) as response:
+        async with session.get(url, max_redirects=_MAX_REDIRECTS, timeout=_EACH_REQUEST) as response:
             body = await http.read_at_most(response, limits.STORED_RAW_MESSAGE)
         return next(iter(parse_messages(body) or ()), {}) if response.status == 200 else {}
     return {}

@@ -1,4 +1,4 @@
-"""Visits a server under our own name: to learn what it offers, list its tasks, and keep our one session alive.
+"""Checks a server under our own name: to learn what it offers, list its tasks, and keep our one session alive.
 
 The session is never closed, because on mcp 1.x servers the end of any session can break other clients.
 """
@@ -30,17 +30,17 @@ LIST_BESIDE_AGENTS_EVERY = 10.0
 EMPTY_LIST_EVERY = 30.0
 PING_EVERY = 30.0
 RETRY_AFTER = 5.0
-# Each attempt would leave another session behind on the server.
+# A lost session is retried slowly, because each attempt would leave another session behind on the server.
 RETRY_AFTER_LOST_SESSION = 300.0
 TIME_LIMIT = 45.0
 # After these answers to `initialize`, a server may still speak a newer protocol.
 _REFUSALS = (Trouble.REJECTED, Trouble.UNSUPPORTED, Trouble.NOT_FOUND, Trouble.NO_ENDPOINT)
 # These answers to one method say that no other would fare better.
-_GENERAL = (Trouble.SESSION_GONE, Trouble.UNAUTHORISED, Trouble.RATE_LIMITED, Trouble.BUSY)
+_SERVER_WIDE = (Trouble.SESSION_GONE, Trouble.UNAUTHORISED, Trouble.RATE_LIMITED, Trouble.BUSY)
 
 
 def _is_about_the_method(failure: Failure | None) -> bool:
-    return bool(failure and failure.error and failure.kind not in _GENERAL)
+    return bool(failure and failure.error and failure.kind not in _SERVER_WIDE)
 
 
 @dataclass
@@ -48,10 +48,10 @@ class HealthCheck:
     server: int
     address: str
     own_access: str = ""
-    # Whether it may open a session, if it has none.
+    # This says whether the check may open a session, if it has none.
     may_open: bool = True
     bearer: str = ""
-    # Whether to read capabilities and tools again.
+    # This says whether to read capabilities and tools again.
     check: bool = True
     # Somebody pressed Check now.
     is_asked_for: bool = False
@@ -60,7 +60,7 @@ class HealthCheck:
     expects_listed: bool = True
     is_beside_agents: bool = False
     patience: float = rpc.TIMEOUT
-    # Somebody is waiting for this one, so listing tasks is left to the next.
+    # Somebody is waiting for a server's first check, so listing tasks is left to the next.
     is_first: bool = False
 
     observations: list[Observation] = field(default_factory=list)
@@ -76,9 +76,9 @@ class HealthCheck:
         if self._access and self.is_asked_for and not self.declares_tasks:
             await self._discover()
         if self._access:
-            await self._look_around()
+            await self._query_server()
         if self._access is None or self._is_refused():
-            has_opened = await self._start_afresh()
+            has_opened = await self._reconnect()
         corrected = (self.address, http.masked_url(self._stored.url)) if self.address != used else None
         next_in = self._next_in(time.monotonic() - started, has_opened)
         own_access = self._access.seal() if self._access else ""
@@ -110,8 +110,8 @@ class HealthCheck:
         # A long list is read less often, so that listing never takes more than a tenth of the time.
         return max(usual if self.listed or self.expects_listed else EMPTY_LIST_EVERY, min(10 * took, 300))
 
-    async def _start_afresh(self) -> bool:
-        """Returns whether it opened a new way in. A session that may still be alive is kept unless it did."""
+    async def _reconnect(self) -> bool:
+        """Returns whether it made a new connection. If not, a session that may still be alive is kept."""
         if self.failure and self.failure.kind in (Trouble.SESSION_GONE, Trouble.UNSUPPORTED):
             self._access = None
         if not (self.may_open or await self._probe_needs_session()):
@@ -119,7 +119,7 @@ class HealthCheck:
         if not await self._open():
             return False
         self.check = True
-        await self._look_around()
+        await self._query_server()
         return True
 
     async def _probe_needs_session(self) -> bool:
@@ -135,24 +135,24 @@ class HealthCheck:
 
     async def _call(self, access: Access, method: str, params: Json) -> rpc.Reply:
         completed = access.completed(stored_access(self.address, self.bearer))
-        reply = await rpc.call(self._session, completed, method, params, patience=self.patience)
+        reply = await rpc.call(self._session, completed, method, params, timeout_seconds=self.patience)
         self.redirect = reply.location
         was_corrected = reply.url and reply.url.raw_path != URL(access.url, encoded=True).raw_path
         if was_corrected and not reply.location and access.url == self._stored.url:
             self.address = replace(self._stored, url=str(reply.url)).seal()
         is_refused = reply.failure and reply.failure.kind is Trouble.UNAUTHORISED
         if is_refused and self.check and (found := await discovery.fetch(URL(self._stored.url), reply.challenge)):
-            self._note(found, reply)
+            self._observe(found, reply)
         return reply
 
     async def _ask(self, method: str, params: Json) -> rpc.Reply:
-        """Asks in our own session."""
+        """Sends a request in our own session."""
         assert self._access
         reply = await self._call(self._access, method, params)
         self._access, self.failure = self._access.with_cookies(reply.set_cookies), reply.failure
         return reply
 
-    def _note(self, fact: AnyFact, reply: rpc.Reply) -> None:
+    def _observe(self, fact: AnyFact, reply: rpc.Reply) -> None:
         self.observations.append(Observation(self.server, fact, reply.asked_at, reply.at))
 
     async def _open(self) -> bool:
@@ -168,7 +168,7 @@ class HealthCheck:
         if failure:
             return False
         described = descriptions.read_server(reply.result, versions.CORE_TASKS)
-        self._note(described, reply)
+        self._observe(described, reply)
         self.lists = support.lists
         access = replace(self._bare, version=described.protocol).in_session(reply.session)
         self._access = access.with_cookies(reply.set_cookies)
@@ -185,13 +185,13 @@ class HealthCheck:
         self._access = replace(modern, url=self._stored.url).with_cookies(reply.set_cookies)
         return True
 
-    async def _look_around(self) -> None:
+    async def _query_server(self) -> None:
         assert self._access
         needs_tools, self.failure = self.check, None
         if versions.is_sessionless(version := self._access.version):
             self.lists = False
             if not (reply := await self._ask("server/discover", {})).failure:
-                self._note(descriptions.read_server(reply.result, version), reply)
+                self._observe(descriptions.read_server(reply.result, version), reply)
         else:
             if self.lists and not self.is_first:
                 await self._list_tasks()
@@ -207,7 +207,7 @@ class HealthCheck:
         async for reply, listed in self._pages("tasks/list", snapshots.read_listing, lambda seen: seen.wire_id):
             self.listed += len(listed)
             for seen in listed:
-                self._note(seen, reply)
+                self._observe(seen, reply)
         if self.failure and self.failure.kind is Trouble.UNSUPPORTED:
             self.lists, self.failure = False, None
 
@@ -217,7 +217,7 @@ class HealthCheck:
             self.failure = None
         elif pages:
             tools = tuple(tool for _, listed in pages for tool in listed)
-            self._note(ToolsListed(tools, complete=not self.failure), pages[-1][0])
+            self._observe(ToolsListed(tools, complete=not self.failure), pages[-1][0])
 
     async def _pages(
         self, method: str, read: Callable[[Json], Sequence[Item]], name_of: Callable[[Item], str]
@@ -228,7 +228,8 @@ class HealthCheck:
         names: set[str] = set()
         while True:
             reply = await self._ask(method, params)
-            # An empty cursor leads on, on some servers. Others mean "no more", and then repeat a page or refuse it.
+            # On some servers an empty cursor leads to another page. Others mean "no more" by it, and then repeat a page
+            # or refuse the request.
             may_have_ended = "" in cursors
             if reply.failure:
                 self.failure = None if may_have_ended and _is_about_the_method(reply.failure) else reply.failure

@@ -17,7 +17,7 @@ from tasks_bridge.protocol.sanitising import sanitise
 from tasks_bridge.storage import encryption
 from tasks_bridge.storage.access import stored_access, unseal_access
 
-# Within the action's lease.
+# A call must end within its action's lease.
 TIMEOUT = 28.0
 
 
@@ -27,9 +27,9 @@ class Launch:
     arguments: Json
     as_task: bool
     ttl: float | None
-    # From the tool's x-mcp-header parameters.
+    # These headers come from the tool's x-mcp-header parameters.
     headers: dict[str, str]
-    # inputResponses and requestState, when the call is sent again with input.
+    # This holds inputResponses and requestState, when the call is sent again with input.
     resumed: Json = field(default_factory=dict)
 
     def seal(self) -> str:
@@ -46,7 +46,7 @@ async def launch(session: aiohttp.ClientSession, server: Server, action: int, wa
     params = requests.call_params(access.version, wanted.tool, wanted.arguments, as_task=wanted.as_task, ttl=wanted.ttl)
     headers = wanted.headers if versions.is_sessionless(access.version) else {}
     reply = await rpc.call(
-        session, access, "tools/call", params | wanted.resumed, patience=TIMEOUT, extra_headers=headers
+        session, access, "tools/call", params | wanted.resumed, timeout_seconds=TIMEOUT, extra_headers=headers
     )
     fact: Created | Replied = Replied(reply.failure) if reply.failure else _read(reply, params, wanted)
     sealed = own.with_cookies(reply.set_cookies).seal() if reply.set_cookies else server.own_access

@@ -26,7 +26,7 @@ _WITHOUT_EXPIRY = timedelta(days=1)
 
 class OAuthFailed(Exception):
     def __init__(self, error: Exception) -> None:
-        self.needs_a_person = isinstance(error, sdk.AuthorizationRequiredError)
+        self.needs_authorisation = isinstance(error, sdk.AuthorizationRequiredError)
         super().__init__(sanitise_text(str(error).splitlines()[0], 300))
 
 
@@ -85,7 +85,7 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
 
 
 def _run(server: Server, step: Callable[[sdk.OAuthApp, sdk.UserAuth], Awaitable[Returned]]) -> Returned:
-    """Raises OAuthFailed."""
+    """Runs one step with the SDK's OAuth client for this server. Raises OAuthFailed if it fails."""
     given, url = json.loads(encryption.unseal(server.oauth)), unseal_access(server.address).url
 
     async def run() -> Returned:
@@ -110,14 +110,14 @@ def _run(server: Server, step: Callable[[sdk.OAuthApp, sdk.UserAuth], Awaitable[
         return await step(app, app.auth(url, user_id=_USER))
 
     try:
-        # Not on the loop that serves agents.
+        # The step gets its own event loop, to stay off the one that serves agents.
         return async_to_sync(run, force_new_loop=True)()
     except (sdk.OAuthError, ValueError) as error:
         raise OAuthFailed(error) from None
 
 
 def start_authorisation(server: Server, browser_session: str) -> str:
-    """The URL to send the admin to."""
+    """Returns the URL to send the admin to."""
     return _run(server, lambda _, auth: auth.start_authorization(session_id=browser_session)).url
 
 
@@ -128,11 +128,11 @@ def finish_authorisation(server: Server, callback_url: str, browser_session: str
 
     tokens = _run(server, finish)
     assert tokens
-    _keep(server, tokens)
+    _store_tokens(server, tokens)
 
 
 def fetch_token(server: Server) -> None:
-    _keep(server, _run(server, lambda _, auth: auth.refresh()))
+    _store_tokens(server, _run(server, lambda _, auth: auth.refresh()))
 
 
 def renew(server_id: int) -> None:
@@ -141,13 +141,14 @@ def renew(server_id: int) -> None:
         if server.oauth:
             fetch_token(server)
     except OAuthFailed as error:
-        again = None if error.needs_a_person else timezone.now() + _RETRY
+        again = None if error.needs_authorisation else timezone.now() + _RETRY
         Server.objects.filter(pk=server_id, oauth=server.oauth).update(oauth_problem=str(error), renew_at=again)
 
 
-def _keep(server: Server, tokens: sdk.Tokens) -> None:
+def _store_tokens(server: Server, tokens: sdk.Tokens) -> None:
     now = timezone.now()
-    # Half way, which leaves time to retry and for every gateway to learn the new token.
+    # A token is renewed half way through its life, which leaves time to retry and for every gateway to learn the new
+    # one.
     lifetime = timedelta(seconds=tokens.expires_at - now.timestamp()) if tokens.expires_at else 2 * _WITHOUT_EXPIRY
     Server.objects.filter(pk=server.pk, oauth=server.oauth).update(
         bearer=encryption.seal(tokens.access_token),

@@ -1,4 +1,4 @@
-"""One JSON-RPC request over Streamable HTTP or through `tasklens wrap`. It is safe on an agent's session."""
+"""Sends one JSON-RPC request over Streamable HTTP or through `tasklens wrap`. It is safe on an agent's session."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ from tasks_bridge.storage.access import STDIO, Access
 TIMEOUT = 10.0
 # Waiting this long for a stream to end after its reply lets the connection be reused.
 _STREAM_END = 0.05
-# The pause before a stream is resumed, unless the server names one.
+# We pause this long before resuming a stream, unless the server names a pause.
 _RESUME_AFTER = 0.25
 _NOT_FOR_RESUMING = ("accept", "content-type", "content-length", "last-event-id")
 
@@ -42,7 +42,7 @@ class Reply:
     location: str = ""
     challenge: str = ""
     set_cookies: list[str] = field(default_factory=list)
-    # The URL that answered, whose final slash may differ from the one that was asked.
+    # This is the URL that answered, whose final slash may differ from the one that was asked.
     url: URL | None = None
 
     @property
@@ -52,7 +52,7 @@ class Reply:
 
 @dataclass(slots=True)
 class _Stream:
-    """What is needed to resume a reply's stream."""
+    """Holds what is needed to resume a reply's stream."""
 
     last_event_id: str = ""
     retry: float | None = None
@@ -64,7 +64,7 @@ async def call(
     method: str,
     params: Json,
     *,
-    patience: float = TIMEOUT,
+    timeout_seconds: float = TIMEOUT,
     extra_headers: dict[str, str] | None = None,
 ) -> Reply:
     now, is_wrapped = datetime.now(UTC), access.url.startswith(STDIO)
@@ -74,9 +74,11 @@ async def call(
     params = {**params, "_meta": access.meta} if access.meta else params
     headers, body = requests.build(access.version, sent_id, method, params, access.capabilities)
     if is_wrapped:
-        return await _through_wrap(access.url.removeprefix(STDIO), str(request_id), body, patience, Reply(now, now))
+        return await _through_wrap(
+            access.url.removeprefix(STDIO), str(request_id), body, timeout_seconds, Reply(now, now)
+        )
     headers = {"user-agent": f"tasklens/{VERSION}", **access.headers, **(extra_headers or {}), **headers}
-    reply = await post(session, URL(access.url, encoded=True), headers.items(), body, sent_id, patience)
+    reply = await post(session, URL(access.url, encoded=True), headers.items(), body, sent_id, timeout_seconds)
     reply.failure = reply.failure and hiding(reply.failure, access.headers)
     return reply
 
@@ -87,13 +89,13 @@ async def post(
     headers: Iterable[tuple[str, str]],
     body: bytes,
     request_id: object,
-    patience: float = TIMEOUT,
+    timeout_seconds: float = TIMEOUT,
 ) -> Reply:
     """Sends a message and reads the reply to it, which may come on a resumed stream."""
     sent, now = combined(headers), datetime.now(UTC)
     reply, stream = Reply(now, now), _Stream()
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout_seconds):
             async with await http.request(session, "POST", url, sent, body) as response:
                 reply.url, reply.status = response.url, response.status
                 reply.session = response.headers.get(SESSION_HEADER, "")
@@ -121,15 +123,17 @@ async def _resume(
         headers |= {SESSION_HEADER: reply.session} if reply.session else {}
         async with await http.request(session, "GET", reply.url, with_cookies(headers, reply.set_cookies)) as response:
             if response.status != 200:
-                words = f"The server closed the stream before its reply, and refused to resume: HTTP {response.status}"
-                reply.failure = Failure(Trouble.GARBLED, words)
+                message = (
+                    f"The server closed the stream before its reply, and refused to resume: HTTP {response.status}"
+                )
+                reply.failure = Failure(Trouble.GARBLED, message)
                 return
             await _read(response, reply, stream, request_id, SESSION_HEADER in sent)
 
 
-async def _through_wrap(link: str, request_id: str, body: bytes, patience: float, reply: Reply) -> Reply:
+async def _through_wrap(link: str, request_id: str, body: bytes, timeout_seconds: float, reply: Reply) -> Reply:
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout_seconds):
             line, reply.whole = await wrap_routing.ask(link, request_id, body)
     except wrap_routing.NotConnected:
         reply.failure = Failure(Trouble.DOWN, "Its “tasklens wrap” isn't connected: that machine may be asleep or off")
@@ -143,7 +147,7 @@ async def _through_wrap(link: str, request_id: str, body: bytes, patience: float
 
 
 async def end_session(session: aiohttp.ClientSession, access: Access) -> Failure | None:
-    """Only ever for an agent that asked for it."""
+    """Ends a session with DELETE. Call it only for an agent that asked to close that session."""
     headers = {"user-agent": f"tasklens/{VERSION}", **access.headers, "mcp-protocol-version": access.version}
     try:
         async with (
@@ -192,7 +196,7 @@ async def _next_chunk(response: aiohttp.ClientResponse, stream: _Stream) -> byte
     try:
         return await response.content.readany()
     except aiohttp.ClientError:
-        # A stream that can be resumed may as well be cut as ended.
+        # A cut stream that can be resumed is treated as one that has ended.
         if stream.last_event_id:
             return b""
         raise

@@ -1,4 +1,4 @@
-"""What we ask a server about one task."""
+"""Sends our requests about one task: a poll, a cancel or an answer."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,14 +16,14 @@ from tasks_bridge.protocol.sanitising import sanitise_raw
 from tasks_bridge.storage.access import Access, stored_access, unseal_access
 
 RESULT_TIMEOUT = 20.0
-# With the longest wait in a queue, it still ends within its lease.
+# A poll this long still ends within its lease, even after the longest wait in a queue.
 _LONGEST_POLL = 30.0
-NO_WAY_IN = Failure(Trouble.DOWN, "Tasklens has no connection of its own to this server yet; check the server")
+_NOT_CONNECTED = Failure(Trouble.DOWN, "Tasklens has no connection of its own to this server yet; check the server")
 _TOO_LARGE = Failure(Trouble.REJECTED, "It is too large for Tasklens to read")
 
 
 @lru_cache(maxsize=4096)
-def _opened(sealed: str, address: str, bearer: str) -> Access:
+def _decrypted_access(sealed: str, address: str, bearer: str) -> Access:
     return unseal_access(sealed).completed(stored_access(address, bearer))
 
 
@@ -32,7 +32,7 @@ class RemoteTask:
     server: int
     task: int
     wire_id: str
-    # All sealed. An empty `access` means `own_access`.
+    # The next five values are encrypted. An empty `access` means that `own_access` is used.
     access: str
     trial_access: str
     own_access: str
@@ -40,9 +40,9 @@ class RemoteTask:
     bearer: str
     due_at: datetime
     credential: str = ""
-    # It is sent even while we give way to a rate limit.
+    # A needed poll is sent even while we back off for a rate limit.
     is_needed: bool = False
-    # False while the result is left to the agent.
+    # This is False while the result is left to the agent.
     reads_result: bool = False
     action: int | None = None
 
@@ -53,20 +53,25 @@ class RemoteTask:
 
     def opened(self, used: str) -> Access | None:
         sealed = used or self.own_access
-        return _opened(sealed, self.address, self.bearer) if sealed else None
+        return _decrypted_access(sealed, self.address, self.bearer) if sealed else None
 
     async def ask(
-        self, session: aiohttp.ClientSession, used: str, method: str, patience: float = rpc.TIMEOUT, **params: Json
+        self,
+        session: aiohttp.ClientSession,
+        used: str,
+        method: str,
+        timeout_seconds: float = rpc.TIMEOUT,
+        **params: Json,
     ) -> rpc.Reply:
         if (access := self.opened(used)) is None:
-            return rpc.Reply(timezone.now(), timezone.now(), NO_WAY_IN)
+            return rpc.Reply(timezone.now(), timezone.now(), _NOT_CONNECTED)
         return await rpc.call(
-            session, access, method, {"taskId": jsontext.parse(self.wire_id), **params}, patience=patience
+            session, access, method, {"taskId": jsontext.parse(self.wire_id), **params}, timeout_seconds=timeout_seconds
         )
 
 
 async def poll(session: aiohttp.ClientSession, remote_task: RemoteTask) -> list[Observation]:
-    """Reads the task and, if it has ended and the visit allows, its result."""
+    """Reads the task and, if it has ended and `reads_result` allows, its result."""
     first = reading = await _read(session, remote_task, remote_task.trial_access or remote_task.access)
     observations = [reading]
     if isinstance(reading.fact, ReadFailed) and reading.fact.failure.kind is Trouble.SESSION_GONE:

@@ -14,11 +14,11 @@ from django.conf import settings
 
 from tasks_bridge.storage import encryption
 
-# A reply, and whether it is whole.
+# An answer is a reply, and whether that reply is whole.
 Answer = tuple[bytes, bool]
 Ask = Callable[[str, bytes], Coroutine[Any, Any, Answer]]
 _LONGEST_WAIT = 30
-_here: dict[str, tuple[asyncio.AbstractEventLoop, Ask]] = {}
+_local_links: dict[str, tuple[asyncio.AbstractEventLoop, Ask]] = {}
 
 
 class NotConnected(Exception):
@@ -35,7 +35,7 @@ def _redis(loop: asyncio.AbstractEventLoop) -> Any:
 
 
 def _sealed(label: object, body: bytes) -> str:
-    """Redis may write it to disk."""
+    """Encrypts a message, because Redis may write it to disk."""
     return encryption.seal(json.dumps([label, body.decode("latin-1")]))
 
 
@@ -45,8 +45,11 @@ def _unsealed(data: bytes) -> tuple[Any, bytes]:
 
 
 async def ask(link: str, request_id: str, body: bytes) -> Answer:
-    """Raises NotConnected if it surely wasn't sent, and OSError. The caller sets the time limit."""
-    if found := _here.get(link):
+    """Sends a request to a `wrap`, and returns its reply.
+
+    Raises NotConnected if it surely wasn't sent, and OSError if it may have been. The caller sets the time limit.
+    """
+    if found := _local_links.get(link):
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(found[1](request_id, body), found[0]))
     if not settings.REDIS_URL:
         raise NotConnected
@@ -65,16 +68,16 @@ async def ask(link: str, request_id: str, body: bytes) -> Answer:
 
 @contextlib.asynccontextmanager
 async def connected(link: str, ask_wrap: Ask) -> AsyncIterator[None]:
-    entry = _here[link] = (asyncio.get_running_loop(), ask_wrap)
+    entry = _local_links[link] = (asyncio.get_running_loop(), ask_wrap)
     listening = asyncio.create_task(_listen(link, ask_wrap)) if settings.REDIS_URL else None
     try:
         yield
     finally:
         if listening:
             listening.cancel()
-        # It may have connected again before we noticed that it had gone.
-        if _here.get(link) is entry:
-            del _here[link]
+        # The `wrap` may have connected again before we noticed that it had gone.
+        if _local_links.get(link) is entry:
+            del _local_links[link]
 
 
 async def _listen(link: str, ask_wrap: Ask) -> None:

@@ -1,1 +1,1 @@
-"""Small helpers that know nothing of MCP, and need no Django."""
+"""Holds small helpers that know nothing of MCP, and need no Django."""

@@ -1,4 +1,4 @@
-"""One event loop per process for work that synchronous code starts and doesn't wait for."""
+"""Runs one event loop per process, for work that synchronous code starts and doesn't wait for."""
 
 import asyncio
 import threading

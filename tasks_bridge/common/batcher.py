@@ -13,7 +13,7 @@ RETRY_SECONDS = 0.5
 
 
 class Batcher(Generic[Item]):
-    """Calls `write` with all that has gathered. If it raises, the same items are offered again."""
+    """Calls `write` with all the items that have gathered. If `write` raises, the same items are offered again."""
 
     def __init__(self, name: str, write: Callable[[list[Item]], None], linger: float) -> None:
         self.problem = ""
@@ -26,7 +26,7 @@ class Batcher(Generic[Item]):
         self._name, self._thread = name, start_thread(name, self._run)
 
     def put(self, items: list[Item], after_attempt: Callable[[], object] | None = None) -> None:
-        """With `after_attempt`, write without lingering and then call it, whether or not the write worked."""
+        """Queues items. With `after_attempt`, they are written at once, and it is called even if the write fails."""
         with self._changed:
             if after_attempt or not self._items:
                 self._changed.notify()
@@ -35,7 +35,7 @@ class Batcher(Generic[Item]):
                 self._callbacks.append(after_attempt)
 
     def stop(self, timeout: float = 5) -> list[Item]:
-        """Returns what couldn't be written."""
+        """Stops the thread, and returns the items that couldn't be written."""
         with self._changed:
             self._stopping = True
             self._changed.notify()

@@ -1,4 +1,4 @@
-"""The one cache for values whose sizes differ. Where a function's result is cached, `functools.lru_cache` does."""
+"""Provides the one cache for values whose sizes differ. To cache a function's result, use `functools.lru_cache`."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from tasks_bridge import limits
 
-Kept = TypeVar("Kept")
+Value = TypeVar("Value")
 
 
-class BoundedCache(dict[Hashable, Kept]):
+class BoundedCache(dict[Hashable, Value]):
     """Forgets the entries that were written longest ago, to stay within both a count and a size.
 
     It is a dict so that reading it, which the gateway does on every request, runs no Python.
@@ -20,12 +20,12 @@ class BoundedCache(dict[Hashable, Kept]):
         self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         self._size = 0
 
-    def remember(self, key: Hashable, value: Kept, size: int = 0) -> None:
+    def remember(self, key: Hashable, value: Value, size: int = 0) -> None:
         self._size += size - self._sizes.pop(key, 0)
         self[key], self._sizes[key] = value, size
         while len(self) > self._most_entries or self._size > self._most_bytes:
             self.take(next(iter(self._sizes)))
 
-    def take(self, key: Hashable) -> Kept | None:
+    def take(self, key: Hashable) -> Value | None:
         self._size -= self._sizes.pop(key, 0)
         return self.pop(key, None)

@@ -1,8 +1,8 @@
-"""Lengths of time and counts, in words. The command line uses them without Django."""
+"""Puts lengths of time and counts into words. The command line uses this module without Django."""
 
 
 def span(seconds: float, is_upper_bound: bool = False) -> str:
-    """static/js/time.js writes ticking times the same way."""
+    """Formats a length of time. static/js/time.js writes ticking times the same way."""
     if is_upper_bound:
         return f"≤ {span(seconds)}"
     if seconds < 1:

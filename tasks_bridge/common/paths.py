@@ -1,4 +1,4 @@
-"""Where Tasklens is found, for both it and `wrap`."""
+"""Says where Tasklens and its data folder are found, for both Tasklens and `wrap`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Background threads, which never keep their process alive."""
+"""Starts background threads, which never keep their process alive."""
 
 import threading
 from collections.abc import Callable

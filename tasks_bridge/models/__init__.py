@@ -1,3 +1,5 @@
+"""Defines every table of tasks_bridge. Import the models from here."""
+
 from tasks_bridge.models.actions import Action, ActionKind, BulkCancel, Step
 from tasks_bridge.models.agents import Agent, AgentSession, HeldSession
 from tasks_bridge.models.alerts import Delivery, DeliveryState, Incident, Receiver, Topic

@@ -1,3 +1,5 @@
+"""Defines the cancels, answers and launches that are stored for a worker to send."""
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -13,7 +15,7 @@ class ActionKind(models.TextChoices):
 
 
 class Step(models.TextChoices):
-    """The states of an answer or a launch. A cancel's are in Cancel."""
+    """These are the states of an answer or a launch. A cancel's states are in Cancel."""
 
     REQUESTED = "requested", "Waiting to be sent"
     ACKNOWLEDGED = "acknowledged", "Accepted"
@@ -25,11 +27,11 @@ class Step(models.TextChoices):
 
 
 class BulkCancel(models.Model):
-    """A fixed set of tasks. It is drafted when the count is shown, so that confirming acts on that very set."""
+    """A bulk cancel fixes its set of tasks when the count is shown, so that confirming acts on that very set."""
 
     query = models.TextField(default="")
     task_ids = models.JSONField()
-    # The scope of whoever drafted it.
+    # This is the `AllowedServers.text` of whoever drafted the bulk cancel.
     made_in = models.TextField(default="")
     total = models.PositiveIntegerField()
     actor = models.TextField()
@@ -37,7 +39,7 @@ class BulkCancel(models.Model):
     reason = models.TextField(default="")
     created_at = models.DateTimeField(default=timezone.now)
     confirmed_at = models.DateTimeField(null=True)
-    # How many of task_ids have been turned into actions.
+    # This many of task_ids have been turned into actions.
     position = models.PositiveIntegerField(default=0)
     unfolding = models.BooleanField(default=False, db_index=True)
 
@@ -46,7 +48,7 @@ class BulkCancel(models.Model):
 
 
 class Action(models.Model):
-    """Something that a server is asked to do, from the request to its result."""
+    """An action is something that a server is asked to do, from the request to its result."""
 
     kind = models.TextField(choices=ActionKind)
     server = models.ForeignKey(Server, models.PROTECT, db_index=False)
@@ -55,16 +57,16 @@ class Action(models.Model):
     actor = models.TextField()
     address = models.TextField(default="")
     reason = models.TextField(default="")
-    # Sealed, and erased once sent.
+    # The parameters are encrypted, and are erased once sent.
     params = models.TextField(default="")
-    # What may be shown: an answer's key, or a launch's tool, arguments and reply. Redacted.
+    # The summary is redacted, and may be shown. It has an answer's key, or a launch's tool, arguments and reply.
     summary = models.JSONField(default=dict)
 
     state = models.TextField()
     detail = models.TextField(default="")
     created_at = models.DateTimeField(default=timezone.now)
     changed_at = models.DateTimeField(default=timezone.now)
-    # Null once there is nothing to send. Claiming postpones it.
+    # This time is null once there is nothing to send. Claiming the action postpones it.
     due_at = models.DateTimeField(null=True)
     attempts = models.PositiveSmallIntegerField(default=0)
 

@@ -1,3 +1,5 @@
+"""Defines agents and their sessions."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -5,7 +7,7 @@ from tasks_bridge.models.servers import Server
 
 
 class Agent(models.Model):
-    """A named caller with a key for the gateway."""
+    """An agent is a named caller with a key for the gateway."""
 
     name = models.CharField(max_length=64)
     key_hash = models.CharField(max_length=64, unique=True)
@@ -26,7 +28,7 @@ class Agent(models.Model):
 
 
 class AgentSession(models.Model):
-    """What a client said in `initialize`, which its later requests don't repeat."""
+    """Holds what a client said in `initialize`, which its later requests don't repeat."""
 
     server = models.ForeignKey(Server, models.CASCADE, db_index=False)
     scope = models.TextField()
@@ -41,18 +43,18 @@ class AgentSession(models.Model):
 
 
 class HeldSession(models.Model):
-    """A session that its agent has closed, and whose DELETE the server hasn't had yet."""
+    """A held session is one that its agent has closed, and whose DELETE the server hasn't had yet."""
 
     server = models.ForeignKey(Server, models.CASCADE, db_index=False)
     scope = models.TextField()
     agent = models.ForeignKey(Agent, models.CASCADE, db_index=False)
-    # The credential that the DELETE came with: sealed, and as a fingerprint.
+    # These hold the credential that the DELETE came with: encrypted, and as a fingerprint.
     access = models.TextField()
     identity = models.TextField()
     cancels = models.BooleanField()
     closed_at = models.DateTimeField()
     until = models.DateTimeField()
-    # Claiming postpones it.
+    # Claiming the session postpones this time.
     due_at = models.DateTimeField(db_index=True)
     failures = models.PositiveSmallIntegerField(default=0)
 

@@ -1,3 +1,5 @@
+"""Defines the receivers of alerts, the deliveries to them, and open incidents."""
+
 import uuid
 
 from django.db import models
@@ -14,13 +16,13 @@ class Topic(models.TextChoices):
 class Receiver(models.Model):
     name = models.CharField(max_length=64, unique=True)
     service = models.TextField()
-    # Both sealed. Only a webhook has a signing secret.
+    # The URL and the secret are encrypted. Only a webhook has a signing secret.
     url = models.TextField()
     secret = models.TextField(default="")
     topics = models.JSONField()
-    # The ids of the rules that it hears about. Empty means all.
+    # The receiver hears about the rules with these ids. An empty list means all rules.
     rules = models.JSONField(default=list)
-    # Where its links lead, unless TASKLENS_PUBLIC_URL says.
+    # Links in the receiver's messages lead to this origin, unless TASKLENS_PUBLIC_URL is set.
     origin = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -42,15 +44,15 @@ class DeliveryState(models.TextChoices):
 
 
 class Delivery(models.Model):
-    """One message for one receiver."""
+    """A delivery is one message for one receiver."""
 
     receiver = models.ForeignKey(Receiver, models.SET_NULL, null=True, related_name="deliveries")
     receiver_name = models.TextField()
-    # The same on every attempt, so that a receiver can drop a repeat.
+    # The key is the same on every attempt, so that a receiver can drop a repeat.
     key = models.UUIDField(default=uuid.uuid4)
     type = models.TextField()
     title = models.TextField()
-    # JSON of an alerts.messages.Message.
+    # This is an alerts.messages.Message, as JSON.
     message = models.TextField()
     state = models.TextField(choices=DeliveryState, default=DeliveryState.WAITING)
     attempts = models.PositiveIntegerField(default=0)
@@ -63,8 +65,8 @@ class Delivery(models.Model):
 
 
 class Incident(models.Model):
-    """Trouble that has been announced and isn't over. Whichever process adds or removes the row sends the alert."""
+    """An incident is announced trouble that isn't over. The process that adds or removes the row sends the alert."""
 
-    # A server's id, or zero for Tasklens itself.
+    # The subject is a server's id, or zero for Tasklens itself.
     subject = models.BigIntegerField(primary_key=True)
     since = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""Which servers somebody may see. Every read of tasks, counts, tools or audit entries is filtered by one."""
+"""Says which servers somebody may see. Every read of tasks, counts, tools or audit entries is filtered by that."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ Row = TypeVar("Row", bound=Model)
 
 @dataclass(frozen=True)
 class AllowedServers:
-    # Server names, sorted and joined by commas. Empty means every server.
+    # The text is the servers' names, sorted and joined by commas. Empty text means every server.
     text: str = ""
 
     @classmethod

@@ -1,3 +1,5 @@
+"""Defines the audit log's entries, and the head of its hash chain."""
+
 from typing import Any, NoReturn
 
 from django.db import NotSupportedError, models
@@ -15,7 +17,7 @@ class AuditQuerySet(models.QuerySet["AuditEntry"]):
 
 
 class AuditEntry(models.Model):
-    """Names are copied in as text, so that removing a user, agent or server changes no entry."""
+    """An entry holds names as text, so that removing a user, agent or server doesn't change it."""
 
     id = models.BigIntegerField(primary_key=True)
     at = models.DateTimeField(db_index=True)
@@ -39,7 +41,7 @@ class AuditEntry(models.Model):
 
 
 class AuditHead(models.Model):
-    """The two ends of the hash chain. One row, locked by whoever appends."""
+    """This table's one row holds the two ends of the hash chain. Whoever appends locks it."""
 
     pruned_id = models.BigIntegerField(default=0)
     pruned_digest = models.CharField(max_length=64, default="")
@@ -47,5 +49,5 @@ class AuditHead(models.Model):
     digest = models.CharField(max_length=64, default="")
     was_altered = models.BooleanField(default=False)
     signature = models.CharField(max_length=64, default="")
-    # Sealed, so that changing the secret key leaves the chain as it is.
+    # The chain's own key is stored encrypted, so that changing the secret key leaves the chain as it is.
     key = models.TextField()

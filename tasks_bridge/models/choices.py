@@ -1,4 +1,4 @@
-"""The product's vocabulary. docs/operating.md defines each word."""
+"""Defines the product's vocabulary. docs/operating.md explains each word."""
 
 from django.db import models
 
@@ -29,7 +29,7 @@ class Attention(models.TextChoices):
 
     @property
     def bit(self) -> int:
-        # Stored in Task.attention: add new reasons at the end.
+        # These bits are stored in Task.attention, so add new reasons at the end.
         return 1 << Attention.values.index(self)
 
     @classmethod
@@ -52,7 +52,7 @@ CANCEL_UNDER_WAY = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED)
 
 
 class OnClose(models.TextChoices):
-    """What the gateway does when an agent closes a session that has live tasks."""
+    """Says what the gateway does when an agent closes a session that has live tasks."""
 
     FORWARD = "forward", "Pass it on"
     CANCEL = "cancel", "Cancel its tasks first"

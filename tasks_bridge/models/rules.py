@@ -1,3 +1,5 @@
+"""Defines rules, and the record of the tasks that they have matched."""
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -21,16 +23,16 @@ class Rule(models.Model):
     action = models.TextField(choices=RuleAction)
     mode = models.TextField(choices=RuleMode)
     cap_per_hour = models.PositiveIntegerField()
-    # The scope of whoever made it. It sees no further.
+    # This is the `AllowedServers.text` of whoever made the rule. The rule sees no other servers.
     made_in = models.TextField(default="")
     changed_by = models.TextField()
 
     changed_at = models.DateTimeField(default=timezone.now)
-    # When it began to do what it does now. Tasks that had ended by then are left alone.
+    # The rule began to do what it does now at this time. Tasks that had ended by then are left alone.
     ended_from = models.DateTimeField(default=timezone.now)
-    # When it was last resumed, which starts its hour afresh.
+    # The rule was last resumed at this time, which restarts the count for its hourly cap.
     counted_from = models.DateTimeField(default=timezone.now)
-    # Null while it is paused.
+    # This is null while the rule is paused.
     due_at = models.DateTimeField(null=True, default=timezone.now)
     why_paused = models.TextField(default="")
 
@@ -66,7 +68,7 @@ class RuleMatch(models.Model):
     action = models.TextField(choices=RuleAction)
     is_dry = models.BooleanField()
     at = models.DateTimeField()
-    # The task's state at that time, in words, and since when it had been so.
+    # These describe the task's state at that time, and say since when it had been so.
     why = models.TextField()
     since = models.DateTimeField()
     awaits_alert = models.BooleanField()

@@ -1,3 +1,5 @@
+"""Defines MCP servers, their tools, and the calls to those tools that ran without a task."""
+
 import json
 from functools import cached_property
 
@@ -19,17 +21,17 @@ class ServerQuerySet(models.QuerySet["Server"]):
 
 class Server(models.Model):
     name = models.CharField(max_length=64)
-    # For showing, with secrets masked. `address` is the sealed URL and our own headers.
+    # `url` is for display, with secrets masked. `address` holds the real URL and our own headers, encrypted.
     url = models.TextField()
     address = models.TextField()
     thresholds = models.JSONField(default=dict)
     tool_thresholds = models.JSONField(default=dict)
-    # Sealed, because a pattern may spell out the very secret that it hides.
+    # The rules are encrypted, because a pattern may spell out the very secret that it hides.
     privacy_rules = models.TextField(default="")
-    # The agents that the gateway gives our own credential to, by id.
+    # The gateway gives our own credential to the agents with these ids.
     lent_to = models.JSONField(default=list)
     on_close = models.TextField(choices=OnClose, default=OnClose.FORWARD)
-    # The most seconds for which a closed session is held.
+    # A closed session is held for this many seconds at most.
     hold_for = models.FloatField(default=3600)
     created_at = models.DateTimeField(default=timezone.now)
     # A removed server keeps its row, and so its history.
@@ -40,7 +42,7 @@ class Server(models.Model):
     capabilities = models.TextField(default="")
     traffic_at = models.DateTimeField(null=True)
     reached_at = models.DateTimeField(null=True)
-    # A fault that affects every caller, in words and as a facts.Trouble.
+    # These describe a fault that affects every caller, as a message and as a facts.Trouble.
     problem = models.TextField(default="")
     trouble = models.TextField(default="", db_default="")
     problem_since = models.DateTimeField(null=True)
@@ -48,32 +50,34 @@ class Server(models.Model):
     paused_until = models.DateTimeField(null=True)
     unobserved = models.PositiveBigIntegerField(default=0)
     unobserved_cause = models.TextField(default="")
-    # Tasks that were lost to a closed session since `on_close` was last set.
+    # This counts the tasks that were lost to a closed session since `on_close` was last set.
     orphans = models.PositiveBigIntegerField(default=0)
 
-    # Whether a result can be read twice. Null until we have seen either.
+    # This says whether a result can be read twice. It is null until we have seen either.
     keeps_results = models.BooleanField(null=True)
     result_probed_at = models.DateTimeField(null=True)
-    # It has sent a task's status unasked, so an agent may listen and not poll.
+    # The server has sent a task's status unasked, so an agent may listen and not poll.
     pushes_status = models.BooleanField(default=False, db_default=False)
-    # It has shown a task to an agent, and not to us.
+    # The server has shown a task to an agent, and not to us.
     hides_tasks = models.BooleanField(default=False, db_default=False)
-    # By a credential's fingerprint: the Unix time until which we give way, and how many times in a row we have.
+    # This maps a credential's fingerprint to the Unix time until which we back off, and how many times in a row we
+    # have.
     rate_limits = models.JSONField(default=dict, db_default={})
-    # By an agent's id: the seconds that it usually leaves between polls.
+    # This maps an agent's id to the seconds that it usually leaves between polls.
     agent_intervals = models.JSONField(default=dict, db_default={})
 
-    # OAuth settings and the access token that they last gave. Both sealed.
+    # These hold the OAuth settings and the access token that they last gave. Both are encrypted.
     oauth = models.TextField(default="")
     bearer = models.TextField(default="")
     bearer_at = models.DateTimeField(null=True)
     renew_at = models.DateTimeField(null=True)
     oauth_problem = models.TextField(default="")
-    # Its Protected Resource Metadata (RFC 9728), as JSON.
+    # This is the server's Protected Resource Metadata (RFC 9728), as JSON.
     protected_resource = models.TextField(default="")
 
-    # Our own way in, with our one session if the server has sessions. Sealed.
+    # This is Tasklens's own Access, encrypted. It includes our one session if the server has sessions.
     own_access = models.TextField(default="")
+    # The server's next health check is due at this time.
     survey_at = models.DateTimeField(default=timezone.now)
     survey_leased_until = models.DateTimeField(null=True)
     check_asked_at = models.DateTimeField(null=True)
@@ -114,7 +118,7 @@ class Server(models.Model):
 
 
 class Tool(models.Model):
-    """A tool, prompt or resource that a server offers, or that has made a task."""
+    """Describes a tool, prompt or resource that a server offers, or that has made a task."""
 
     server = models.ForeignKey(Server, models.CASCADE, related_name="tools", db_index=False)
     name = models.TextField()
@@ -123,9 +127,9 @@ class Tool(models.Model):
     description = models.TextField(default="")
     mode = models.TextField(default="")
     input_schema = models.TextField(default="")
-    # Seconds taken by the latest successful runs, oldest first.
+    # These are the seconds taken by the latest successful runs, oldest first.
     durations = models.JSONField(default=list)
-    # Those of the durations that are only upper bounds.
+    # These are the durations that are only upper bounds.
     upper_bounds = models.JSONField(default=list, db_default=[])
 
     class Meta:
@@ -133,7 +137,7 @@ class Tool(models.Model):
 
 
 class InlineCalls(models.Model):
-    """A client that calls a tool without offering to take a task."""
+    """Records that a client calls a tool without offering to take a task."""
 
     server = models.ForeignKey(Server, models.CASCADE, related_name="inline_calls", db_index=False)
     tool = models.TextField()

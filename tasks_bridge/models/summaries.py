@@ -1,4 +1,4 @@
-"""Counts that the recorder keeps in step with the tasks, so that no page has to scan history."""
+"""Defines the counts that the recorder keeps in step with the tasks, so that no page has to scan history."""
 
 from django.db import models
 
@@ -7,7 +7,7 @@ from tasks_bridge.models.servers import Server
 
 
 class Tally(models.Model):
-    """How many tasks there are of each kind. Its fields are named as on Task, so one filter fits both."""
+    """A tally counts the tasks of one kind. Its fields are named as on Task, so one filter fits both."""
 
     server = models.ForeignKey(Server, models.CASCADE, db_index=False)
     tool = models.TextField()
@@ -21,13 +21,13 @@ class Tally(models.Model):
 
 
 class Rollup(models.Model):
-    """The tasks of one tool that ended within `span` seconds of `start`, a Unix time."""
+    """A rollup sums up the tasks of one tool that ended within `span` seconds of `start`, a Unix time."""
 
     span = models.IntegerField()
     start = models.BigIntegerField()
     server = models.ForeignKey(Server, models.CASCADE, db_index=False)
     tool = models.TextField()
-    # JSON of a figures.Figures.
+    # This is a stats.figures.Figures, as JSON.
     figures = models.TextField()
 
     class Meta:
@@ -35,10 +35,10 @@ class Rollup(models.Model):
 
 
 class Meter(models.Model):
-    """A total that only grows, whichever process adds to it and whatever is pruned."""
+    """A meter is a total that only grows, whichever process adds to it and whatever is pruned."""
 
     name = models.TextField()
-    # A server's id, or zero for none.
+    # This is a server's id, or zero for none.
     server = models.BigIntegerField()
     label = models.TextField()
     value = models.FloatField()

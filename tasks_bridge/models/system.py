@@ -1,30 +1,32 @@
+"""Defines the rows that Tasklens keeps about its own processes, journals and maintenance."""
+
 from django.db import models
 from django.utils import timezone
 
 
 class JournalCursor(models.Model):
-    """How far a gateway's journal has been recorded. It moves in the same transaction as the records."""
+    """A cursor marks how far a gateway's journal has been recorded. It moves in the transaction that records."""
 
     journal = models.CharField(max_length=32, primary_key=True)
     position = models.BigIntegerField(default=0)
 
 
 class Heartbeat(models.Model):
-    """The last sign of life from one part of Tasklens in one process."""
+    """A heartbeat is the last sign of life from one part of Tasklens in one process."""
 
     role = models.TextField()
     node = models.TextField()
-    # In a container, each start has the same one.
+    # In a container, each start has the same pid.
     pid = models.BigIntegerField(default=0)
     started_at = models.DateTimeField(default=timezone.now)
     at = models.DateTimeField()
     is_stopped = models.BooleanField(default=False)
     problem = models.TextField(default="")
-    # Its work is done up to this time.
+    # The role's work is done up to this time.
     current_at = models.DateTimeField(null=True)
-    # Seconds by which its clock is ahead of the database's.
+    # The process's clock is this many seconds ahead of the database's.
     clock_lead = models.FloatField(default=0)
-    # A gateway's journal: its name, and the entries that wait or were set aside.
+    # These give the name of a gateway's journal, and how many of its entries wait or were set aside.
     journal = models.TextField(default="")
     backlog = models.BigIntegerField(default=0)
     set_aside = models.BigIntegerField(default=0)
@@ -37,36 +39,36 @@ class Heartbeat(models.Model):
 
 
 class Parked(models.Model):
-    """An observation that waits for the other nodes' journals, which may hold the creation of its task."""
+    """A parked observation waits for the other nodes' journals, which may hold the creation of its task."""
 
     server = models.ForeignKey("Server", models.CASCADE, db_index=False)
     scope = models.TextField(db_index=True)
     at = models.DateTimeField()
-    # A task of another session or credential has its id, and may be the one that is meant.
+    # A task of another session or credential has the same id, and may be the one that is meant.
     has_namesake = models.BooleanField(default=False)
-    # JSON, without the caller's access.
+    # The observation is stored as JSON, without the caller's access.
     observation = models.TextField()
 
 
 class Outage(models.Model):
-    """A time during which Tasklens wasn't watching."""
+    """An outage is a time during which Tasklens wasn't watching."""
 
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(db_index=True)
 
 
 class Retention(models.Model):
-    """How many days to keep things; null is for ever. One row."""
+    """This table's one row says how many days to keep things. Null means for ever."""
 
     payload_days = models.FloatField(null=True)
     task_days = models.FloatField(null=True)
     audit_days = models.FloatField(null=True)
-    # Null while everything is kept.
+    # This is null while everything is kept.
     due_at = models.DateTimeField(null=True)
 
 
 class OAuthValue(models.Model):
-    """The MCP SDK's tokens, registrations and pending authorisations. Sealed."""
+    """Holds one of the MCP SDK's tokens, registrations or pending authorisations. The value is encrypted."""
 
     server = models.ForeignKey("Server", models.CASCADE)
     key = models.CharField(max_length=128)
@@ -91,11 +93,11 @@ class RedactionJob(models.Model):
     is_erasure = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
     stage = models.TextField(choices=Stage)
-    # Null once it is done.
+    # This is null once the job is done.
     due_at = models.DateTimeField(null=True, default=timezone.now)
     finished_at = models.DateTimeField(null=True)
     problem = models.TextField(default="")
-    # By each model that isn't finished: the last id that has been checked, and the last that is to be.
+    # For each unfinished model, this holds the last id that has been checked, and the last that is to be.
     remaining = models.JSONField(default=dict)
     total = models.BigIntegerField(default=0)
     checked = models.BigIntegerField(default=0)

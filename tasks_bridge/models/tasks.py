@@ -1,5 +1,8 @@
+"""Defines tasks, with their payloads, search entries and events."""
+
 import hashlib
 from datetime import datetime
+from functools import lru_cache
 
 from django.db import models
 from django.db.models import Q
@@ -9,28 +12,30 @@ from tasks_bridge.models.choices import CANCEL_UNDER_WAY, Attention, Cancel, Eve
 from tasks_bridge.models.servers import Server
 
 NOT_BY_GATEWAY = ~Q(source=Source.GATEWAY.value)
-# The note of a task whose outcome goes by its status alone, for now.
+# A task has this note while its outcome goes by its status alone.
 RESULT_NOT_READ = "Result not read yet."
 
 
+@lru_cache(maxsize=16384)
 def id_key(wire_id: str) -> int:
     return int.from_bytes(hashlib.blake2b(wire_id.strip('"').encode(), digest_size=8).digest(), signed=True)
 
 
 def is_upper_bound(duration: float | None, end_margin: float) -> bool:
-    """Whether a task may have ended well before the reading that found it ended."""
+    """Returns whether a task may have ended well before the reading that found it ended."""
     return duration is not None and end_margin > duration / 10
 
 
 class Task(models.Model):
-    """The mirror of one task. Large values are in Payload and polling state in Watch, to keep lists fast."""
+    """Mirrors one task of a server. Large values are in Payload and polling state in Watch, to keep lists fast."""
 
     server = models.ForeignKey(Server, models.PROTECT, related_name="tasks", db_index=False)
     task_id = models.TextField()
-    # A hash of task_id, which may be too long to index.
+    # This is a hash of task_id, which may be too long to index.
     id_key = models.BigIntegerField()
+    # A task id is unique only within its scope: a session, a credential, or Tasklens's own connection.
     scope = models.TextField(default="")
-    # Set only if we saw the reply that created the task.
+    # This names the request that created the task, and is set only if we saw the reply to it.
     birth = models.TextField(default="")
     source = models.TextField(choices=Source)
     agent = models.ForeignKey(Agent, models.PROTECT, null=True, related_name="tasks", db_index=False)
@@ -49,7 +54,7 @@ class Task(models.Model):
     progress_message = models.TextField(default="")
     outcome = models.TextField(choices=Outcome, default="")
     result_kind = models.TextField(choices=ResultKind, default="")
-    # Why the task is lost, or why it has no result.
+    # The note says why the task is lost, or why it has no result.
     note = models.TextField(default="")
     contradiction = models.TextField(default="")
     cancel = models.TextField(choices=Cancel, default="")
@@ -57,7 +62,7 @@ class Task(models.Model):
     cancel_may_work = models.BooleanField(default=False)
     ttl = models.FloatField(null=True)
 
-    # A bit for each reason that isn't snoozed, and the figures behind every reason.
+    # `attention` has a bit for each reason that isn't snoozed, and `evidence` has the figures behind every reason.
     attention = models.PositiveSmallIntegerField(default=0)
     evidence = models.JSONField(null=True)
     snoozed_until = models.DateTimeField(null=True)
@@ -70,16 +75,16 @@ class Task(models.Model):
     first_seen_at = models.DateTimeField()
     created_at = models.DateTimeField()
     changed_at = models.DateTimeField()
-    # As of the last change. While there is a Watch, it has the later value.
+    # This time is saved only when the task changes. While there is a Watch, that has the later value.
     checked_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     duration = models.FloatField(null=True)
     # The task may have ended up to this many seconds before we noticed.
     end_margin = models.FloatField(default=0)
 
-    # Ids, tool and message, case-folded for search.
+    # This holds the task's ids, tool and messages, case-folded for search.
     folded = models.TextField(default="")
-    # Its payloads were removed at the end of their retention period.
+    # The task's payloads were removed at the end of their retention period.
     is_pruned = models.BooleanField(default=False)
     revision = models.PositiveIntegerField(default=0)
 
@@ -131,13 +136,13 @@ class Task(models.Model):
 
     @property
     def confirmed_at(self) -> datetime | None:
-        """When the server last told anyone about this task."""
+        """Returns when the server last told anyone about this task."""
         watch = getattr(self, "watch", None)
         return watch.checked_at if watch else self.checked_at
 
 
 class Payload(models.Model):
-    """JSON as text, which keeps big integers exact and keys in order."""
+    """Holds a task's JSON values as text, which keeps big integers exact and keys in order."""
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True)
     arguments = models.TextField(default="")
@@ -147,7 +152,7 @@ class Payload(models.Model):
 
 
 class SearchEntry(models.Model):
-    """A task's arguments, case-folded: as free text, and as one `path=value` a line."""
+    """Holds a task's arguments, case-folded: as free text, and as one path and value a line."""
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True)
     text = models.TextField()
@@ -158,7 +163,7 @@ class TaskEvent(models.Model):
     task = models.ForeignKey(Task, models.CASCADE, related_name="events")
     at = models.DateTimeField()
     kind = models.TextField(choices=EventKind)
-    # The task's status and progress just after the event.
+    # These are the task's status and progress just after the event.
     status = models.TextField(default="")
     progress = models.FloatField(null=True)
     progress_total = models.FloatField(null=True)

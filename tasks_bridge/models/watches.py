@@ -1,3 +1,5 @@
+"""Defines the polling state of a task that is still being read."""
+
 from django.db import models
 
 from tasks_bridge.models.servers import Server
@@ -5,42 +7,42 @@ from tasks_bridge.models.tasks import Task
 
 
 class Watch(models.Model):
-    """How and when to poll a task. Deleting it, once there is nothing more to read, erases the credentials."""
+    """A watch says how and when to poll a task. Deleting it, once nothing is left to read, erases the credentials."""
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True)
     server = models.ForeignKey(Server, models.PROTECT, related_name="watches")
     wire_id = models.TextField()
 
-    # Sealed. Empty means the server's `own_access`.
+    # The access is encrypted. If it is empty, the server's `own_access` is used.
     access = models.TextField(default="")
     identity = models.TextField(default="")
     # Tasks with the same credential share a rate limit.
     credential = models.TextField(default="", db_default="")
-    # Whether this access is the creator's, without which "not found" proves nothing.
+    # This says whether the access is the creator's, without which "not found" proves nothing.
     is_creators = models.BooleanField(default=False)
-    # Whether the server answers us as it answers the agent. Null until either is known.
+    # This says whether the server answers us as it answers the agent. It is null until either is known.
     sees_as_agent = models.BooleanField(null=True)
     session_closed = models.BooleanField(default=False)
-    # After a 401: the agent's newer credential, to be adopted only if it can read this task.
+    # After a 401, these hold the agent's newer credential, which is adopted only if it can read this task.
     trial_access = models.TextField(default="")
     trial_identity = models.TextField(default="")
 
-    # Claiming postpones this, so the task of a dead worker falls due again.
+    # Claiming a poll postpones this time, so the task of a dead worker falls due again.
     poll_at = models.DateTimeField(db_index=True)
     leased_until = models.DateTimeField(null=True)
     poll_hint = models.FloatField(null=True)
     # Something happened at this time that only a later reading can settle.
     doubt_at = models.DateTimeField(null=True)
-    # A reading is needed by this time, so neither the agent's rhythm nor a rate limit may put it off.
+    # A reading is needed by this time, so neither the agent's polling interval nor a rate limit may put it off.
     needed_at = models.DateTimeField(null=True)
-    # When a rule or an open page last asked for a fresh reading.
+    # A rule or an open page last asked for a fresh reading at this time.
     hurried_at = models.DateTimeField(null=True)
 
-    # The reading that the task shows: when it was asked for, when it came, and its lastUpdatedAt.
+    # These describe the reading that the task shows: when it was asked for, when it came, and its lastUpdatedAt.
     asked_at = models.DateTimeField(null=True)
     checked_at = models.DateTimeField(null=True)
     remote_updated_at = models.DateTimeField(null=True)
-    # For an ended task whose id is followed again: the createdAt of the task that seems to have the id now.
+    # When an ended task's id is followed again, this is the createdAt of the task that seems to have the id now.
     successor_created_at = models.DateTimeField(null=True)
 
     failures = models.PositiveIntegerField(default=0)
@@ -48,37 +50,37 @@ class Watch(models.Model):
     trouble = models.TextField(default="")
     problem = models.TextField(default="")
     gone_since = models.DateTimeField(null=True)
-    # The latest periods in which the server didn't answer, as pairs of Unix times.
+    # These are the latest periods in which the server didn't answer, as pairs of Unix times.
     outages = models.JSONField(null=True)
 
-    # Set once the task has ended. Until this time, its result is left to the agent.
+    # This is set once the task has ended. Until this time, its result is left to the agent.
     result_due_at = models.DateTimeField(null=True)
     # No agent will ask for the result: we started the task, or the agent has had the result or left it to us.
     owns_result = models.BooleanField(default=False, db_default=False)
     result_attempts = models.PositiveIntegerField(default=0)
-    # What the agent got for `tasks/result` before we knew that the task had failed.
+    # The agent got this error for `tasks/result` before we knew that the task had failed.
     possible_error = models.TextField(default="")
-    # It stays so even if a later cancel is refused.
+    # This flag stays set even if a later cancel is refused.
     ignores_cancel = models.BooleanField(default=False)
 
-    # For a run with a poll_timeout.
+    # A run with a poll_timeout is cancelled at this time.
     cancel_at = models.DateTimeField(null=True)
 
     progress_token = models.TextField(default="")
     has_progressed = models.BooleanField(default=False, db_default=False)
     input_digest = models.TextField(default="")
-    # The id of a request for input that went to the agent and is not answered yet.
+    # This is the id of a request for input that went to the agent and is not answered yet.
     input_key = models.TextField(default="")
     waiting_since = models.DateTimeField(null=True)
-    # When it last stopped waiting for input, and the seconds that it has waited in all.
+    # These say when the task last stopped waiting for input, and how many seconds it has waited in all.
     resumed_at = models.DateTimeField(null=True)
     waited = models.FloatField(default=0)
     # `waited` may be wrong by this many seconds, because a wait began or ended between two readings.
     wait_margin = models.FloatField(default=0, db_default=0)
-    # In the future while the agent holds a request open. Null if we can't see the agent.
+    # This time is in the future while the agent holds a request open. It is null if we can't see the agent.
     agent_seen_at = models.DateTimeField(null=True)
-    # When the agent last asked about the task, and the seconds that it usually leaves between polls.
+    # These say when the agent last asked about the task, and how many seconds it usually leaves between polls.
     agent_asked_at = models.DateTimeField(null=True)
     agent_interval = models.FloatField(default=0, db_default=0)
-    # In the future while the agent holds its session's stream of notifications open.
+    # This time is in the future while the agent holds its session's stream of notifications open.
     listening_until = models.DateTimeField(null=True)

@@ -1,1 +1,1 @@
-"""How Tasklens opens connections, whether for an agent or for itself."""
+"""Opens Tasklens's connections, whether for an agent or for itself."""

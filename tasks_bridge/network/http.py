@@ -1,4 +1,4 @@
-"""The one policy for outbound HTTP, shared by the gateway and our own requests."""
+"""Holds the one policy for outbound HTTP, shared by the gateway and our own requests."""
 
 import asyncio
 import errno
@@ -21,7 +21,7 @@ from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.sanitising import sanitise_text
 
 CONNECT_TIMEOUT = 5
-# Below any common server's idle timeout. Reusing a connection just as it closes would fail an agent's call.
+# This is below any common server's idle timeout. Reusing a connection just as it closes would fail an agent's call.
 _KEEP_ALIVE = 1.5
 _CLOUD_METADATA_V6 = ipaddress.ip_address("fd00:ec2::254")
 _LOOKS_RANDOM = re.compile(r"(?<=/)(?:(?=[^/]*\d)[^/]{16,}|[^/]{32,})")
@@ -49,7 +49,10 @@ class AddressRefused(OSError):
 
 
 def check_address(address: str, *, only_public: bool = False) -> None:
-    """Link-local addresses are where cloud machines hand out their own credentials."""
+    """Raises AddressRefused for a link-local address, where cloud machines hand out their own credentials.
+
+    With `only_public`, it refuses a private address too.
+    """
     ip = ipaddress.ip_address(address)
     ip = getattr(ip, "ipv4_mapped", None) or ip
     if ip.is_link_local or ip == _CLOUD_METADATA_V6:
@@ -129,24 +132,24 @@ async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
 
 
 def network_failure(error: BaseException) -> Failure:
-    """In words that hold no URL, which may carry a secret."""
+    """Describes a network error without its URL, which may carry a secret."""
     cause: Any = getattr(error, "os_error", error)
     if isinstance(error, TimeoutError):
-        words = "The server didn't answer in time"
+        message = "The server didn't answer in time"
     elif isinstance(error, aiohttp.ClientConnectorDNSError):
-        words = "The server's host name doesn't resolve"
+        message = "The server's host name doesn't resolve"
     elif isinstance(error, aiohttp.ClientSSLError):
-        words = f"TLS failed: {getattr(cause, 'verify_message', None) or getattr(cause, 'reason', 'no handshake')}"
+        message = f"TLS failed: {getattr(cause, 'verify_message', None) or getattr(cause, 'reason', 'no handshake')}"
     elif isinstance(cause, AddressRefused):
-        words = str(cause.strerror)
+        message = str(cause.strerror)
     elif isinstance(error, aiohttp.ClientConnectorError):
-        words = f"Can't connect: {os.strerror(cause.errno).lower() if cause.errno else 'no address answered'}"
+        message = f"Can't connect: {os.strerror(cause.errno).lower() if cause.errno else 'no address answered'}"
     elif isinstance(error, aiohttp.ClientResponseError):
-        words = "The server's reply isn't valid HTTP"
+        message = "The server's reply isn't valid HTTP"
     else:
-        words = "The server closed the connection before it had answered"
+        message = "The server closed the connection before it had answered"
     never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-    return Failure(Trouble.DOWN, words, may_have_arrived=not never_connected)
+    return Failure(Trouble.DOWN, message, may_have_arrived=not never_connected)
 
 
 def redirect_failure(response: aiohttp.ClientResponse) -> Failure:
@@ -155,7 +158,7 @@ def redirect_failure(response: aiohttp.ClientResponse) -> Failure:
 
 
 def masked_url(url: str) -> str:
-    """Hosted servers put keys in the query or the path, under any name."""
+    """Returns a URL that is safe to show. Hosted servers put keys in the query or the path, under any name."""
     try:
         parsed = URL(url)
         shown = (parsed.with_user(None) if parsed.absolute else parsed).with_query(None).with_fragment(None)

@@ -20,10 +20,10 @@ HEALTH_CHECK_LEASE = timedelta(seconds=90)
 BATCH = 2000
 # Polls are claimed this far ahead, so that each can be sent on time and not at the next tick.
 HORIZON = timedelta(seconds=TICK)
-# How much claimed work may wait for one server.
+# These limits cap the claimed work that may wait for one server.
 POLLS_WAITING = 1000
 ACTIONS_WAITING = 2000
-_AGENTS_STAY = timedelta(minutes=2)
+_RECENT_TRAFFIC = timedelta(minutes=2)
 _CHECK_EVERY = timedelta(minutes=10)
 
 
@@ -48,7 +48,10 @@ _DUE = """SELECT EXISTS(SELECT 1 FROM tasks_bridge_bulkcancel WHERE unfolding = 
 
 
 def what_is_due(now: datetime) -> Due:
-    """Most ticks find nothing, and building these queries with the ORM for each was most of an idle process's work."""
+    """Asks in one raw query which kinds of work are due.
+
+    Most ticks find nothing, and building these queries with the ORM was most of an idle process's work.
+    """
     at, soon = map(connection.ops.adapt_datetimefield_value, (now, now + HORIZON))
     return Due(*fetch(_DUE, [True, at, at, at, at, soon, at, at])[0])
 
@@ -130,7 +133,7 @@ def _health_check_of(server: Server, now: datetime, *, is_followed: bool) -> Hea
         declares_tasks=bool(server.task_support.declared_in),
         lists=server.task_support.lists,
         expects_listed=server.has_listed or server.traffic_at is None,
-        is_beside_agents=bool(server.traffic_at and now - server.traffic_at < _AGENTS_STAY),
+        is_beside_agents=bool(server.traffic_at and now - server.traffic_at < _RECENT_TRAFFIC),
     )
 
 
@@ -142,7 +145,7 @@ def claim_renewals(now: datetime) -> list[int]:
 
 
 def release_all(now: datetime) -> None:
-    """For a process that knows it is the only worker: whatever is leased was leased by its last run."""
+    """Ends every lease. Call it only from the sole worker, whose last run must have taken them."""
     with writing():
         Heartbeat.objects.filter(role=Role.POLLER).update(is_stopped=True)
         Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)

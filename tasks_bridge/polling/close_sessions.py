@@ -13,14 +13,13 @@ from tasks_bridge.models import HeldSession, Watch
 from tasks_bridge.recorder import commands, parking
 from tasks_bridge.schedule import LEASE
 from tasks_bridge.storage.access import stored_access, unseal_access
-from tasks_bridge.storage.rows import among
 
 _AT_ONCE = 500
-_LOOK_AGAIN = timedelta(seconds=2)
+_RECHECK_AFTER = timedelta(seconds=2)
 
 
 def claim_releases(now: datetime) -> list[HeldSession]:
-    """Also asks for the cancels of those that are held for that."""
+    """Claims the held sessions that can now be closed, and requests the cancels that the others are held for."""
     due = HeldSession.objects.filter(due_at__lte=now).order_by("due_at")
     servers = set(due.values_list("server", flat=True)[:_AT_ONCE])
     # The servers' locks keep other workers off these rows.
@@ -38,13 +37,13 @@ def claim_releases(now: datetime) -> list[HeldSession]:
             is_needed = _cancel_all(hold, watches, now) if hold.cancels else bool(watches)
             if now >= hold.until or not (is_needed or recorded_up_to < hold.closed_at):
                 released.append(hold)
-        for which, pause in ((held, _LOOK_AGAIN), (released, LEASE)):
-            HeldSession.objects.filter(pk__in=among(hold.pk for hold in which)).update(due_at=now + pause)
+        for which, pause in ((held, _RECHECK_AFTER), (released, LEASE)):
+            HeldSession.objects.filter(pk__in=[hold.pk for hold in which]).update(due_at=now + pause)
     return released
 
 
 def _cancel_all(hold: HeldSession, watches: list[Watch], now: datetime) -> bool:
-    """Only those that the closer's own credential can read. True while any needs the session."""
+    """Cancels the tasks that the closing agent's credential can read. Returns True while any needs the session."""
     tasks = [w.task for w in watches if (w.task.agent_id, w.identity) == (hold.agent_id, hold.identity)]
     if uncancelled := {task.pk for task in tasks if not (task.ended_at or task.cancel)}:
         commands.cancel_for_closed_session(hold.server_id, uncancelled, now)

@@ -39,10 +39,10 @@ POLLS_IN_FLIGHT = 16
 ACTIONS_IN_FLIGHT = 16
 # Polls that fall due within this many seconds go out together. Waking for each one costs more than the poll.
 _SLOT = 0.1
-# At a stop. A poll can be repeated, but the reply to a run can't be asked for again.
+# A stop waits this many seconds for each kind. A poll can be repeated, but the reply to a run can't be asked for again.
 _POLLS_STOP, _ACTIONS_STOP = 5.0, 30.0
 _UNTIL_RECORDED = timedelta(seconds=1)
-Errand = tuple[Action, RemoteTask | None]
+ClaimedAction = tuple[Action, RemoteTask | None]
 
 
 def _reject(observation: Observation, error: Exception) -> None:
@@ -69,9 +69,10 @@ class Dispatcher:
         self._loop = background_loop()
         self._outbox = Batcher("The poller", self._record, linger=0.03)
         self._polls = ServerQueues(POLLS_IN_FLIGHT, self._poll, self._give_poll_back)
-        # Apart from polls, so that a cancel never waits behind them.
-        self._actions = ServerQueues(ACTIONS_IN_FLIGHT, self._act, self._give_action_back)
-        # By server, or by server and credential. It holds back claimed polls until the recorder has postponed them.
+        # Actions are queued apart from polls, so that a cancel never waits behind them.
+        self._actions = ServerQueues(ACTIONS_IN_FLIGHT, self._send_action, self._give_action_back)
+        # These pauses hold back claimed polls until the recorder has postponed them. A key is a server, or a server and
+        # a credential.
         self._paused_until: dict[int | tuple[int, str], datetime] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._claiming = threading.Lock()
@@ -95,9 +96,9 @@ class Dispatcher:
                 self._start(self._release(hold))
             if due.actions or due.bulk_cancels or due.holds:
                 now, claimed_at = timezone.now(), time.monotonic()
-                errands = claims.claim_actions(now, self._actions.claimed())
-                self._actions.claimed(action.server_id for action, _ in errands)
-                self._start(self._queue_actions(errands, claimed_at))
+                claimed_actions = claims.claim_actions(now, self._actions.claimed())
+                self._actions.claimed(action.server_id for action, _ in claimed_actions)
+                self._start(self._queue_actions(claimed_actions, claimed_at))
             for health_check in claims.claim_health_checks(now) if due.health_checks else ():
                 self._start(self._check_health(health_check))
             for server in claims.claim_renewals(now) if due.renewals else ():
@@ -114,10 +115,10 @@ class Dispatcher:
         # A claim that is under way may hang with the database.
         if self._claiming.acquire(timeout=1):
             self._claiming.release()
-        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
         self._outbox.stop()
 
-    async def _wind_down(self) -> None:
+    async def _shut_down(self) -> None:
         started = time.monotonic()
         await _finish(self._running, started + _POLLS_STOP)
         await _finish(self._polls.runners, started + _POLLS_STOP)
@@ -181,16 +182,16 @@ class Dispatcher:
             [Observation(remote_task.server, NotSent(), remote_task.due_at, timezone.now(), task=remote_task.task)]
         )
 
-    async def _queue_actions(self, errands: list[Errand], claimed_at: float) -> None:
-        for errand in errands:
-            self._actions.add(errand[0].server_id, errand, claimed_at)
+    async def _queue_actions(self, claimed_actions: list[ClaimedAction], claimed_at: float) -> None:
+        for claimed_action in claimed_actions:
+            self._actions.add(claimed_action[0].server_id, claimed_action, claimed_at)
 
-    async def _act(self, errand: Errand) -> None:
-        async for observations in send_action(self._session, *errand):
+    async def _send_action(self, claimed_action: ClaimedAction) -> None:
+        async for observations in send_action(self._session, *claimed_action):
             self._outbox.put(observations)
 
-    def _give_action_back(self, errand: Errand) -> None:
-        action, now = errand[0], timezone.now()
+    def _give_action_back(self, claimed_action: ClaimedAction) -> None:
+        action, now = claimed_action[0], timezone.now()
         self._outbox.put([Observation(action.server_id, NotSent(), now, now, action=action.pk)])
 
     async def _release(self, hold: HeldSession) -> None:
@@ -213,5 +214,5 @@ def dispatcher() -> Dispatcher:
 
 
 def stop_dispatcher() -> None:
-    """For good: a tick that comes later claims nothing."""
+    """Stops the dispatcher for good: a tick that comes later claims nothing."""
     dispatcher().stop()

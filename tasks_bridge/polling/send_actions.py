@@ -34,7 +34,7 @@ async def send_action(
             yield [await task_requests.cancel(session, remote_task)]
         else:
             yield [await task_requests.answer(session, remote_task, json.loads(encryption.unseal(action.params)))]
-        # The reply says nothing reliable about the task.
+        # The reply says nothing reliable about the task, so a poll follows.
         yield await task_requests.poll(session, remote_task)
     elif action.kind == ActionKind.ANSWER:
         yield [_unsent(action, Replied(Failure(Trouble.REJECTED, "The task ended before the answer was sent.")))]

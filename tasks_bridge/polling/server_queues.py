@@ -1,4 +1,4 @@
-"""A queue for each server, with a cap on its requests in flight."""
+"""Keeps a queue for each server, with a cap on its requests in flight."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ class ServerQueues(Generic[Job]):
         self._lock = threading.Lock()
 
     def claimed(self, servers: Iterable[int] = ()) -> dict[int, int]:
-        """Counts one more job for each of `servers`, and returns those that each has unfinished. For any thread."""
+        """Counts one more job for each of `servers`, and returns each server's unfinished jobs. It is thread-safe."""
         with self._lock:
             self._claimed.update(servers)
             return dict(self._claimed)
@@ -38,10 +38,10 @@ class ServerQueues(Generic[Job]):
         self._queues[server].append((job, claimed_at))
         if self._running[server] < self._in_flight:
             self._running[server] += 1
-            self.runners.add(runner := asyncio.create_task(self._work_off(server)))
+            self.runners.add(runner := asyncio.create_task(self._drain(server)))
             runner.add_done_callback(self.runners.discard)
 
-    async def _work_off(self, server: int) -> None:
+    async def _drain(self, server: int) -> None:
         queue = self._queues[server]
         while queue:
             job, claimed_at = queue.popleft()

@@ -1,4 +1,4 @@
-"""Fresh readings for those who need one now: a rule, an open page, or thresholds that have changed."""
+"""Brings polls forward when a reading is needed now: for a rule, an open page, or thresholds that have changed."""
 
 import contextlib
 from datetime import timedelta
@@ -9,7 +9,6 @@ from django.utils import timezone
 
 from tasks_bridge import schedule
 from tasks_bridge.models import Task, Watch
-from tasks_bridge.storage.rows import among
 from tasks_bridge.storage.transactions import writing
 
 # These readings ignore the agent's rate limit, so they must leave most of it to the agent.
@@ -18,17 +17,17 @@ _WHILE_FAILING = 10.0
 
 
 def hurry(watches: QuerySet[Watch]) -> None:
-    """Has them read at once, whatever the agent's rhythm or rate limit."""
+    """Makes these watches due at once, whatever the agent's polling interval or rate limit."""
     now = timezone.now()
     waiting = watches.filter(leased_until=None, poll_at__gt=now)
     waiting = waiting.exclude(failures__gt=0, hurried_at__gt=now - timedelta(seconds=_WHILE_FAILING))
     with writing():
         free = waiting.select_for_update(skip_locked=True).values_list("pk", flat=True)
-        Watch.objects.filter(pk__in=among(free)).update(poll_at=now, needed_at=now, hurried_at=now)
+        Watch.objects.filter(pk__in=free).update(poll_at=now, needed_at=now, hurried_at=now)
 
 
 def keep_fresh(task: Task) -> None:
-    """Call it every second or so while somebody looks at the task."""
+    """Keeps a task's reading recent. Call it every second or so while somebody looks at the task."""
     watch: Watch | None = getattr(task, "watch", None)
     if watch is None or task.ended_at or watch.leased_until:
         return

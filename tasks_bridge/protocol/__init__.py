@@ -1,4 +1,4 @@
-"""Messages in, immutable values out: no Django, socket or clock.
+"""Turns MCP messages into immutable values, with no Django, socket or clock.
 
-The only place that knows protocol versions and vendors' shapes.
+Only this package knows protocol versions and vendors' shapes.
 """

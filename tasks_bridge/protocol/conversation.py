@@ -16,7 +16,7 @@ from tasks_bridge.protocol.snapshots import number, related_task, task_id_in, wi
 ABOUT_ONE_TASK = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/update"})
 _ALWAYS_READ = ABOUT_ONE_TASK | {"tasks/list", "tools/list", "initialize", "server/discover"}
 _STATUS_NOTIFICATIONS = frozenset({"notifications/tasks/status", "notifications/tasks"})
-_MOST_ANNOUNCED = 20
+_MAX_ANNOUNCED = 20
 _LONGEST_REFUSAL = 1000
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
@@ -33,7 +33,7 @@ class Request:
 
     @property
     def client(self) -> facts.Client | None:
-        """None where the client introduces itself once a session instead."""
+        """Returns the client, or None where it introduces itself once a session instead."""
         if versions.META_CAPABILITIES not in self.meta:
             return None
         meta = self.meta
@@ -41,7 +41,7 @@ class Request:
 
 
 class Conversation:
-    """One HTTP exchange, with any streams that resume it."""
+    """Follows one HTTP exchange, with any streams that resume it."""
 
     __slots__ = (
         "_announced",
@@ -59,14 +59,14 @@ class Conversation:
     def __init__(self, version: str = "", traceparent: str = "", *, in_session: bool = False) -> None:
         self.version = version
         self.capabilities: Json = {}
-        # Bytes of the requests that it holds.
+        # The size counts the bytes of the requests that the conversation holds.
         self.size = 0
         self.is_listening = self._reads_all = False
         self._traceparent = traceparent
         self._in_session = in_session
         self._requests: dict[str, Request] = {}
         self._unanswered: set[str] = set()
-        # Tasks that have just said they need input, with their messages.
+        # These tasks have just said that they need input. Each is paired with its status message.
         self._announced: tuple[tuple[str, object], ...] = ()
 
     @property
@@ -75,17 +75,17 @@ class Conversation:
 
     @property
     def request_id(self) -> object:
-        """The id to put in an error that answers the whole exchange."""
+        """Returns the id to put in an error that answers the whole exchange."""
         keys = list(self._requests)
         return json.loads(keys[0]) if len(keys) == 1 and keys[0] else None
 
     @property
     def meta(self) -> Json:
-        """The agent's own keys in its requests' `_meta`."""
+        """Returns the agent's own keys in its requests' `_meta`."""
         return lasting_meta({key: value for request in self._requests.values() for key, value in request.meta.items()})
 
     def may_matter(self, data: bytes) -> bool:
-        """False for a message that surely says nothing about tasks, which spares parsing it."""
+        """Returns False for a message that surely says nothing about tasks, which then needn't be parsed."""
         return (
             b"taskId" in data
             or b"task_id" in data
@@ -96,7 +96,7 @@ class Conversation:
         )
 
     def awaited_tasks(self, *, is_overdue: bool = False) -> list[str]:
-        """The tasks for which the agent holds this exchange open. Once it `is_overdue`, a mere poll counts too."""
+        """Returns the tasks for which the agent holds this exchange open. Once it `is_overdue`, a poll counts too."""
         awaited = []
         for key in self._unanswered:
             request = self._requests[key]
@@ -133,7 +133,7 @@ class Conversation:
 
     def from_server(self, message: Json, status: int = 200, *, whole: bool = True) -> Iterator[AnyFact]:
         if isinstance(method := message.get("method"), str):
-            yield from self._unprompted(method, message) if whole else ()
+            yield from self._server_initiated(method, message) if whole else ()
             return
         key = wire_id_of(message.get("id"))
         # An exchange with one request can only answer that one, whatever id the server gives.
@@ -148,7 +148,7 @@ class Conversation:
             yield facts.Seen(task_id_in(handle), snapshot, facts.Route.STRAY)
 
     def failed(self, status: int, body: bytes) -> Iterator[AnyFact]:
-        """The server answered with an HTTP error and no JSON-RPC message."""
+        """Yields the facts of a reply that has an HTTP error and no JSON-RPC message."""
         failure = failure_in(status, None, body, in_session=self._in_session)
         while self._unanswered:
             yield from self._answered(self._requests[self._unanswered.pop()], {}, failure, True)
@@ -192,14 +192,14 @@ class Conversation:
             progress_token=wire_id_of(meta.get("progressToken")),
         )
 
-    def _unprompted(self, method: str, message: Json) -> Iterator[AnyFact]:
+    def _server_initiated(self, method: str, message: Json) -> Iterator[AnyFact]:
         params = member(message, "params")
         if method in _STATUS_NOTIFICATIONS:
             task = params if task_id_in(params) else member(params, "task")
             if task_id_in(task) and task.get("status"):
                 if task["status"] == "input_required":
                     self._announced = (
-                        *self._announced[-_MOST_ANNOUNCED:],
+                        *self._announced[-_MAX_ANNOUNCED:],
                         (task_id_in(task), task.get("statusMessage")),
                     )
                 yield facts.Seen(task_id_in(task), snapshots.read_snapshot(task, message), facts.Route.PUSHED)
@@ -243,5 +243,5 @@ def _about_task(
         case "tasks/update":
             yield facts.InputAnswered(wire_id, raw=sanitise_raw(request.params.get("inputResponses")), failure=failure)
         case _:
-            # Too large to read here. The poller's limit is higher.
+            # The reply is too large to read here. The poller's limit is higher.
             yield facts.AgentWaiting(wire_id, still=False)

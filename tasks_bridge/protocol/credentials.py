@@ -1,4 +1,4 @@
-"""Which parts of an agent's request are needed to reach its task later."""
+"""Picks out the parts of an agent's request that are needed to reach its task later."""
 
 import json
 import re
@@ -30,22 +30,22 @@ _COOKIE_REMOVED = re.compile(r";\s*(?:max-age=(?:0|-\d+)\s*(?:;|$)|expires=[^;]*
 
 
 @lru_cache(maxsize=512)
-def _lasts(name: str) -> bool:
+def _is_lasting(name: str) -> bool:
     return not _PER_REQUEST_HEADER.search(name)
 
 
 def lasting_headers(headers: Iterable[tuple[str, str]]) -> Headers:
-    return tuple([header for header in headers if _lasts(header[0])])
+    return tuple([header for header in headers if _is_lasting(header[0])])
 
 
 def lasting_meta(meta: Json) -> Json:
-    """The keys of a request's `_meta` that our own requests about its task must repeat."""
+    """Returns the keys of a request's `_meta` that our own requests about its task must repeat."""
     lasting = {key: value for key, value in meta.items() if not _PER_REQUEST_META.search(key)}
     return lasting if lasting and len(dump(lasting)) <= limits.STORED_RAW_MESSAGE else {}
 
 
 def combined(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Repeated headers become one, as RFC 9110, section 5.3, allows."""
+    """Joins repeated headers into one, as RFC 9110, section 5.3, allows."""
     joined: dict[str, str] = {}
     for name, value in headers:
         joined[name] = f"{joined[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in joined else value
@@ -53,7 +53,7 @@ def combined(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def with_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> dict[str, str]:
-    """The headers for the next request, after a reply that had these Set-Cookie headers."""
+    """Returns the headers for the next request, after a reply that had these Set-Cookie headers."""
     jar = {pair.partition("=")[0].strip(): pair.strip() for pair in headers.get("cookie", "").split(";") if pair}
     for line in set_cookies:
         pair = line.partition(";")[0].strip()
@@ -68,18 +68,18 @@ def with_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> dict[st
 
 @lru_cache(maxsize=256)
 def identity_in(headers: Headers) -> str:
-    """Text that is equal for two requests exactly when they claim to come from the same user."""
+    """Returns text that is equal for two requests exactly when they claim to come from the same user."""
     return "\n".join(f"{name}:{value}" for name, value in sorted(headers) if _IDENTITY.search(name))
 
 
 @lru_cache(maxsize=256)
 def credential_in(headers: Headers) -> str:
-    """Text that is equal for requests that carry the same token or key, and so probably share a rate limit."""
+    """Returns text that is equal for requests with the same token or key, which probably share a rate limit."""
     return identity_in(tuple(header for header in headers if _CREDENTIAL.search(header[0])))
 
 
 def hiding(failure: Failure, headers: dict[str, str]) -> Failure:
-    """Servers quote the session or token that they refuse."""
+    """Redacts the request's secrets from a failure, because servers quote the session or token that they refuse."""
     message, error = failure.message, failure.error
     for name, value in headers.items():
         secret = value.rpartition(" ")[2]

@@ -1,4 +1,4 @@
-"""What clients and servers say about themselves and their tools."""
+"""Reads what clients and servers say about themselves and their tools."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ TOOL_MODES = ("forbidden", "optional", "required")
 
 
 class TaskSupport(NamedTuple):
-    # "core", "experimental", "extension", or empty if tasks aren't declared.
+    # The place is "core", "experimental" or "extension". It is empty if tasks aren't declared.
     declared_in: str = ""
     lists: bool = False
     cancels: bool = False
@@ -52,7 +52,7 @@ def read_client(info: Json, capabilities: Json) -> Client:
 
 
 def read_server(result: Json, asked_version: str) -> ServerDescribed:
-    """From the reply to `initialize` or `server/discover`."""
+    """Reads a server's description from its reply to `initialize` or `server/discover`."""
     info = member(result, "serverInfo") or member(result, "_meta", versions.META_SERVER)
     return ServerDescribed(
         protocol=sanitise_name(result.get("protocolVersion") or asked_version),

@@ -1,6 +1,6 @@
-"""What can be learned from a message. Text in a fact is already redacted and safe to store.
+"""Defines what can be learned from a message. Text in a fact is already redacted and safe to store.
 
-The journal holds these as JSON, so a field added later needs a default.
+The journal holds facts as JSON, so a field added later needs a default.
 """
 
 from datetime import datetime
@@ -27,7 +27,7 @@ class Result(Value, frozen=True):
 
 
 class Snapshot(Value, frozen=True):
-    """A task as a server describes it."""
+    """Holds a task's state as its server describes it."""
 
     status: str = ""
     message: str = ""
@@ -62,7 +62,7 @@ class Trouble(StrEnum):
     DOWN = "down"
 
 
-# These mean that the server isn't answering anybody, as opposed to refusing one caller.
+# These troubles mean that the server isn't answering anybody, as opposed to refusing one caller.
 OUTAGES = frozenset({Trouble.BUSY, Trouble.NO_ENDPOINT, Trouble.GARBLED, Trouble.DOWN})
 PASSING_TROUBLES = OUTAGES | {Trouble.RATE_LIMITED}
 
@@ -71,11 +71,11 @@ class Failure(Value, frozen=True):
     kind: Trouble
     message: str
     retry_after: float | None = None
-    # The JSON-RPC error object, if there was one.
+    # This is the JSON-RPC error object, if there was one.
     error: str = ""
     # The request was sent and no reply came.
     may_have_arrived: bool = False
-    # It may have come from a proxy, and not from the server.
+    # The failure may have come from a proxy, and not from the server.
     is_doubtful: bool = False
 
     @property
@@ -94,7 +94,7 @@ class Client(Value, frozen=True):
 
 
 class Call(Value, frozen=True):
-    """The request that made a task."""
+    """Describes the request that made a task."""
 
     method: str = ""
     name: str = ""
@@ -116,12 +116,12 @@ class Fact(Value, frozen=True, tag=True):
 
 
 class TaskFact(Fact, frozen=True):
-    # The server's id as JSON text, which keeps a number a number and any character intact.
+    # The server's id is held as JSON text, which keeps a number a number and any character intact.
     wire_id: str
 
 
 class Created(TaskFact, frozen=True):
-    # Names the request, so that a reply replayed on a resumed stream makes no second task.
+    # This id names the request, so that a reply replayed on a resumed stream makes no second task.
     birth: str
     call: Call
     snapshot: Snapshot
@@ -131,7 +131,7 @@ class Route(StrEnum):
     READ = "read"
     LISTED = "listed"
     PUSHED = "pushed"
-    # In the reply to a request that we couldn't read or didn't see.
+    # The task was in the reply to a request that we couldn't read or didn't see.
     STRAY = "stray"
 
 
@@ -152,7 +152,7 @@ class ResultRead(TaskFact, frozen=True):
 
 
 class Progressed(TaskFact, frozen=True):
-    """`wire_id` is empty where only the token names the task."""
+    """A task reported progress. `wire_id` is empty where only the token names the task."""
 
     token: str
     progress: float | None = None
@@ -167,7 +167,7 @@ class InputAsked(TaskFact, frozen=True):
 
 
 class InputAnswered(TaskFact, frozen=True):
-    """`wire_id` is empty where only the request's key names the task."""
+    """A request for input was answered. `wire_id` is empty where only the request's key names the task."""
 
     request_key: str = ""
     raw: str = ""
@@ -215,7 +215,7 @@ class ServerDescribed(Fact, frozen=True):
 
 
 class Protected(Fact, frozen=True):
-    """The server's Protected Resource Metadata, as JSON."""
+    """Holds the server's Protected Resource Metadata, as JSON."""
 
     metadata: str
 
@@ -233,7 +233,7 @@ class RanInline(Fact, frozen=True):
 
 
 class Contacted(Fact, frozen=True):
-    """Whether the server answered."""
+    """A request went to the server, which answered unless there is a `failure`."""
 
     failure: Failure | None = None
 

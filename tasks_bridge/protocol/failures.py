@@ -19,7 +19,8 @@ _TASK_UNKNOWN = re.compile(
 )
 # The Python SDK also answers -32602 to any request that it can't validate.
 _REQUEST_INVALID = re.compile(r"invalid request parameters|initiali[sz]|_meta", re.IGNORECASE)
-# These must match from the start, because a tool's own error may mention a browser's session or an API's limit.
+# These patterns must match from the start, because a tool's own error may mention a browser's session or an API's
+# limit.
 _PREFIX = r"(?:[^:]{0,30}: )*(?:the |mcp |global )?"
 _SESSION_UNKNOWN = re.compile(
     rf"{_PREFIX}(?:(?:server|session|connection) (?:is |was |has )?not (?:been )?initiali[sz]ed"
@@ -28,7 +29,7 @@ _SESSION_UNKNOWN = re.compile(
     r"|(?:invalid|unknown|expired|no valid|no such|no active) (?:or \w+ )?session)",
     re.IGNORECASE,
 )
-# FastMCP's middleware says this in a JSON-RPC error, with HTTP 200.
+# FastMCP's middleware reports a rate limit in a JSON-RPC error, with HTTP 200.
 _RATE_LIMITED = re.compile(
     r"(?:(?:mcp )?error[ \d-]*: )?(?:global )?(?:rate[ -]?limit|too many requests)", re.IGNORECASE
 )
@@ -36,7 +37,7 @@ _NO_SUCH_URL = (404, 405, 410)
 
 
 def retry_after(header: str, now: datetime) -> float | None:
-    """The seconds that a Retry-After header asks for. It holds a number or a date."""
+    """Returns the seconds that a Retry-After header asks for. The header holds a number or a date."""
     seconds = number(header)
     if seconds is None:
         with contextlib.suppress(ValueError, TypeError):
@@ -45,38 +46,44 @@ def retry_after(header: str, now: datetime) -> float | None:
 
 
 def failure_in(status: int, message: Json | None, body: bytes = b"", *, in_session: bool = False) -> Failure | None:
-    """What went wrong with a request, if anything. `body` matters only where it held no `message`."""
+    """Returns what went wrong with a request, if anything. `body` matters only where it held no `message`."""
     error = message.get("error") if message else None
     if status < 300 and message and not error and "result" in message:
         return None
     code = member(error).get("code")
     if error:
-        said = sanitise_text(member(error).get("message", error), 500)
+        server_text = sanitise_text(member(error).get("message", error), 500)
     else:
-        said = sanitise_text(" ".join(body[:2000].decode(errors="replace").split()), 200)
-    is_page = not error and said.startswith("<")
+        server_text = sanitise_text(" ".join(body[:2000].decode(errors="replace").split()), 200)
+    is_page = not error and server_text.startswith("<")
     if is_page:
-        said = "an HTML page"
+        server_text = "an HTML page"
     if status >= 300:
-        words = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+        summary = f"HTTP {status}: {server_text}" if server_text else f"HTTP {status}"
     elif error:
-        words = f"{said} ({sanitise_text(code, 20)})" if code is not None else said
+        summary = f"{server_text} ({sanitise_text(code, 20)})" if code is not None else server_text
     else:
-        words = f"The server sent no JSON-RPC reply, only: {said}" if said else "The server sent no JSON-RPC reply"
+        summary = (
+            f"The server sent no JSON-RPC reply, only: {server_text}"
+            if server_text
+            else "The server sent no JSON-RPC reply"
+        )
     if is_page and (status < 300 or status in _NO_SUCH_URL):
         kind = Trouble.NO_ENDPOINT
     else:
-        kind = _classify(status, code, said if error else None, in_session and not is_page, said)
+        kind = _classify(status, code, server_text if error else None, in_session and not is_page, server_text)
     # Web frameworks and proxies have JSON errors too, such as {"error": "Bad Gateway"}.
     is_rpc_error = bool(error) and (
         status < 300 or "jsonrpc" in member(message) or (isinstance(code, int) and code < 0)
     )
     # A proxy says "404 page not found" while the server behind it is being replaced.
-    is_doubtful = kind is Trouble.SESSION_GONE and bool(said) and not is_rpc_error and "session" not in said.lower()
+    is_doubtful = (
+        kind is Trouble.SESSION_GONE and bool(server_text) and not is_rpc_error and "session" not in server_text.lower()
+    )
     # A reply that we can't read, or a proxy's 502 or 504, doesn't show that the server did nothing.
     may_have_arrived = kind in (Trouble.GARBLED, Trouble.DOWN)
     stored_error = sanitise(error) if is_rpc_error else ""
-    return Failure(kind, words, error=stored_error, may_have_arrived=may_have_arrived, is_doubtful=is_doubtful)
+    return Failure(kind, summary, error=stored_error, may_have_arrived=may_have_arrived, is_doubtful=is_doubtful)
 
 
 def may_be_wrong_url(failure: Failure) -> bool:
@@ -85,12 +92,12 @@ def may_be_wrong_url(failure: Failure) -> bool:
 
 
 def may_be_the_tasks_own(failure: Failure) -> bool:
-    """Whether this refusal of `tasks/result` can be the error that the task ended in, which may say anything."""
+    """Returns whether this refusal of `tasks/result` can be the task's own final error, which may say anything."""
     in_a_reply = failure.kind is Trouble.RATE_LIMITED and not failure.message.startswith("HTTP ")
     return in_a_reply or failure.kind in (Trouble.NOT_FOUND, Trouble.REJECTED, Trouble.UNSUPPORTED)
 
 
-def _classify(status: int, code: object, rpc_error: str | None, in_session: bool, said: str) -> Trouble:
+def _classify(status: int, code: object, rpc_error: str | None, in_session: bool, server_text: str) -> Trouble:
     if status in (401, 403):
         return Trouble.UNAUTHORISED
     if status == 429:
@@ -110,7 +117,7 @@ def _classify(status: int, code: object, rpc_error: str | None, in_session: bool
     if rpc_error is not None and _RATE_LIMITED.match(rpc_error):
         return Trouble.RATE_LIMITED
     # The specification says 404, and mcp 1.25 says 400 in plain text.
-    if in_session and (status == 404 or (status == 400 and "session" in said.lower())):
+    if in_session and (status == 404 or (status == 400 and "session" in server_text.lower())):
         return Trouble.SESSION_GONE
     if status in _NO_SUCH_URL and code is None:
         return Trouble.NO_ENDPOINT

@@ -9,13 +9,13 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 class Frame(NamedTuple):
     data: bytes
-    # False if the message was past the limit, and `data` is only its start.
+    # This is False if the message was past the limit, and `data` is only its start.
     whole: bool = True
     event_id: str = ""
 
 
 class CappedBuffer:
-    """Collects bytes up to a limit. Past it, only the start is held."""
+    """Collects bytes up to a limit. Past the limit, it holds only their start."""
 
     __slots__ = ("_limit", "_parts", "size")
 
@@ -40,7 +40,7 @@ class CappedBuffer:
 
 
 class JsonFramer:
-    """The whole body is one frame."""
+    """Treats the whole body as one frame."""
 
     __slots__ = ("_body",)
 
@@ -56,7 +56,7 @@ class JsonFramer:
 
 
 class SseFramer:
-    """Server-sent events, as the HTML standard's "Parsing an event stream" defines them."""
+    """Reads server-sent events, as the HTML standard's "Parsing an event stream" defines them."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -65,7 +65,7 @@ class SseFramer:
         self._lines_whole = True
         self._event_id = ""
         self._after_cr = False
-        # The seconds that the server asks a client to wait before it reconnects.
+        # The server asks a client to wait this many seconds before it reconnects.
         self.retry: float | None = None
 
     def feed(self, chunk: bytes) -> list[Frame]:

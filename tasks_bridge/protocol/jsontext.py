@@ -1,4 +1,4 @@
-"""JSON as servers really send it, and as databases can store it."""
+"""Reads JSON as servers really send it, and writes it as databases can store it."""
 
 import json
 import math
@@ -14,7 +14,7 @@ def _number(text: str) -> float | str:
     return number if math.isfinite(number := float(text)) else text
 
 
-# The standard library keeps big integers exact and accepts lone surrogates. NaN and 1e999 stay words.
+# The standard library keeps big integers exact and accepts lone surrogates. NaN and 1e999 stay strings.
 _decode = json.JSONDecoder(parse_constant=str, parse_float=_number, strict=False).decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -23,7 +23,7 @@ def parse(text: str) -> Any:
     return _decode(text)
 
 
-def _whole(data: bytes) -> Any:
+def _parse_whole(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except ValueError:
@@ -32,9 +32,9 @@ def _whole(data: bytes) -> Any:
 
 
 def parse_messages(data: bytes, *, whole: bool = True) -> list[Json] | None:
-    """The JSON-RPC messages in a body, or None if it isn't JSON. With `whole` false, `data` is only the start."""
+    """Returns the JSON-RPC messages in a body, or None if it isn't JSON. Unless `whole`, `data` is only its start."""
     try:
-        value = _whole(data) if whole else jiter.from_json(data, partial_mode="trailing-strings")
+        value = _parse_whole(data) if whole else jiter.from_json(data, partial_mode="trailing-strings")
     except (ValueError, RecursionError):
         return None
     if isinstance(value, dict):
@@ -50,7 +50,7 @@ def dump(value: Any) -> str:
 
 
 def storable(text: str) -> str:
-    """Spell out the characters that PostgreSQL or UTF-8 can't hold."""
+    """Escapes the characters that PostgreSQL or UTF-8 can't hold."""
     return _escape_surrogates(text).replace("\0", "\\u0000")
 
 
@@ -59,7 +59,7 @@ def _escape_surrogates(text: str) -> str:
 
 
 def member(value: Any, *path: str) -> Json:
-    """The object at `path`, or an empty one if anything on the way is missing or not an object."""
+    """Returns the object at `path`, or an empty one if anything on the way is missing or not an object."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""Which tasks a request touches. Strict, because it decides access: what servers could read two ways is refused."""
+"""Finds the tasks that a request touches. This decides access, so what servers could read two ways is refused."""
 
 import json
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Touches(NamedTuple):
 
 
 class _Object(dict[str, Any]):
-    """Remembers a repeated key, which parsers resolve differently."""
+    """Remembers whether a JSON object repeats a key, because parsers resolve that differently."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -27,7 +27,7 @@ class _Object(dict[str, Any]):
 
 
 def touches(body: bytes) -> Touches:
-    """Raises ValueError."""
+    """Returns the tasks that the request names. Raises ValueError if it is invalid or ambiguous."""
     try:
         parsed = json.loads(body.decode(), object_pairs_hook=_Object)
     except (ValueError, RecursionError):

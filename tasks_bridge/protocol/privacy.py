@@ -1,4 +1,4 @@
-"""A server's own rules for what may be stored, applied on top of the usual redaction."""
+"""Applies a server's own rules for what may be stored, on top of the usual redaction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.redaction import Redactor
 from tasks_bridge.protocol.sanitising import sanitise
 
-# JSON text that stands where a payload would be.
+# These JSON texts stand where a payload would be.
 NOT_STORED = '"[not stored]"'
 PRUNED = '"[pruned]"'
 ERASED = '"[erased]"'
@@ -26,7 +26,10 @@ Value = TypeVar("Value")
 
 
 def compile_patterns(patterns: Sequence[str]) -> list[Any]:
-    """RE2 takes linear time, so no pattern and no text can stall the gateway. Raises ValueError."""
+    """Compiles the patterns, or raises ValueError.
+
+    RE2 takes linear time, so no pattern and no text can stall the gateway.
+    """
     options = re2.Options()
     options.log_errors = False
     for pattern in patterns:
@@ -59,7 +62,7 @@ class Privacy:
         return _redactor(tuple(self.secret_names), tuple(self.secret_patterns))
 
     def apply(self, value: Value) -> Value:
-        """To a fact, or any part of one. Applying it twice changes nothing more."""
+        """Applies the rules to a fact, or any part of one. Applying them twice changes nothing more."""
         if self.is_usual or not isinstance(value, msgspec.Struct):
             return value
         return msgspec.structs.replace(value, **{n: self._field(n, getattr(value, n)) for n in value.__struct_fields__})
@@ -76,7 +79,7 @@ class Privacy:
         return text if self.is_usual else self._rules.redact(text)
 
     def questions(self, text: str) -> str:
-        """Keys and schemas must stay as they are, for a question to be answered."""
+        """Redacts requests for input, except for their keys and schemas, which are needed to answer them."""
         if self.is_usual or not text:
             return text
         requests = jsontext.parse(text)

@@ -1,4 +1,4 @@
-"""A request for input, as an operator sees it."""
+"""Turns a task's requests for input into the questions that an operator sees."""
 
 import hashlib
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from tasks_bridge.protocol.sanitising import sanitise_text
 
 class Question(NamedTuple):
     key: str
-    # "form", "url", "sampling" or "other". Only a form can be accepted from Tasklens.
+    # The kind is "form", "url", "sampling" or "other". Only a form can be accepted from Tasklens.
     kind: str
     message: str
     schema: Json
@@ -19,7 +19,7 @@ class Question(NamedTuple):
 
     @property
     def ref(self) -> str:
-        """Stands for the key in a URL, whatever characters the key has."""
+        """Returns a hash that stands for the key in a URL, whatever characters the key has."""
         return hashlib.blake2b(self.key.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
     @property

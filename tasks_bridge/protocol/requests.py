@@ -31,7 +31,7 @@ def new_request_id() -> int:
 
 
 def merge(base: Json, extra: Json) -> Json:
-    """Both sets of capabilities, key by key at every depth. Where both give a plain value, `base` wins."""
+    """Merges two sets of capabilities, key by key at every depth. Where both give a plain value, `base` wins."""
     merged = {**extra, **base}
     for key in base.keys() & extra.keys():
         if isinstance(extra[key], dict):
@@ -40,7 +40,7 @@ def merge(base: Json, extra: Json) -> Json:
 
 
 def header_value(value: str) -> str:
-    """2026-07-28, Streamable HTTP, "Value Encoding"."""
+    """Encodes a header's value as the spec requires (2026-07-28, Streamable HTTP, "Value Encoding")."""
     if _PLAIN_HEADER.fullmatch(value) and not (value.startswith("=?base64?") and value.endswith("?=")):
         return value
     return f"=?base64?{base64.b64encode(value.encode(errors='surrogatepass')).decode()}?="
@@ -49,7 +49,7 @@ def header_value(value: str) -> str:
 def build(
     version: str, request_id: int | str | None, method: str, params: Json, capabilities: Json
 ) -> tuple[dict[str, str], bytes]:
-    """Headers and body. With no `request_id`, it is a notification."""
+    """Returns a request's headers and body. With no `request_id`, the message is a notification."""
     headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
     if method != "initialize":
         headers["mcp-protocol-version"] = version
@@ -78,5 +78,5 @@ def call_params(version: str, tool: str, arguments: Json, *, as_task: bool, ttl:
 
 
 def initialize_params() -> Json:
-    # No elicitation: in a session it arrives only on streams that we never open.
+    # We don't declare elicitation, because in a session it arrives only on streams that we never open.
     return {"protocolVersion": versions.CORE_TASKS, "capabilities": {}, "clientInfo": CLIENT_INFO}

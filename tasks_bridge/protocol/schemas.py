@@ -9,8 +9,8 @@ from jsonschema.exceptions import best_match
 
 from tasks_bridge.protocol.jsontext import Json
 
-_MOST_STEPS = 50_000
-# A regular expression can be made to run for ever. The server checks these itself.
+_MAX_STEPS = 50_000
+# These keywords are left to the server, because a regular expression can be made to run for ever.
 _SKIPPED = ("pattern", "patternProperties", "unevaluatedProperties")
 
 
@@ -19,14 +19,14 @@ class _TooCostly(Exception):
 
 
 def problem_with(value: Any, schema: Json) -> tuple[str, str] | None:
-    """The top-level property at fault, if any, and what is wrong. A schema that can't be used accepts anything."""
+    """Returns the top-level property at fault, if any, and what is wrong. An unusable schema accepts anything."""
     steps = 0
 
     def counted(name: str, check: Callable[..., Any]) -> Callable[..., Any]:
         def step(validator: Any, argument: Any, instance: Any, parent: Json) -> Any:
             nonlocal steps
             steps += 1
-            if steps > _MOST_STEPS:
+            if steps > _MAX_STEPS:
                 raise _TooCostly
             skipped = name in _SKIPPED or (name == "additionalProperties" and "patternProperties" in parent)
             return None if skipped else check(validator, argument, instance, parent)
@@ -38,7 +38,7 @@ def problem_with(value: Any, schema: Json) -> tuple[str, str] | None:
         base, {name: counted(name, check) for name, check in base.VALIDATORS.items()}
     )  # type: ignore[no-untyped-call]
     try:
-        # An empty registry keeps it from fetching a remote $ref.
+        # An empty registry keeps jsonschema from fetching a remote $ref.
         error = best_match(validator(_without_dialects(schema), registry=referencing.Registry()).iter_errors(value))
     except Exception:
         return None
@@ -46,7 +46,7 @@ def problem_with(value: Any, schema: Json) -> tuple[str, str] | None:
 
 
 def _without_dialects(schema: Any) -> Any:
-    """`$schema` would make jsonschema switch to a validator without our limits."""
+    """Removes `$schema`, which would make jsonschema switch to a validator without our limits."""
     if isinstance(schema, dict):
         return {key: _without_dialects(value) for key, value in schema.items() if key != "$schema"}
     return [_without_dialects(item) for item in schema] if isinstance(schema, list) else schema

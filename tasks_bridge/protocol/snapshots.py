@@ -22,12 +22,12 @@ _FASTMCP2_HANDLE = "modelcontextprotocol.io/task"
 _RELATED_TASK = ("io.modelcontextprotocol/related-task", "modelcontextprotocol.io/related-task")
 _ORDINARY_RESULT_KEYS = ("content", "structuredContent", "messages", "contents")
 YEAR = 365 * 24 * 3600
-# FastMCP 3's status message for a task that it has queued.
+# FastMCP 3 gives this status message to a task that it has queued.
 SUBMITTED = "Task submitted"
 
 
 def wire_id_of(value: Any) -> str:
-    """An id or token as JSON text; empty if it can't be one."""
+    """Returns an id or token as JSON text, or empty text if the value can't be one."""
     if type(value) is str:
         return encode_basestring_ascii(value) if value else ""
     return str(value) if type(value) is int else ""
@@ -42,7 +42,7 @@ def related_task(params: Json) -> str:
 
 
 def find_handle(result: Json) -> Json:
-    """The task in a reply that created one, or an empty object."""
+    """Returns the task in a reply that created one, or an empty object."""
     for nested in (member(result, "task"), member(result, "_meta", _FASTMCP2_HANDLE)):
         if task_id_in(nested):
             return nested
@@ -78,7 +78,7 @@ def read_result(result: Any) -> Result:
 
 
 def read_get_reply(wire_id: str, message: Json, *, whole: bool = True) -> Seen | ReadFailed:
-    """What a successful reply to `tasks/get` says."""
+    """Reads a successful reply to `tasks/get`."""
     result = member(message, "result")
     task = result if "status" in result else member(result, "task")
     if not task.get("status") or not isinstance(task["status"], str):

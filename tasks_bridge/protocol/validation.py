@@ -1,4 +1,4 @@
-"""`tasklens wrap` makes its facts on an agent's machine, so they get the checks that the gateway's had when made."""
+"""Validates the facts that `tasklens wrap` makes on an agent's machine, with the limits that the gateway applies."""
 
 import re
 from datetime import datetime
@@ -12,21 +12,21 @@ from tasks_bridge.protocol.sanitising import sanitise, sanitise_name, sanitise_t
 from tasks_bridge.protocol.snapshots import YEAR, wire_id_of
 
 Value = TypeVar("Value")
-# These come only from HTTP.
-_NEVER = (facts.Protected, facts.SessionClosed, facts.SessionHeld)
+# These facts come only from HTTP.
+_HTTP_ONLY = (facts.Protected, facts.SessionClosed, facts.SessionHeld)
 _IDS = {"wire_id", "token", "progress_token", "request_key"}
 _PAYLOADS = {"arguments", "json", "error", "raw"}
 _DESCRIPTIONS = {"input_requests", "input_schema", "capabilities"}
 _HEXADECIMAL = {"trace_id", "birth"}
 _TEXTS = {"message", "description", "cause"}
 _SECONDS = {"ttl", "poll_hint", "retry_after"}
-# They were cut when they were made, and cutting again would hide by how much.
+# Values were cut when their fact was made, and cutting them again would hide by how much.
 _SLACK = 2
 
 
 def validated(value: Value) -> Value:
-    """A fact, or any part of one. Raises ValueError."""
-    if isinstance(value, _NEVER):
+    """Returns a safe copy of a fact, or of any part of one. Raises ValueError if it is invalid."""
+    if isinstance(value, _HTTP_ONLY):
         raise ValueError(f"A stdio server has no {type(value).__name__}.")
     if not isinstance(value, msgspec.Struct):
         return value

@@ -1,4 +1,4 @@
-"""The only writer of tasks and their events. `record` applies what was observed, and `commands` what was asked for."""
+"""Only this package writes tasks and their events. `record` applies observations, and `commands` applies requests."""
 
 from tasks_bridge.recorder.batch import lock_servers
 from tasks_bridge.recorder.recording import record, record_parked

@@ -1,4 +1,4 @@
-"""How a task becomes known."""
+"""Adds tasks as they become known: created in our sight, found later, or followed by id."""
 
 from datetime import datetime
 
@@ -26,7 +26,7 @@ def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | 
         return None
     tracked = identity.find_forerunner(batch, observation, fact)
     if tracked is None:
-        _retire_namesakes(batch, observation, fact, namesakes)
+        _close_tasks_with_reused_id(batch, observation, fact, namesakes)
         tracked = batch.add_task(identity.new_task(observation.server, fact.wire_id, observation.at))
         start_watching(tracked, observation, fact.wire_id)
     task, call, caller = tracked.task, fact.call, observation.caller
@@ -50,8 +50,10 @@ def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | 
     return tracked
 
 
-def _retire_namesakes(batch: Batch, observation: Observation, fact: Created, namesakes: list[Tracked]) -> None:
-    """Polling an older task by an id that has been reused would show the new task's state."""
+def _close_tasks_with_reused_id(
+    batch: Batch, observation: Observation, fact: Created, namesakes: list[Tracked]
+) -> None:
+    """Closes older tasks whose id has been reused, because polling them would show the new task's state."""
     created_at = identity.created_at_of(fact.snapshot)
     for older in namesakes:
         same_task = created_at is not None and older.task.remote_created_at == created_at
@@ -60,7 +62,7 @@ def _retire_namesakes(batch: Batch, observation: Observation, fact: Created, nam
 
 
 def found(batch: Batch, observation: Observation, fact: Seen) -> Tracked | None:
-    """A task whose creation we didn't see."""
+    """Adds a task whose creation we didn't see."""
     caller = observation.caller
     # An agent's listing may hold anybody's tasks: it shows neither whose they are nor how to reach them.
     if observation.task or (caller and fact.route is Route.LISTED):
@@ -81,10 +83,10 @@ def found(batch: Batch, observation: Observation, fact: Seen) -> Tracked | None:
     return tracked
 
 
-def followed(batch: Batch, server_id: int, wire_id: str, at: datetime, words: str) -> Tracked:
+def followed(batch: Batch, server_id: int, wire_id: str, at: datetime, message: str) -> Tracked:
     task = identity.new_task(server_id, wire_id, at, scope=identity.OWN_SCOPE, source=Source.API)
     task.protocol = batch.servers[server_id].protocol
     tracked = batch.add_task(task)
     tracked.watch = Watch(server_id=server_id, wire_id=wire_id, poll_at=at)
-    tracked.add_event(EventKind.FOUND, at, words)
+    tracked.add_event(EventKind.FOUND, at, message)
     return tracked

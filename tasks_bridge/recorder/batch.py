@@ -1,4 +1,4 @@
-"""The rows that one transaction reads and changes, written back together."""
+"""Holds the rows that one transaction reads and changes, and writes them back together."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -49,7 +49,7 @@ _SEARCHED = {"tool", "trace_id", "status_message", "progress_message"}
 
 
 class Tracked:
-    """A task in a batch, with the rows that belong to it."""
+    """Holds a task in a batch, with the rows that belong to it."""
 
     __slots__ = ("cancel", "events", "payload", "stored_watch", "task", "watch")
 
@@ -62,13 +62,13 @@ class Tracked:
 
     @property
     def is_recheck(self) -> bool:
-        """It has ended, and is watched only because somebody asked to follow its id."""
+        """The task has ended, and is watched only because somebody asked to follow its id."""
         watch = self.watch
         return bool(self.task.outcome and watch and not (watch.result_attempts or watch.result_due_at))
 
     @property
     def is_probe(self) -> bool:
-        """We have its result, and watch it only to learn whether the server keeps a result that has been read."""
+        """We have the task's result, and watch only to learn whether the server keeps a result that has been read."""
         task, watch = self.task, self.watch
         return bool(task.outcome and task.result_kind and not task.note and watch and watch.result_due_at)
 
@@ -98,7 +98,7 @@ class Batch:
         self.by_key: dict[tuple[int, int], list[Tracked]] = defaultdict(list)
         self.clients: dict[tuple[int, str, int | None], Client] = {}
         self.agents_seen: dict[int, datetime] = {}
-        # How far each web node's journal has been recorded, once that has been asked.
+        # These times say how far each web node's journal has been recorded. They are None until first needed.
         self.journals: list[datetime] | None = None
         self.meters = meters.Meters()
         self.our_outages: Any = SimpleLazyObject(lambda: heartbeats.outages(timezone.now()))
@@ -132,7 +132,7 @@ class Batch:
         return [self.tasks[task.pk] for task in found]
 
     def watched(self, server_id: int, condition: Q) -> Iterator[Tracked]:
-        """The watched tasks that may meet `condition`. This batch may have changed them, so check each."""
+        """Returns the watched tasks that may meet `condition`. This batch may have changed them, so check each."""
         self.load(Q(watch__server=server_id) & condition)
         return (t for t in [*self.tasks.values(), *self._new_tasks] if t.watch and t.task.server_id == server_id)
 
@@ -152,7 +152,7 @@ class Batch:
         return tracked
 
     def link(self, action: Action, task: Task) -> Action:
-        """Either may be new."""
+        """Links an action to its task when the batch is saved. Either may be new."""
         self._links.append((action, task))
         return action
 
@@ -166,7 +166,7 @@ class Batch:
         return self._tools[server_id, name]
 
     def _load_tools(self, name: str) -> None:
-        """With those of all the batch's tasks, which are likely to be asked for next."""
+        """Loads a tool, and also those of all the batch's tasks, which are likely to be asked for next."""
         names = [*{name, *(tracked.task.tool for tracked in self.tasks.values())}]
         sql = _TOOLS.format(listed(self.servers), ", ".join(["%s"] * len(names)))
         for pk, server, found, *lists in fetch(sql, names):
@@ -185,7 +185,7 @@ class Batch:
         return self._norms[key]
 
     def actor_of(self, observation: Observation) -> str:
-        """The agent whose traffic it is, as the audit log names it."""
+        """Returns the name that the audit log gives to the observation's agent."""
         assert observation.caller
         return f"agent:{Agent.objects.get(pk=observation.caller.agent or 0).name}"
 
@@ -229,7 +229,7 @@ class Batch:
             update_rows(model, rows)
         for step in self._last_steps.values():
             step()
-        # After the tasks' own rows, which it reads.
+        # The index is updated after the tasks' own rows, which it reads.
         trigrams.index(
             [t.task.pk for t in [*self.tasks.values(), *self._new_tasks] if t.task.outcome and (t.events or t.payload)]
         )
@@ -246,7 +246,7 @@ class Batch:
         now = row.__dict__
         if now == before:
             return {}
-        # Few values are new objects, and finding those needs no Python for each.
+        # Few values are new objects, and this finds them without a loop in Python.
         assigned = compress(before, map(is_not, before.values(), now.values()))
         return {name: now[name] for name in assigned if name[0] != "_" and before[name] != now[name]}
 

@@ -1,4 +1,4 @@
-"""The life of a cancel. A server's reply to `tasks/cancel` proves nothing: only a later reading settles it."""
+"""Moves a cancel through its states. A reply to `tasks/cancel` proves nothing: only a later reading settles it."""
 
 from datetime import datetime, timedelta
 
@@ -14,12 +14,12 @@ from tasks_bridge.stats import meters
 
 ATTEMPTS = 3
 _FAILED = (Cancel.REFUSED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
-# For a bulk cancel's record of a task that somebody else was already cancelling.
+# A cancel gets this state if somebody else was already cancelling its task, as is common in a bulk cancel.
 ALREADY_REQUESTED = "already_requested"
 
 
 def request(batch: Batch, tracked: Tracked, action: Action) -> Action:
-    """Store a cancel for a worker to send, unless the task has ended or one is under way."""
+    """Stores a cancel for a worker to send, unless the task has ended or one is under way."""
     task, at = tracked.task, action.created_at
     action.kind, action.server_id = ActionKind.CANCEL, task.server_id
     batch.link(action, task)
@@ -30,7 +30,7 @@ def request(batch: Batch, tracked: Tracked, action: Action) -> Action:
     else:
         tracked.cancel, action.due_at = action, at
         why = f": {action.reason}" if action.reason else "."
-        _move(batch, tracked, Cancel.REQUESTED, at, "", f"{action.actor} asked to cancel{why}")
+        _set_state(batch, tracked, Cancel.REQUESTED, at, "", f"{action.actor} asked to cancel{why}")
     return action
 
 
@@ -43,12 +43,12 @@ def replied(batch: Batch, tracked: Tracked, observation: Observation, fact: Canc
     action.due_at = None
     tracked.task.cancel_may_work |= failure is None or failure.may_have_arrived
     if failure is None:
-        _move(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", raw=fact.raw)
+        _set_state(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", raw=fact.raw)
     elif failure.may_pass and action.attempts < ATTEMPTS:
         action.due_at = at + timedelta(seconds=schedule.after_failure(action.attempts, None, failure.retry_after))
         action.detail = f"Trying again. {failure.message}"
     elif failure.may_pass or failure.kind in (Trouble.UNAUTHORISED, Trouble.SESSION_GONE, Trouble.REDIRECTED):
-        _move(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw)
+        _set_state(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw)
     else:
         # "Already finished" and "won't" share an error code. The next reading tells them apart.
         action.detail, action.changed_at = _refusal(failure), at
@@ -67,17 +67,17 @@ def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: Can
         action.state = Cancel.TOO_LATE if ended_before else Cancel.REFUSED if fact.failure else ALREADY_REQUESTED
         action.detail = fact.failure.message if fact.failure else ""
         task.cancel = task.cancel or (action.state if ended_before else "")
-        words = (
+        message = (
             f"{actor} also asked to cancel"
             if action.state == ALREADY_REQUESTED
             else f"{actor} asked to cancel, in vain"
         )
-        tracked.add_event(EventKind.CANCEL, at, f"{words}. {action.detail}".strip(), fact.raw)
+        tracked.add_event(EventKind.CANCEL, at, f"{message}. {action.detail}".strip(), fact.raw)
         batch.audit_action(action, tracked.task, at)
         return
     tracked.cancel, task.cancel_may_work = action, True
-    words = f"{actor} asked to cancel, and the server accepted the request."
-    _move(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", words, fact.raw)
+    message = f"{actor} asked to cancel, and the server accepted the request."
+    _set_state(batch, tracked, Cancel.ACKNOWLEDGED, at, "The server accepted the request.", message, fact.raw)
     if task.status == "cancelled":
         # The server's notification overtook its reply.
         follow_end(batch, tracked, at)
@@ -94,20 +94,20 @@ def follow_status(batch: Batch, tracked: Tracked, observation: Observation) -> N
     elif observation.asked_at < action.changed_at:
         return
     elif _awaits_verdict(action):
-        _move(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
+        _set_state(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
     elif action.state == Cancel.ACKNOWLEDGED and seconds_until_ignored(batch, tracked, observation.at) <= 0:
         _ignored(batch, tracked, observation.at)
 
 
 def _ignored(batch: Batch, tracked: Tracked, at: datetime) -> None:
-    words = f"The server accepted the request, but still reports the task as {tracked.task.status}."
-    _move(batch, tracked, Cancel.IGNORED, at, words)
+    message = f"The server accepted the request, but still reports the task as {tracked.task.status}."
+    _set_state(batch, tracked, Cancel.IGNORED, at, message)
     if tracked.watch:
         tracked.watch.ignores_cancel = True
 
 
 def _reopen(batch: Batch, tracked: Tracked) -> bool:
-    """Takes up the task's latest cancel again, because the server has had more to say."""
+    """Reopens the task's latest cancel, because the server has since said more about the task."""
     cancels = batch.actions(Q(task=tracked.task.pk, kind=ActionKind.CANCEL))
     tracked.cancel = next((action for action in reversed(cancels) if action.state == tracked.task.cancel), None)
     return tracked.cancel is not None
@@ -115,9 +115,9 @@ def _reopen(batch: Batch, tracked: Tracked) -> bool:
 
 def follow_failed_read(batch: Batch, tracked: Tracked, at: datetime) -> None:
     if tracked.cancel and _awaits_verdict(tracked.cancel):
-        _move(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
+        _set_state(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
     elif tracked.cancel and tracked.cancel.state == Cancel.ACKNOWLEDGED and _is_out_of_reach(batch, tracked, at):
-        _move(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and can't be read since.")
+        _set_state(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and can't be read since.")
 
 
 def _is_out_of_reach(batch: Batch, tracked: Tracked, at: datetime) -> bool:
@@ -131,15 +131,17 @@ def follow_end(batch: Batch, tracked: Tracked, at: datetime) -> None:
     if (action := tracked.cancel) is None:
         return
     if task.status == "cancelled" and action.attempts:
-        _move(batch, tracked, Cancel.CONFIRMED, at, "The server reports the task as cancelled.")
+        _set_state(batch, tracked, Cancel.CONFIRMED, at, "The server reports the task as cancelled.")
     elif action.state == Cancel.IGNORED:
         tracked.cancel = None
     elif task.status in TERMINAL_STATUSES or task.result_kind:
-        _move(batch, tracked, Cancel.TOO_LATE, at, "The task ended before the cancel took effect.")
+        _set_state(batch, tracked, Cancel.TOO_LATE, at, "The task ended before the cancel took effect.")
     elif action.state == Cancel.ACKNOWLEDGED:
-        _move(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and then the task vanished.")
+        _set_state(
+            batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and then the task vanished."
+        )
     else:
-        _move(batch, tracked, Cancel.UNREACHABLE, at, "The task vanished before the server accepted the request.")
+        _set_state(batch, tracked, Cancel.UNREACHABLE, at, "The task vanished before the server accepted the request.")
 
 
 def seconds_until_ignored(batch: Batch, tracked: Tracked, at: datetime) -> float:
@@ -158,8 +160,8 @@ def _refusal(failure: Failure) -> str:
     return f"The server said: {failure.message}"
 
 
-def _move(
-    batch: Batch, tracked: Tracked, state: Cancel, at: datetime, detail: str, words: str = "", raw: str = ""
+def _set_state(
+    batch: Batch, tracked: Tracked, state: Cancel, at: datetime, detail: str, message: str = "", raw: str = ""
 ) -> None:
     action = tracked.cancel
     assert action
@@ -167,7 +169,7 @@ def _move(
     action.state = tracked.task.cancel = state
     action.detail, action.changed_at = detail, at
     batch.meters.count(meters.CANCELS, action.server_id, state)
-    tracked.add_event(EventKind.CANCEL, at, words or f"{state.label}. {detail}", raw)
+    tracked.add_event(EventKind.CANCEL, at, message or f"{state.label}. {detail}", raw)
     if state != Cancel.REQUESTED:
         action.due_at = None
     if is_first or state != Cancel.ACKNOWLEDGED:

@@ -1,4 +1,4 @@
-"""The changes to tasks that people and rules ask for. Nothing outside the recorder changes a task in any other way."""
+"""Makes the changes to tasks that people and rules ask for. Code outside the recorder has no other way to make one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,6 @@ from tasks_bridge.protocol.snapshots import wire_id_of
 from tasks_bridge.recorder import arrivals, cancels, endings, holds, pruning
 from tasks_bridge.recorder.batch import Batch, Tracked, open_batch
 from tasks_bridge.recorder.review import plan_poll, reassess
-from tasks_bridge.storage.rows import insert_rows, new_row
 
 
 class WrongState(Exception):
@@ -61,7 +60,10 @@ def follow(server: Server, task_id: str, actor: str, address: str) -> Task:
 
 
 def snooze(task: Task, seconds: float, note: str, actor: str) -> str:
-    """Zero seconds ends a snooze. Returns what was done, in words, which are empty if nothing was."""
+    """Snoozes a task, or ends its snooze if `seconds` is zero.
+
+    Returns a description of the change, or empty text if there was none.
+    """
     with _changing(task) as (batch, tracked):
         if tracked.task.ended_at:
             raise WrongState("This task has already ended.")
@@ -70,12 +72,12 @@ def snooze(task: Task, seconds: float, note: str, actor: str) -> str:
         now = timezone.now()
         until = now + timedelta(seconds=seconds) if seconds else None
         tracked.task.snoozed_until, tracked.task.snooze_note = until, note if until else ""
-        deed = f"snoozed this task for {span(seconds)}" if until else "ended the snooze"
-        tracked.add_event(EventKind.SNOOZE, now, f"{actor} {deed}{': ' + note if note else '.'}")
+        change = f"snoozed this task for {span(seconds)}" if until else "ended the snooze"
+        tracked.add_event(EventKind.SNOOZE, now, f"{actor} {change}{': ' + note if note else '.'}")
         needed_at = reassess(batch, tracked, now)
         if needed_at and tracked.watch and not tracked.watch.leased_until:
             plan_poll(batch, tracked.watch, tracked.watch.poll_at, needed_at)
-    return deed
+    return change
 
 
 def give_up(task: Task, actor: str) -> None:
@@ -105,20 +107,20 @@ def cancel_for_closed_session(server_id: int, task_ids: set[int], at: datetime) 
 
 def apply_rule(rule: Rule, server_ids: set[int], task_ids: set[int], now: datetime) -> None:
     with open_batch(server_ids) as batch:
-        insert_rows([_apply_rule(batch, rule, tracked, now) for tracked in batch.load(task_ids)])
+        RuleMatch.objects.bulk_create([_apply_rule(batch, rule, tracked, now) for tracked in batch.load(task_ids)])
 
 
 def _apply_rule(batch: Batch, rule: Rule, tracked: Tracked, now: datetime) -> RuleMatch:
     task = tracked.task
-    # Not the query, which may name servers that this task's readers can't see.
+    # The reason leaves out the rule's query, which may name servers that this task's readers can't see.
     reason, since = explanations.state_in_words(task, now)
     if rule.cancels and not rule.is_dry:
-        cancels.request(batch, tracked, new_row(Action, actor=rule.actor, reason=reason))
+        cancels.request(batch, tracked, Action(actor=rule.actor, reason=reason))
     else:
-        deed = "cancelled this task" if rule.cancels else "raised an alert"
-        words = f"would have {deed}, but is a dry run" if rule.is_dry else deed
-        tracked.add_event(EventKind.RULE, now, f"{rule.actor} {words}. {reason}")
+        change = "cancelled this task" if rule.cancels else "raised an alert"
+        description = f"would have {change}, but is a dry run" if rule.is_dry else change
+        tracked.add_event(EventKind.RULE, now, f"{rule.actor} {description}. {reason}")
         entry = {"actor": rule.actor, "action": f"task.{rule.action}", "target": task.tool or task.task_id}
         batch.audit(task.server_id, task, at=now, reason=reason, result="dry_run" if rule.is_dry else "done", **entry)
     kind = {"action": rule.action, "is_dry": rule.is_dry, "awaits_alert": not rule.is_dry}
-    return new_row(RuleMatch, rule_id=rule.pk, task_id=task.pk, at=now, why=reason, since=since, **kind)
+    return RuleMatch(rule_id=rule.pk, task_id=task.pk, at=now, why=reason, since=since, **kind)

@@ -1,4 +1,4 @@
-"""When a task ended, and what that says about how long its tool usually takes."""
+"""Records when a task ended, and learns from that how long its tool usually takes."""
 
 from datetime import datetime, timedelta
 
@@ -17,7 +17,7 @@ _SAME_MOMENT = timedelta(seconds=0.1)
 
 
 def note_end(tracked: Tracked, at: datetime) -> None:
-    """The task ended at some time between the last reading and `at`."""
+    """Records that the task ended at some time between the last reading and `at`."""
     task = tracked.task
     if task.ended_at:
         return
@@ -29,11 +29,11 @@ def note_end(tracked: Tracked, at: datetime) -> None:
 
 
 def note_final_reading(tracked: Tracked, observation: Observation, snapshot: Snapshot) -> None:
-    """The end is exact where the server gives its time, or announces it as it happens."""
+    """Records the task's end, which is exact where the server gives its time or announces it as it happens."""
     task, fact = tracked.task, observation.fact
     if task.ended_at:
         return
-    if ended_at := _servers_end(tracked, observation, snapshot):
+    if ended_at := _end_reported_by_server(tracked, observation, snapshot):
         task.ended_at, task.duration = ended_at, (ended_at - task.created_at).total_seconds()
         task.end_margin = 0
         return
@@ -42,7 +42,7 @@ def note_final_reading(tracked: Tracked, observation: Observation, snapshot: Sna
         task.end_margin = 0
 
 
-def _servers_end(tracked: Tracked, observation: Observation, snapshot: Snapshot) -> datetime | None:
+def _end_reported_by_server(tracked: Tracked, observation: Observation, snapshot: Snapshot) -> datetime | None:
     if not (snapshot.created_at and snapshot.updated_at and snapshot.updated_at > snapshot.created_at):
         return None
     claimed = tracked.task.created_at + (snapshot.updated_at - snapshot.created_at)

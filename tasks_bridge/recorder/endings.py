@@ -1,4 +1,4 @@
-"""Results, outcomes and losses."""
+"""Records how a task ends: its result, its outcome, or its loss."""
 
 import math
 from datetime import datetime, timedelta
@@ -39,7 +39,7 @@ def take_final_status(batch: Batch, tracked: Tracked, at: datetime, snapshot: Sn
 
 def result_read(batch: Batch, tracked: Tracked, observation: Observation, fact: ResultRead) -> None:
     task, watch, at = tracked.task, tracked.watch, observation.at
-    # A reading that was accepted has made its access the task's. Under any other, this is another task's result.
+    # An accepted reading has made its access the task's. A result read with any other access is another task's.
     if observation.task and (watch is None or observation.used != watch.access):
         return
     is_own = observation.task or (observation.caller and observation.caller.scope == task.scope)
@@ -66,7 +66,7 @@ def _result_refused(batch: Batch, tracked: Tracked, watch: Watch, observation: O
     elif observation.task:
         result_failed(batch, tracked, observation.at, failure)
     elif error and error != watch.possible_error and not tracked.task.ended_at:
-        # It is the task's error if the task has just failed, and otherwise means "not yet".
+        # This is the task's error if the task has just failed, and otherwise means "not yet".
         watch.possible_error, watch.doubt_at = error, observation.at
         tracked.add_event(
             EventKind.LOG, observation.at, f"The agent asked for the result and got: {failure.message}", error
@@ -81,8 +81,8 @@ def _take_result(tracked: Tracked, at: datetime, result: Result) -> None:
         ResultKind.TOOL_ERROR if result.is_error else ResultKind.EMPTY if result.empty else ResultKind.VALUE
     )
     tracked.payload["result"] = result.json
-    words = "The tool returned an error." if result.is_error else "The result is empty." if result.empty else ""
-    tracked.add_event(EventKind.RESULT, at, words)
+    message = "The tool returned an error." if result.is_error else "The result is empty." if result.empty else ""
+    tracked.add_event(EventKind.RESULT, at, message)
 
 
 def _take_error(tracked: Tracked, at: datetime, error: str) -> None:
@@ -95,7 +95,7 @@ def _take_error(tracked: Tracked, at: datetime, error: str) -> None:
 
 
 def discard_early_result(tracked: Tracked) -> None:
-    """The server handed out a result and then said that the task goes on. The final one is still to come."""
+    """Forgets a result that the server handed out before saying that the task goes on, as the final one is to come."""
     tracked.task.result_kind = tracked.payload["result"] = ""
 
 
@@ -105,8 +105,8 @@ def result_failed(batch: Batch, tracked: Tracked, at: datetime, failure: Failure
     if due_at and at < due_at and not failure.is_gone:
         return
     may_pass = failure.may_pass or failure.kind is Trouble.UNAUTHORISED
-    patient = may_pass and at - (tracked.task.ended_at or at) < _WAIT_FOR_RESULT
-    result_unavailable(batch, tracked, at, failure.message, attempts=math.inf if patient else RESULT_ATTEMPTS)
+    keeps_trying = may_pass and at - (tracked.task.ended_at or at) < _WAIT_FOR_RESULT
+    result_unavailable(batch, tracked, at, failure.message, attempts=math.inf if keeps_trying else RESULT_ATTEMPTS)
 
 
 def result_unavailable(batch: Batch, tracked: Tracked, at: datetime, why: str, *, attempts: float = 1) -> None:
@@ -159,7 +159,7 @@ def _set_outcome(batch: Batch, tracked: Tracked, at: datetime) -> None:
 
 
 def vanish(batch: Batch, tracked: Tracked, at: datetime, cause: str) -> None:
-    """The task can't be read any more. It is lost, unless we already know how it ended."""
+    """Closes a task that can't be read any more. It is lost, unless we already know how it ended."""
     task = tracked.task
     if tracked.is_recheck or tracked.is_probe:
         tracked.watch = None

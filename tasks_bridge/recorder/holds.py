@@ -1,4 +1,4 @@
-"""Sessions that their agents have closed, and that we hold open for their tasks' sake."""
+"""Records the sessions that agents have closed, and that we hold open for their tasks' sake."""
 
 from datetime import timedelta
 
@@ -38,7 +38,8 @@ def held(batch: Batch, observation: Observation) -> list[Tracked]:
         if tracked.watch.identity == caller.identity:
             tracked.add_event(EventKind.SESSION_HELD, at, f"The agent closed its session. Tasklens {plan}.")
         elif tracked.task.agent_id == caller.agent:
-            # It may be the agent's newer token, or somebody else's, whose DELETE the server would have refused.
+            # The credential may be the agent's newer one, or somebody else's, whose DELETE the server would have
+            # refused.
             reachability.try_credential(tracked.watch, caller, at)
     return tasks
 
@@ -53,9 +54,9 @@ def released(batch: Batch, observation: Observation, fact: Released) -> list[Tra
         return []
     hold.delete()
     if fact.failure and not fact.failure.is_gone:
-        words = f"Tasklens couldn't close the session that it held. {fact.failure.message}"
+        message = f"Tasklens couldn't close the session that it held. {fact.failure.message}"
         for tracked in reachability.in_scope(batch, hold.server_id, hold.scope):
-            tracked.add_event(EventKind.LOG, at, words)
+            tracked.add_event(EventKind.LOG, at, message)
         return []
     why = "its time was up" if at >= hold.until else "the cancel didn't stop this task"
     return reachability.session_closed(

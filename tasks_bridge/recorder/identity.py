@@ -1,9 +1,8 @@
-"""Which task a message is about. Task ids are opaque, and repeat across sessions and restarts."""
+"""Decides which task a message is about. Task ids are opaque, and repeat across sessions and restarts."""
 
 import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import lru_cache
 
 from django.db.models import Max, Q
 
@@ -21,13 +20,12 @@ FIRM_AFTER = timedelta(seconds=1.5)
 _CLOCK_SKEW = timedelta(seconds=2)
 
 
-@lru_cache(maxsize=16384)
 def scope_of(observation: Observation) -> str:
     return observation.caller.scope if observation.caller else OWN_SCOPE
 
 
 def created_at_of(snapshot: Snapshot) -> datetime | None:
-    """To the millisecond: a server may give one time at two precisions."""
+    """Returns createdAt to the millisecond, because a server may give one time at two precisions."""
     at = snapshot.created_at
     return at and at.replace(microsecond=at.microsecond // 1000 * 1000)
 
@@ -67,7 +65,7 @@ def load_candidates(batch: Batch, observations: Sequence[Observation]) -> None:
 
 
 def namesakes(batch: Batch, server_id: int, wire_id: str) -> list[Tracked]:
-    """Newest first."""
+    """Returns the batch's tasks that have this id on this server, newest first."""
     return sorted(batch.by_key[server_id, id_key(wire_id)], key=lambda t: t.task.first_seen_at)[::-1]
 
 
@@ -82,18 +80,18 @@ def find(batch: Batch, observation: Observation, fact: TaskFact) -> Tracked | No
     created_at = created_at_of(fact.snapshot) if isinstance(fact, Seen) else None
     if created_at is None:
         return own or next(iter(candidates), None)
-    born_then = [t for t in candidates if t.task.remote_created_at == created_at]
-    if own in born_then or (isinstance(fact, Seen) and fact.route is Route.LISTED and born_then):
-        return own if own in born_then else born_then[0]
+    created_then = [t for t in candidates if t.task.remote_created_at == created_at]
+    if own in created_then or (isinstance(fact, Seen) and fact.route is Route.LISTED and created_then):
+        return own if own in created_then else created_then[0]
     # FastMCP 3 puts a different createdAt in some notifications.
     is_pushed = isinstance(fact, Seen) and fact.route is Route.PUSHED
     if own and own.task.outcome != Outcome.LOST and (is_pushed or not own.task.remote_created_firm):
         return own
-    return next(iter(born_then or [t for t in candidates if t.task.remote_created_at is None]), None)
+    return next(iter(created_then or [t for t in candidates if t.task.remote_created_at is None]), None)
 
 
 def find_forerunner(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
-    """The task, if a notification, a listing or another node showed it before its creation reached us."""
+    """Returns the task, if a notification, a listing or another node showed it before its creation reached us."""
     created_at = created_at_of(fact.snapshot)
     for tracked in namesakes(batch, observation.server, fact.wire_id):
         task = tracked.task
@@ -108,7 +106,7 @@ def find_forerunner(batch: Batch, observation: Observation, fact: Created) -> Tr
 
 
 def is_another_task(task: Task, snapshot: Snapshot, *, strictly: bool) -> bool:
-    """Whether the server has given this task's id to a new one."""
+    """Returns whether the server has given this task's id to a new one."""
     is_known = task.remote_created_firm or (strictly and task.remote_created_at is not None)
     return is_known and created_at_of(snapshot) not in (None, task.remote_created_at)
 

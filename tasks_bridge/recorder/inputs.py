@@ -1,4 +1,4 @@
-"""A task's requests for input, and the answers."""
+"""Records a task's requests for input, and the answers."""
 
 import hashlib
 from datetime import datetime
@@ -21,7 +21,7 @@ def follow_status(tracked: Tracked, watch: Watch, at: datetime, snapshot: Snapsh
 
 
 def _has_moved_on(tracked: Tracked, asked_at: datetime, snapshot: Snapshot) -> bool:
-    """A new message well after the question: the server has stopped waiting, though we saw no answer."""
+    """A new message well after the question shows that the server has stopped waiting, though we saw no answer."""
     return bool(snapshot.message) and (tracked.task.changed_at - asked_at).total_seconds() > 10
 
 
@@ -53,8 +53,8 @@ def _ask(tracked: Tracked, watch: Watch, at: datetime, input_requests: str) -> N
     tracked.payload["input_requests"] = input_requests
     requests = jsontext.parse(input_requests)
     questions = [jsontext.member(request, "params").get("message") for request in requests.values()]
-    words = sanitise_text(" ".join(question for question in questions if isinstance(question, str)))
-    tracked.add_event(EventKind.INPUT_ASKED, at, words, sanitise_raw({"inputRequests": requests}))
+    message = sanitise_text(" ".join(question for question in questions if isinstance(question, str)))
+    tracked.add_event(EventKind.INPUT_ASKED, at, message, sanitise_raw({"inputRequests": requests}))
 
 
 def _stop_waiting(tracked: Tracked, watch: Watch, at: datetime) -> None:

@@ -1,4 +1,4 @@
-"""Whether a task's agent is still there, and how often it polls."""
+"""Records whether a task's agent is still there, and how often it polls."""
 
 from datetime import timedelta
 
@@ -21,7 +21,7 @@ _ASKS = (*_POLLS, facts.ResultRead, facts.CancelReplied, facts.InputAnswered)
 
 def note_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: facts.TaskFact) -> None:
     """Asking about a task shows that its agent is there, whatever the answer."""
-    # The poll that ends a task's watch shows the agent's rhythm too.
+    # The poll that ends a task's watch shows the agent's polling interval too.
     task, watch, caller, at = tracked.task, tracked.watch or tracked.stored_watch, observation.caller, observation.at
     assert caller
     route = fact.route if isinstance(fact, facts.Seen) else None
@@ -36,8 +36,8 @@ def note_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: f
         watch.agent_seen_at = at + _REMINDER_LASTS if fact.still else at
     else:
         failure = getattr(fact, "failure", None)
-        told_to_wait = min(failure.retry_after or 0, schedule.LONGEST_RETRY_AFTER) if failure else 0
-        watch.agent_seen_at = max(watch.agent_seen_at or at, at + timedelta(seconds=told_to_wait))
+        retry_after = min(failure.retry_after or 0, schedule.LONGEST_RETRY_AFTER) if failure else 0
+        watch.agent_seen_at = max(watch.agent_seen_at or at, at + timedelta(seconds=retry_after))
     if isinstance(fact, _POLLS):
         _learn_interval(batch.servers[task.server_id], watch, observation, str(caller.agent))
 
@@ -52,11 +52,11 @@ def _learn_interval(server: Server, watch: Watch, observation: Observation, agen
     watch.agent_asked_at = observation.asked_at
     if watch.waiting_since:
         return
-    # It rises at once and falls slowly, because some agents ask twice in a row and then wait.
+    # The interval rises at once and falls slowly, because some agents ask twice in a row and then wait.
     watch.agent_interval = round(min(max(gap, before - gap / 2), schedule.LONGEST_HINT), 1)
     known, inherited = dict(server.agent_intervals), min(watch.agent_interval, _LONGEST_INHERITED_INTERVAL)
     if not before:
-        # A task may need only one poll, so the rhythm also shows from one task's first gap to the next's.
+        # A task may need only one poll, so each task's first gap is also compared with the previous task's.
         before, known[f"{agent}:first"] = known.get(f"{agent}:first", 0), round(inherited)
     # One long gap may be an accident, so the agent's next tasks inherit only what it has repeated.
     if before / 1.5 <= gap <= 1.5 * before or inherited < known.get(agent, 0):

@@ -1,4 +1,4 @@
-"""Our polls count against the agent's rate limit, so after any refusal we give way for that credential."""
+"""Backs off a credential's polls after any refusal, because our polls count against the agent's rate limit."""
 
 from datetime import UTC, datetime
 
@@ -15,8 +15,8 @@ from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.storage.access import stored_access
 
 # A refusal within this many seconds of our last pause shows that the pause was too short.
-_REMEMBERED = 300
-_MOST_CREDENTIALS = 1000
+_STRIKE_WINDOW = 300
+_MAX_CREDENTIALS = 1000
 
 
 def giving_way_until(server: Server, credential: str) -> datetime | None:
@@ -33,18 +33,18 @@ def refused(batch: Batch, observation: Observation, failure: Failure) -> None:
     tracked = batch.tasks.get(observation.task or 0)
     holder = observation.caller or (tracked and tracked.watch)
     credential = holder.credential if holder else _stored_credential(server)
-    recent = {name: limit for name, limit in server.rate_limits.items() if limit[0] > now - _REMEMBERED}
+    recent = {name: limit for name, limit in server.rate_limits.items() if limit[0] > now - _STRIKE_WINDOW}
     until, strikes = recent.pop(credential, (0, 0))
     # Requests that were refused together are one strike.
     strikes += observation.asked_at.timestamp() >= until
     was_ours = not (observation.caller and observation.caller.agent)
     until = max(until, now + schedule.after_rate_limit(strikes, failure.retry_after, was_ours=was_ours))
-    server.rate_limits = dict([*recent.items(), (credential, [until, strikes])][-_MOST_CREDENTIALS:])
+    server.rate_limits = dict([*recent.items(), (credential, [until, strikes])][-_MAX_CREDENTIALS:])
     batch.after_save((server.pk, credential), lambda: _postpone(server, credential, datetime.fromtimestamp(until, UTC)))
 
 
 def _stored_credential(server: Server) -> str:
-    """An agent may have the same one."""
+    """Returns the fingerprint of the server's stored credential, which an agent may be using too."""
     headers = stored_access(server.address, server.bearer).headers if server.address else {}
     return fingerprint(credential_in(tuple((name.lower(), value) for name, value in headers.items())))
 

@@ -112,8 +112,8 @@ def _after_the_end(batch: Batch, tracked: Tracked, observation: Observation, fac
     is_later = snapshot.is_terminal or (fact.route is not Route.PUSHED and observation.asked_at > task.changed_at)
     if is_later and snapshot.status != task.contradiction:
         task.contradiction = snapshot.status
-        words = f"The server now says {snapshot.status}. Its first final status, {task.status}, stands."
-        tracked.add_event(EventKind.CONTRADICTION, observation.at, words, snapshot.raw)
+        message = f"The server now says {snapshot.status}. Its first final status, {task.status}, stands."
+        tracked.add_event(EventKind.CONTRADICTION, observation.at, message, snapshot.raw)
 
 
 def _explain_missing_result(batch: Batch, tracked: Tracked, observation: Observation, snapshot: Snapshot) -> None:
@@ -133,6 +133,6 @@ def _revive(tracked: Tracked, observation: Observation, fact: Seen) -> None:
     task.changed_at = observation.at
     watch = reachability.start_watching(tracked, observation, fact.wire_id)
     if observation.caller:
-        # We took it for gone and were wrong, so only a reading of our own restores trust in what we are told.
+        # We wrongly took the task for gone, so only a reading of our own restores trust in the server's replies to us.
         watch.sees_as_agent = False
     tracked.add_event(EventKind.REVIVED, observation.at, "The server knows this task after all.")

@@ -1,4 +1,4 @@
-"""Somebody asked to follow the id of a task that has ended. It may be back, or the id may be a new task's."""
+"""Rechecks an ended task whose id somebody asked to follow. The task may be back, or the id may be a new task's."""
 
 from datetime import datetime, timedelta
 
@@ -13,7 +13,7 @@ _ATTEMPTS = 5
 
 
 def settle(batch: Batch, tracked: Tracked, at: datetime, fact: Seen | ReadFailed) -> bool:
-    """False if it is a lost task that is back, and the reading is to be applied as usual."""
+    """Applies a recheck's reading. Returns False if a lost task is back, and the reading is to be applied as usual."""
     task, watch = tracked.task, tracked.watch
     assert watch
     if isinstance(fact, ReadFailed):
@@ -41,10 +41,10 @@ def _follow_successor(batch: Batch, tracked: Tracked, watch: Watch, at: datetime
     else:
         _end(tracked, at, "The server has since given this id to a new task, which is now followed.")
         if not Task.objects.filter(server=task.server_id, id_key=task.id_key, pk__gt=task.pk).exists():
-            words = f"Somebody asked to follow this id, which was task {task.pk}'s before."
-            arrivals.followed(batch, task.server_id, watch.wire_id, at, words)
+            message = f"Somebody asked to follow this id, which was task {task.pk}'s before."
+            arrivals.followed(batch, task.server_id, watch.wire_id, at, message)
 
 
-def _end(tracked: Tracked, at: datetime, words: str) -> None:
-    tracked.add_event(EventKind.LOG, at, words)
+def _end(tracked: Tracked, at: datetime, message: str) -> None:
+    tracked.add_event(EventKind.LOG, at, message)
     tracked.watch = None

@@ -1,4 +1,4 @@
-"""Takes each observation to the rule that applies it."""
+"""Routes each observation to the function that applies it."""
 
 import logging
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 def record(observations: Sequence[Observation], *, may_park: bool = True) -> None:
-    """All or nothing."""
+    """Records the observations in one transaction, so either all are stored or none is."""
     if not observations:
         return
     with open_batch(observation.server for observation in observations) as batch:
@@ -55,11 +55,11 @@ def record(observations: Sequence[Observation], *, may_park: bool = True) -> Non
 
 
 def record_parked() -> bool:
-    """Applies, as well as can be, those whose task no journal turned out to hold. True if there were any."""
+    """Applies the parked observations whose task no journal turned out to hold. Returns True if there were any."""
 
     def store(ids: list[int]) -> None:
         parked = Parked.objects.filter(pk__in=ids).order_by("pk")
-        # Under its server's lock, no other batch can take one meanwhile.
+        # The servers' locks keep other batches from taking these observations meanwhile.
         with open_batch(parked.values_list("server", flat=True)):
             record([decode(text) for text in parked.values_list("observation", flat=True)], may_park=False)
             parked.delete()
@@ -81,7 +81,7 @@ def apply_and_review(batch: Batch, observation: Observation) -> None:
 
 
 def _apply(batch: Batch, observation: Observation) -> list[Tracked]:
-    """Returns the tasks that it touched."""
+    """Applies one observation, and returns the tasks that it touched."""
     server, fact, caller = batch.servers[observation.server], observation.fact, observation.caller
     if caller and caller.agent:
         batch.agents_seen[caller.agent] = observation.at

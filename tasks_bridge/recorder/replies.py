@@ -1,4 +1,4 @@
-"""What came of an operator's answer or launch."""
+"""Records what came of an operator's answer or launch."""
 
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from tasks_bridge.protocol.facts import InputAnswered, Trouble
 from tasks_bridge.recorder import inputs
 from tasks_bridge.recorder.batch import Batch, Tracked
 
-_MOST_ROUNDS = 10
+_MAX_ROUNDS = 10
 
 
 def launched(batch: Batch, tracked: Tracked, observation: Observation) -> None:
@@ -58,10 +58,10 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
 
 
 def _send_again(batch: Batch, action: Action, resume: str, at: datetime) -> None:
-    """The server asks no question, and only wants the call repeated with its state."""
+    """Sends the call again, for a server that asks no question and only wants it repeated with its state."""
     action.summary = {**action.summary, "rounds": action.summary.get("rounds", 0) + 1}
-    if action.summary["rounds"] > _MOST_ROUNDS:
-        action.detail = f"The server put the call off {_MOST_ROUNDS} times."
+    if action.summary["rounds"] > _MAX_ROUNDS:
+        action.detail = f"The server put the call off {_MAX_ROUNDS} times."
         _settle(batch, action, None, Step.FAILED, at)
     else:
         action.params, action.attempts, action.changed_at, action.due_at = resume, 0, at, at + timedelta(seconds=1)

@@ -1,4 +1,4 @@
-"""When we may read the result of a task that has ended.
+"""Decides when we may read the result of a task that has ended.
 
 Some 2025-11-25 servers hand out a result only once, as the Rust SDK does up to 2.2. Reading it first would take it
 from the agent, so we wait unless the server is known to keep results.
@@ -19,12 +19,12 @@ from tasks_bridge.recorder.batch import Batch, Tracked
 _LONGEST_WAIT = timedelta(minutes=10)
 _LONGEST_WAIT_WITHOUT_TTL = timedelta(days=1)
 # An agent that has seen a final status asks for the result within this time.
-_AGENTS_TURN = timedelta(seconds=1)
+_AGENT_READS_WITHIN = timedelta(seconds=1)
 _PROBE_AT_MOST_EVERY = timedelta(seconds=10)
 
 
 def last_chance(task: Task) -> datetime | None:
-    """The time by which the result must be read, if the task's ttl is true."""
+    """Returns the time by which the result must be read, if the task's ttl is true."""
     left = schedule.before_result_expires(task.ttl, (task.changed_at - task.created_at).total_seconds())
     return None if left is None else task.changed_at + timedelta(seconds=left)
 
@@ -34,12 +34,12 @@ def due_at(server: Server, task: Task, watch: Watch) -> datetime:
     if watch.owns_result:
         return noticed_at
     if server.keeps_results:
-        return noticed_at + _AGENTS_TURN
+        return noticed_at + _AGENT_READS_WITHIN
     if server.keeps_results is False:
         return last_chance(task) or noticed_at + _LONGEST_WAIT_WITHOUT_TTL
     polls = 2 * max(watch.agent_interval, watch.poll_hint or 0)
-    patience = timedelta(seconds=max(stuck_tasks.thresholds_for(server, task.tool).abandoned_after, polls))
-    agent_gone_at = max(watch.agent_seen_at or noticed_at, noticed_at) + patience
+    grace = timedelta(seconds=max(stuck_tasks.thresholds_for(server, task.tool).abandoned_after, polls))
+    agent_gone_at = max(watch.agent_seen_at or noticed_at, noticed_at) + grace
     return min(filter(None, (agent_gone_at, last_chance(task), noticed_at + _LONGEST_WAIT)))
 
 
@@ -52,7 +52,7 @@ def start_probe(batch: Batch, tracked: Tracked, at: datetime) -> bool:
     if server.keeps_results is not None or was_just_probed or watch.sees_as_agent is False:
         return False
     server.result_probed_at = at
-    watch.poll_at = watch.result_due_at = at + _AGENTS_TURN
+    watch.poll_at = watch.result_due_at = at + _AGENT_READS_WITHIN
     watch.doubt_at = watch.needed_at = None
     return True
 

@@ -1,4 +1,4 @@
-"""After anything happens to a watched task: does it look stuck, and when do we ask next?"""
+"""Decides, after anything happens to a watched task, whether it looks stuck and when to poll it next."""
 
 import math
 from datetime import datetime, timedelta
@@ -19,7 +19,7 @@ _LONGEST_PAUSE_WHILE_HIDDEN = timedelta(hours=1)
 
 def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
     if tracked.watch and batch.servers[observation.server].removed_at:
-        # It was still in a gateway's journal when the server was removed.
+        # The task was still in a gateway's journal when its server was removed.
         endings.vanish(batch, tracked, observation.at, "Its server was removed from Tasklens.")
     task, watch, fact, at = tracked.task, tracked.watch, observation.fact, observation.at
     if watch is None:
@@ -84,12 +84,12 @@ def _schedule_poll(batch: Batch, tracked: Tracked, watch: Watch, at: datetime, n
         pause = max(min(waited, until_ignored, schedule.hinted(watch.poll_hint, task.ttl)), schedule.FASTEST)
         watch.poll_at = watch.needed_at = _later(at, pause)
         return
-    # An answer sets the task going afresh.
+    # An answer restarts the task's work, so its age counts from then.
     age = (at - (watch.resumed_at or task.first_seen_at)).total_seconds()
     wanted_at = _later(at, schedule.after_read(watch.poll_hint, task.ttl, age))
     if watch.agent_asked_at:
-        agents_turn = schedule.after_agents_poll(watch.agent_interval, watch.poll_hint, task.ttl)
-        wanted_at = max(wanted_at, _later(watch.agent_asked_at, agents_turn))
+        agent_poll_wait = schedule.after_agents_poll(watch.agent_interval, watch.poll_hint, task.ttl)
+        wanted_at = max(wanted_at, _later(watch.agent_asked_at, agent_poll_wait))
     plan_poll(batch, watch, wanted_at, needed_at)
 
 
@@ -116,7 +116,7 @@ def _schedule_retry(
         if failure.is_gone and watch.agent_seen_at:
             # The task is hidden from us, and asking again matters less the longer its agent has been gone.
             retry_at = max(retry_at, at + min(at - watch.agent_seen_at, _LONGEST_PAUSE_WHILE_HIDDEN))
-        # A threshold gets one attempt. Trying again for it at once would hammer a server that is in trouble.
+        # A threshold gets one attempt. Trying again at once would hammer a server that is in trouble.
         is_ahead = needed_at and needed_at > _later(at, schedule.FASTEST)
         plan_poll(batch, watch, max(retry_at, watch.result_due_at or retry_at), needed_at if is_ahead else None)
 

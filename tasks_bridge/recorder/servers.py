@@ -1,4 +1,4 @@
-"""What we learn about a server itself."""
+"""Records what we learn about a server itself."""
 
 from datetime import timedelta
 
@@ -11,7 +11,7 @@ from tasks_bridge.recorder import rate_limits, sessions
 from tasks_bridge.recorder.batch import Batch
 
 _RENEW_AT_MOST_EVERY = timedelta(seconds=10)
-_LOOK_AGAIN = timedelta(seconds=5)
+_RECHECK_AFTER = timedelta(seconds=5)
 _PROBE_AFTER = timedelta(seconds=30)
 _OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY, Trouble.NO_ENDPOINT)
 
@@ -19,26 +19,26 @@ _OUT_OF_SERVICE = (Trouble.DOWN, Trouble.REDIRECTED, Trouble.BUSY, Trouble.NO_EN
 def contacted(server: Server, observation: Observation, failure: Failure | None) -> None:
     """The latest reply, or lack of one, decides the server's health."""
     if failure and server.is_stdio:
-        # It has many processes, and one that is out of reach says nothing about the others.
+        # A stdio server has many processes, and one that is out of reach says nothing about the others.
         return
     if failure and may_be_wrong_url(failure) and not isinstance(observation.fact, HealthChecked):
-        # It proves nothing either way, and a visit can tell.
-        server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
+        # A bare 404 proves nothing either way, and a health check can tell.
+        server.survey_at = min(server.survey_at, observation.at + _RECHECK_AFTER)
     elif failure is None or failure.kind not in _OUT_OF_SERVICE:
         if server.failed_at is None or observation.at >= server.failed_at:
             server.reached_at = max(server.reached_at or observation.at, observation.at)
             server.problem, server.trouble, server.problem_since = "", "", None
         if failure is None and server.is_known_by_traffic and not (server.own_access or server.check_asked_at):
-            # A visit would only probe it, and this says as much.
+            # A health check would only ping the server, and this reply shows as much.
             server.survey_at = max(server.survey_at, observation.at + _PROBE_AFTER)
         elif failure and failure.kind is Trouble.UNAUTHORISED and observation.caller and not server.check_trouble:
             # The server may have begun to refuse our own credential too.
-            server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
+            server.survey_at = min(server.survey_at, observation.at + _RECHECK_AFTER)
     # One request that hangs while others are answered is no outage.
     elif server.reached_at is None or server.reached_at <= observation.asked_at:
         if server.problem_since is None:
-            # So that one failed call doesn't stand as the last word.
-            server.survey_at = min(server.survey_at, observation.at + _LOOK_AGAIN)
+            # A health check follows soon, so that one failed call doesn't leave the server marked as down.
+            server.survey_at = min(server.survey_at, observation.at + _RECHECK_AFTER)
         server.failed_at, server.problem_since = observation.at, server.problem_since or observation.at
         server.problem, server.trouble = failure.message, failure.kind
     if failure and failure.kind is Trouble.BUSY and failure.retry_after and not observation.caller:
@@ -51,7 +51,7 @@ def described(server: Server, observation: Observation, fact: ServerDescribed) -
     # A server may speak several versions; the page shows the newest that we have seen in use.
     if fact.protocol >= server.protocol or not observation.caller:
         if fact.software and server.software not in ("", fact.software):
-            # Other software may treat results otherwise.
+            # Other software may treat results differently.
             server.keeps_results = None
         server.protocol, server.capabilities = fact.protocol, fact.capabilities
         server.software = fact.software or server.software
@@ -103,7 +103,7 @@ def unobserved(batch: Batch, server: Server, observation: Observation, fact: Uno
 
 
 def health_checked(server: Server, observation: Observation, fact: HealthChecked) -> None:
-    # An edit during the survey may have changed the address.
+    # An edit during the health check may have changed the address.
     if observation.used != server.address:
         return
     server.own_access, server.survey_leased_until = fact.own_access, None
@@ -111,7 +111,7 @@ def health_checked(server: Server, observation: Observation, fact: HealthChecked
     # An OAuth token is bound to the URL that it was issued for.
     if fact.corrected and not server.oauth:
         server.address, server.url = fact.corrected
-    # A visit that didn't get through says nothing about whether the server would accept it.
+    # A health check that didn't get through says nothing about whether the server would accept it.
     if fact.failure is None:
         server.check_trouble = server.check_problem = ""
     elif fact.failure.kind not in (*_OUT_OF_SERVICE, Trouble.RATE_LIMITED):
@@ -121,7 +121,7 @@ def health_checked(server: Server, observation: Observation, fact: HealthChecked
         server.checked_at = observation.at
     if server.check_asked_at and server.check_asked_at <= observation.asked_at:
         server.check_asked_at = None
-    # Our credential may be an agent's too, so visits give way to any rate limit.
+    # Our credential may be an agent's too, so health checks back off for any rate limit.
     is_limited = rate_limits.is_giving_way(server, observation.at)
     next_in = max(fact.next_in, schedule.LONGEST_BACKOFF * is_limited)
     server.survey_at = observation.at + timedelta(seconds=0 if server.check_asked_at else next_in)

@@ -1,4 +1,4 @@
-"""Which client software is behind a session."""
+"""Records which client software is behind each session."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -10,11 +10,11 @@ from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.storage.rows import load_rows
 
 # A session unused for this long is forgotten; its tasks keep the client's name.
-_REMEMBERED = timedelta(days=30)
+_FORGET_AFTER = timedelta(days=30)
 
 
 def load(batch: Batch, observations: Sequence[Observation]) -> None:
-    """Store the sessions that these observations open, and read those that they use."""
+    """Stores the sessions that these observations open, and reads those that they use."""
     opened = {
         (o.server, o.caller.scope, o.caller.agent): AgentSession(
             server_id=o.server,
@@ -30,7 +30,7 @@ def load(batch: Batch, observations: Sequence[Observation]) -> None:
     }
     now = observations[-1].at
     if opened:
-        AgentSession.objects.filter(server__in=batch.servers, used_at__lt=now - _REMEMBERED).delete()
+        AgentSession.objects.filter(server__in=batch.servers, used_at__lt=now - _FORGET_AFTER).delete()
         AgentSession.objects.bulk_create(
             opened.values(),
             update_conflicts=True,

@@ -20,7 +20,7 @@ _kind, _ending = itemgetter(*KIND), itemgetter(*ENDING)
 
 
 def update(changes: Iterable[tuple[Values | None, Values | None]]) -> None:
-    """Each change is a task's values before and after. None means that it didn't, or doesn't, exist."""
+    """Applies changes, each a task's values before and after. None means that the task didn't, or doesn't, exist."""
     kinds: Counter[tuple[Any, ...]] = Counter()
     endings: Counter[tuple[Any, ...]] = Counter()
     for before, after in changes:
@@ -72,6 +72,6 @@ def _update_rollups(changes: dict[tuple[Any, ...], int]) -> None:
             Rollup(span=span, start=start, server_id=server, tool=tool, figures=figures.dump())
             for (span, start, server, tool), figures in added.items()
         )
-        # No period reaches back to these any more.
+        # No period reaches back to these rollups any more.
         outdated = Q(*(Q(span=span, start__lt=first) for span, first in oldest.items()), _connector=Q.OR)
         Rollup.objects.filter(outdated, server__in=servers).delete()

@@ -1,1 +1,1 @@
-"""The query language of the search box and the API."""
+"""Implements the query language of the search box and the API."""

@@ -1,4 +1,4 @@
-"""How many tasks each choice in the sidebar would show."""
+"""Counts how many tasks each choice in the sidebar would show."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from tasks_bridge.storage.rows import Prepared
 # Where a count needs a search, it stops at this many of the newest matches and is shown as "or more".
 COUNTED_AT_MOST = 2000
 FACETS = ("is", "attention", "status", "outcome", "server", "agent", "tool")
-# Three views of one thing: a choice in any of them replaces a choice in the others.
+# These facets are three views of one thing, so a choice in any of them replaces a choice in the others.
 _STATE = ("is", "status", "outcome")
 _COLUMNS = ("server", "tool", "agent", "status", "outcome")
 _NAMED = """name, sum(tasks) FROM (SELECT {0}, sum(tasks) AS tasks FROM kinds GROUP BY 1) AS sums
@@ -49,7 +49,7 @@ def _is_tallied(term: Term) -> bool:
 
 
 class _Sums:
-    """The facets that share their terms, in one query."""
+    """Counts, in one query, the facets that share their terms."""
 
     def __init__(self, allowed: AllowedServers, terms: dict[Term, Q], facets: list[str]) -> None:
         self._facets, self._is_tallied = facets, all(map(_is_tallied, terms))
@@ -75,7 +75,7 @@ def _others(query: str, field: str) -> tuple[Term, ...]:
 
 
 def without(query: str, field: str) -> str:
-    """The query less its choice in one facet."""
+    """Returns the query without its choice in one facet."""
     return " ".join(query[term.start : term.end] for term in _others(query, field))
 
 
@@ -112,10 +112,10 @@ def attention_counts(tasks: QuerySet[Task]) -> Counter[str]:
 
 
 class FacetCounter:
-    """Counts as often as asked. Each facet leaves out its own choice, so that it shows what switching would give."""
+    """Counts facets repeatedly. Each facet leaves out its own choice, so that it shows what switching would give."""
 
     def __init__(self, allowed: AllowedServers, query: str) -> None:
-        """Raises QueryError."""
+        """Compiles the counting queries. Raises QueryError if `query` is invalid."""
         now, rest = timezone.now(), {facet: _others(query, facet) for facet in (*FACETS, "total")}
         conditions = {term: term_condition(allowed, term, now) for term in parse(query)}
         self._sums = [

@@ -1,4 +1,4 @@
-"""What each field of the query language matches."""
+"""Defines what each field of the query language matches."""
 
 import difflib
 import operator
@@ -29,13 +29,13 @@ STATES = {
     "snoozed": Q(snoozed_until__isnull=False),
     "unnamed": Q(tool=""),
 }
-# Hops along the index from each name to the next, where DISTINCT would read it all.
+# This query hops along the index from each name to the next, where DISTINCT would read it all.
 _CLIENTS = """WITH RECURSIVE clients(name) AS (SELECT min(client) FROM tasks_bridge_task UNION ALL
     SELECT (SELECT min(client) FROM tasks_bridge_task WHERE client > name) FROM clients WHERE name IS NOT NULL)
     SELECT name FROM clients"""
-_CLOCKS_AGREE = timedelta(minutes=10)
-# These have an index, but not in the order of the list.
-_MAY_BE_RARE = ("cancel", "duration", "changed", "ended")
+_CLOCK_SKEW = timedelta(minutes=10)
+# These fields have an index, but not in the order of the list.
+_MAY_BE_SELECTIVE = ("cancel", "duration", "changed", "ended")
 _MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
 
 
@@ -48,7 +48,7 @@ class Context(NamedTuple):
 class Field(NamedTuple):
     about: str
     match: Callable[[str, Context], Q]
-    # Values to suggest.
+    # This function gives the values to suggest.
     examples: Callable[[AllowedServers], Iterable[str]] = lambda allowed: ()
 
 
@@ -143,8 +143,8 @@ def _moment(column: str) -> Callable[[str, Context], Q]:
         condition = Q(**{f"{column}__{lookup}": at for lookup, at in bounds.items()})
         latest = bounds.get("lt") or bounds.get("lte")
         if latest and latest < context.now and column != "created_at":
-            # It adds nothing to the meaning, but is in the order of the list.
-            condition &= Q(created_at__lt=latest + _CLOCKS_AGREE)
+            # This bound adds nothing to the meaning, but is on the column that orders the list.
+            condition &= Q(created_at__lt=latest + _CLOCK_SKEW)
         return condition
 
     return match
@@ -154,7 +154,7 @@ def _id(value: str, context: Context) -> Q:
     is_ours = re.fullmatch(r"[0-9]{1,18}", value)
     if is_ours:
         return Q(pk=int(value))
-    # With a backslash, it may be an id whose odd characters were spelled out.
+    # A value with a backslash may be an id whose odd characters were escaped.
     return Q(task_id=value) if "\\" in value else Q(task_id=value, id_key=id_key(wire_id_of(value)))
 
 
@@ -239,7 +239,7 @@ def _match(term: Term, value: str, context: Context) -> Q:
 
 
 def term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
-    """Raises QueryError."""
+    """Returns the condition that a task must meet to match. Raises QueryError if a term is invalid."""
     try:
         any_value = reduce(
             operator.or_, (_match(term, value, Context(now, term.negated, allowed)) for value in term.values)
@@ -249,13 +249,13 @@ def term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
     if term.negated:
         left_out = {value.casefold() for value in term.values}
         if term.field == "outcome" and left_out <= {*Outcome.values}:
-            # The others have an index, and "not these" has none.
+            # A list of the other outcomes can use an index, and "not these" can't.
             return Q(outcome__in=[outcome for outcome in ("", *Outcome.values) if outcome not in left_out])
         return ~any_value
-    return narrowed(Task, any_value) if term.field in _MAY_BE_RARE or any_value == STATES["snoozed"] else any_value
+    return narrowed(Task, any_value) if term.field in _MAY_BE_SELECTIVE or any_value == STATES["snoozed"] else any_value
 
 
 def condition_for(allowed: AllowedServers, query: str) -> Q:
-    """Raises QueryError."""
+    """Returns the condition that a task must meet to match. Raises QueryError if a term is invalid."""
     now = timezone.now()
     return Q(*(term_condition(allowed, term, now) for term in parse(query)))

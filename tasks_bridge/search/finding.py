@@ -1,3 +1,5 @@
+"""Finds the tasks that match a query."""
+
 from functools import cache
 
 from django.db.models import Q, QuerySet
@@ -11,12 +13,12 @@ from tasks_bridge.search.planning import by_own_index
 
 
 def matching(allowed: AllowedServers, query: str) -> QuerySet[Task]:
-    """Raises QueryError."""
+    """Returns the allowed tasks that match. Raises QueryError if the query is invalid."""
     return allowed.rows(Task).filter(condition_for(allowed, query))
 
 
 def finder(allowed: AllowedServers, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Finder:
-    """Raises QueryError or BadCursor."""
+    """Returns a finder for one page of matches. Raises QueryError or BadCursor if either is invalid."""
     return paging.Finder(matching(allowed, query), sort, cursor, size, timezone.now())
 
 
@@ -26,5 +28,5 @@ def stuck(tasks: QuerySet[Task]) -> QuerySet[Task]:
 
 @cache
 def indexed_condition(**condition: object) -> Q:
-    """A condition that has an index of its own, which few tasks are in."""
+    """Returns a condition that is looked up in its own index. Use it for one that few tasks meet."""
     return by_own_index(Task.objects.filter(**condition))

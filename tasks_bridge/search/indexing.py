@@ -1,4 +1,4 @@
-"""The text that searches run over. It is case-folded here, because SQLite folds only ASCII."""
+"""Builds the text that searches run over. It is case-folded here, because SQLite folds only ASCII."""
 
 import hashlib
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ def folded_text(task: Task) -> str:
 
 
 def index_arguments(arguments: str) -> tuple[str, str]:
-    """The `text` and `paths` of a SearchEntry."""
+    """Returns the `text` and `paths` of a SearchEntry."""
     leaves = list(_leaves(jsontext.parse(arguments), ""))
-    # Shortest first, so that one huge value doesn't push an id out of what is searched.
+    # The shortest words come first, so that one huge value doesn't push an id out of what is searched.
     words = sorted({word for path, value in leaves for word in (path[-_LONGEST_PLAIN:], value)}, key=len)
     text = "\n".join(words)[: limits.SEARCHED_ARGUMENTS]
     lines = dict.fromkeys(path_line(path, value) for path, value in leaves)
@@ -26,7 +26,7 @@ def index_arguments(arguments: str) -> tuple[str, str]:
 
 
 def path_line(path: str, value: str | None) -> str:
-    """With no value: the start that every line for this path has."""
+    """Returns the line for a path and value or, with no value, the start that every line for this path has."""
     return f"{_compact(path)}\t{'' if value is None else _compact(value)}"
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from django.db import connection
@@ -18,7 +19,7 @@ Row = TypeVar("Row", bound=Model)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
-# Sorts after every real duration.
+# This key sorts after every real duration.
 _UNKNOWN = -(10**15)
 # No filter's index is in these orders. This many tasks are read in order before all the matches are sorted instead.
 NEARBY = 10_000
@@ -38,7 +39,7 @@ class BadCursor(ValueError):
 
 
 class Place(NamedTuple):
-    """A row's position. Times and durations are in microseconds."""
+    """Holds a row's position. Times and durations are in microseconds."""
 
     key: int
     id: int
@@ -49,7 +50,7 @@ class Page(NamedTuple):
     next_cursor: str | None
 
 
-# Values with ids, and how to make a Place's key of a value.
+# An order is a query for values with ids, and a function that makes a Place's key from a value.
 Order = tuple[Prepared, Callable[[Any], int]]
 _ORDERS = {
     Sort.NEWEST: ("created_at", True),
@@ -59,7 +60,7 @@ _ORDERS = {
 
 
 class Finder:
-    """Finds one page, as often as asked."""
+    """Finds one page of tasks. Its queries are compiled once, and can be run repeatedly."""
 
     def __init__(self, tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: datetime) -> None:
         self._sort, self._size = sort, size
@@ -68,8 +69,11 @@ class Finder:
             self._orders = _orders(tasks, sort, after, size + 1, self._now)
         except OverflowError:
             raise BadCursor from None
-        # Equal for finders that find the same.
-        self.key = repr([(rows.sql, rows.parameters) for rows, _ in self._orders])
+
+    @cached_property
+    def key(self) -> str:
+        """Returns text that is equal for finders that run the same queries."""
+        return repr([(rows.sql, rows.parameters) for rows, _ in self._orders])
 
     def places(self) -> list[Place]:
         places = [Place(key_of(value), pk) for rows, key_of in self._orders for value, pk in rows.fetch()]
@@ -150,7 +154,7 @@ def _longest(tasks: QuerySet[Task], after: Place | None, size: int, now: datetim
     others = tasks.filter(by_own_index(Task.objects.filter(duration=None)))
     running_from = after and (now - after.key * _MICROSECOND, after.id)
     running = _slice(others.filter(outcome=""), "created_at", False, True, running_from, size)
-    # Tasks that had already ended when we first saw them.
+    # A task's duration is unknown if it had already ended when we first saw it.
     unknown = others.exclude(outcome="").order_by("-id")
     unknown = unknown.filter(id__lt=after.id) if after and after.key == _UNKNOWN else unknown
     return [
@@ -166,7 +170,7 @@ class Listed(NamedTuple, Generic[Row]):
 
 
 def page_by_id(rows: QuerySet[Row], cursor: str, size: int) -> Listed[Row]:
-    """Any rows, newest first."""
+    """Returns one page of any model's rows, newest first."""
     if not re.fullmatch(r"[0-9]{0,18}", cursor):
         raise BadCursor
     found = list((rows.filter(pk__lt=int(cursor)) if cursor else rows).order_by("-pk")[: size + 1])

@@ -15,11 +15,11 @@ from django.db.models.expressions import RawSQL
 from tasks_bridge.storage.rows import Prepared, fetch
 
 MOST_SELECTIVE_MATCHES = 2000
-_JUDGED_EVERY = 5
+_CACHE_SECONDS = 5
 
 
 def starting_from(sql: str, parameters: Sequence[Any]) -> Q:
-    """Has the database find these ids first, whatever else is asked."""
+    """Returns a condition that makes the database find these ids first, whatever else is asked."""
     # PostgreSQL takes an array to be short.
     return Q(pk__in=RawSQL(sql if connection.vendor == "sqlite" else f"SELECT unnest(ARRAY({sql}))", parameters))
 
@@ -34,16 +34,16 @@ def by_own_index(rows: QuerySet[Any]) -> Q:
 
 
 def is_selective(sql: str, parameters: Sequence[Any]) -> bool:
-    return _is_selective(sql, tuple(parameters), time.monotonic() // _JUDGED_EVERY)
+    return _is_selective(sql, tuple(parameters), time.monotonic() // _CACHE_SECONDS)
 
 
 @lru_cache(maxsize=256)
 def _is_selective(sql: str, parameters: tuple[Any, ...], period: float) -> bool:
-    """An old answer costs only time."""
+    """The answer is cached for one `period`, because a stale one can slow a query but can't change its result."""
     return not fetch(f"{sql} LIMIT 1 OFFSET {MOST_SELECTIVE_MATCHES}", parameters)
 
 
 def narrowed(model: type[Model], condition: Q) -> Q:
-    """The same condition, which must have an index."""
+    """Returns an equivalent condition that starts from its own index if few rows match. It must have an index."""
     ids = _ids(model._default_manager.filter(condition))
     return starting_from(ids.sql, ids.parameters) if ids.sql and is_selective(ids.sql, ids.parameters) else condition

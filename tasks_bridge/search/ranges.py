@@ -1,4 +1,4 @@
-"""Lengths and points of time, as people type them."""
+"""Parses lengths and points of time, as people type them."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def seconds(text: str) -> float:
 
 
 def length_bounds(text: str) -> dict[str, float]:
-    """Django lookups and their values in seconds."""
+    """Returns Django lookups and their values in seconds."""
     bounds = _bounds(text, seconds)
     if not bounds:
         raise ValueError(f"Say whether you mean more or less: >{text}, <{text}, or a range such as 1m..5m.")

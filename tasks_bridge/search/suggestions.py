@@ -1,4 +1,4 @@
-"""Completions for the term under the caret."""
+"""Suggests completions for the term under the caret."""
 
 import difflib
 import re
@@ -19,7 +19,7 @@ _TYPING = re.compile(r'(?:^|\s)-?(?P<word>(?:(?P<field>[^\s:"]+):(?:[^\s"]*,)?)?
 class Suggestion(NamedTuple):
     label: str
     about: str
-    # All the text before the caret, once this is taken.
+    # This becomes all the text before the caret, once the suggestion is taken.
     completed: str
 
 
@@ -58,7 +58,7 @@ def _recent_arguments(allowed: AllowedServers) -> dict[str, dict[str, None]]:
 
 
 def why_nothing_matches(allowed: AllowedServers, query: str) -> str:
-    """A likely cause, for a query that is valid but finds nothing."""
+    """Returns a likely cause, for a query that is valid but finds nothing."""
     wanted = [
         term
         for term in parse(query)

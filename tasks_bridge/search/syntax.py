@@ -26,7 +26,7 @@ class QueryError(ValueError):
 
 
 class Term(NamedTuple):
-    # Empty for free text.
+    # The field is empty for free text.
     field: str
     values: tuple[str, ...]
     negated: bool
@@ -54,7 +54,7 @@ def parse(query: str) -> tuple[Term, ...]:
 
 
 def quote(value: str) -> str:
-    """`value` as it must be written after a field's colon."""
+    """Returns `value` as it must be written after a field's colon."""
     return (
         value
         if _BARE_VALUE.fullmatch(value) and not value.startswith("//")

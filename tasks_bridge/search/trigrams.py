@@ -1,4 +1,4 @@
-"""An index that narrows a search for rare text to the few tasks that may hold it.
+"""Keeps an index that narrows a search for rare text to the few tasks that may hold it.
 
 A task is indexed once, when it ends. Live tasks, whose messages keep changing, are searched directly. SQLite cuts words
 into trigrams itself, and finds shorter text as the start of one. PostgreSQL gets them cut, shorter pieces too, which
@@ -14,7 +14,7 @@ from tasks_bridge.search.planning import is_selective, starting_from
 from tasks_bridge.storage.rows import fetch, listed
 
 TABLE = "tasks_bridge_trigrams"
-_MOST_TRIGRAMS = 24
+_MAX_TRIGRAMS = 24
 _AT_ONCE = 2000
 _TEXTS = """SELECT id, folded, text, paths FROM tasks_bridge_task
     LEFT JOIN tasks_bridge_searchentry entry ON entry.task_id = id WHERE outcome != '' AND id"""
@@ -58,14 +58,14 @@ def merge() -> None:
 
 
 def index_from(first: int = 0) -> None:
-    """For tasks that were added past the recorder."""
+    """Indexes tasks that were inserted without the recorder, from the id `first` on."""
     ((last,),) = fetch("SELECT coalesce(max(id), 0) FROM tasks_bridge_task")
     for start in range(first, last + 1, _AT_ONCE):
         _add("BETWEEN %s AND %s", [start, start + _AT_ONCE - 1])
 
 
 def _ended_with(words: list[str]) -> tuple[str, list[str]]:
-    trigrams, longest = list(dict.fromkeys(_trigrams(words)))[-_MOST_TRIGRAMS:], max(words, key=len)
+    trigrams, longest = list(dict.fromkeys(_trigrams(words)))[-_MAX_TRIGRAMS:], max(words, key=len)
     if connection.vendor != "sqlite":
         return _CONTAINING, [" ".join(trigrams) or longest]
     if trigrams:
@@ -74,7 +74,7 @@ def _ended_with(words: list[str]) -> tuple[str, list[str]]:
 
 
 def may_hold(text: str) -> Q:
-    """A condition that every task holding `text` meets."""
+    """Returns a condition that every task holding `text` meets."""
     if not (words := text.split()):
         return Q()
     ended, wanted = _ended_with(words)

@@ -1,1 +1,1 @@
-"""Counts and durations. Totals are kept in the database, so any process can give those of all."""
+"""Keeps counts and durations. Totals are in the database, so any process can report those of all."""

@@ -1,4 +1,4 @@
-"""Outcomes and durations of a set of tasks, in a form that can be added up."""
+"""Holds the outcomes and durations of a set of tasks, in a form that can be added up."""
 
 import math
 from typing import Self
@@ -13,10 +13,10 @@ _BIN_WIDTH = math.log(1.1)
 
 class Figures(msgspec.Struct, array_like=True):
     outcomes: dict[str, int] = {}
-    # Successful runs only: by bin, how many and their total seconds.
+    # These hold the number of successful runs in each bin, and their total seconds.
     runs: dict[int, int] = {}
     seconds: dict[int, float] = {}
-    # By bin, how many of those durations are only upper bounds.
+    # This holds how many of each bin's durations are only upper bounds.
     upper_bounds: dict[int, int] = {}
 
     @property

@@ -1,4 +1,4 @@
-"""Counting, and adding the counts to the database."""
+"""Counts in memory, and adds the counts to the database."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,7 +10,7 @@ from django.db import connection, transaction
 OUTCOMES, CANCELS, REQUESTS = "outcomes", "cancels", "requests"
 SUM = "sum"
 CODES = {status: f"{status // 100}xx" for status in range(1000)}
-# A meter's name, server and label.
+# A key is a meter's name, server and label.
 Key = tuple[str, int, str]
 _ADD = """INSERT INTO tasks_bridge_meter (name, server, label, value) VALUES (%s, %s, %s, %s)
     ON CONFLICT (name, server, label) DO UPDATE SET value = tasks_bridge_meter.value + excluded.value"""
@@ -31,7 +31,7 @@ LATENCY = _histogram("latency", 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 
 
 class Meters:
-    """One thread counts, and any one other may store."""
+    """Holds running totals. One thread counts, and any one other thread may store."""
 
     def __init__(self) -> None:
         self._totals: dict[Key, float] = defaultdict(float)
@@ -46,9 +46,9 @@ class Meters:
         self._totals[name, server, SUM] += seconds
 
     def store(self) -> None:
-        """Adds what is new. Call it inside `writing`."""
+        """Adds the counts since the last call to the database. Call it inside `writing`."""
         totals = self._totals.copy()
-        # In order, because other processes lock the same rows.
+        # The rows are written in order, because other processes lock the same ones.
         added = [(*key, more) for key in sorted(totals) if (more := totals[key] - self._stored.get(key, 0))]
         if added:
             with connection.cursor() as cursor:
@@ -56,5 +56,5 @@ class Meters:
             transaction.on_commit(lambda: setattr(self, "_stored", totals))
 
 
-# This process's gateway counts here, and its heart stores.
+# This process's gateway counts here, and its heartbeat sender stores the counts.
 traffic = Meters()

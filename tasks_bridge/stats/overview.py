@@ -1,4 +1,4 @@
-"""The overview's figures."""
+"""Computes the overview's figures from the rollups."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,15 +15,15 @@ from tasks_bridge.storage.rows import Prepared
 
 
 class Statistics(NamedTuple):
-    # By Unix time, oldest first, with empty buckets too.
+    # The buckets are keyed by Unix time, oldest first, and include the empty ones.
     buckets: dict[int, Figures]
-    # By server and tool.
+    # The tools are keyed by server and tool name.
     tools: dict[tuple[str, str], Figures]
     overall: Figures
 
 
 def _sums(rollups: tuple[tuple[int, str, str, str], ...]) -> dict[int | tuple[str, str], Figures]:
-    """By start, and by server and tool."""
+    """Adds up the rollups twice: by start, and by server and tool."""
     sums: dict[int | tuple[str, str], Figures] = defaultdict(Figures)
     for start, server, tool, text in rollups:
         sums[start].add(figures := load_figures(text))
@@ -31,7 +31,7 @@ def _sums(rollups: tuple[tuple[int, str, str, str], ...]) -> dict[int | tuple[st
     return sums
 
 
-# Only the bucket under way changes often.
+# Earlier buckets' sums are cached, because only the bucket under way changes often.
 _earlier_sums = lru_cache(maxsize=16)(_sums)
 
 

@@ -1,4 +1,4 @@
-"""The periods that the overview offers. Each has its own size of rollup."""
+"""Defines the periods that the overview offers. Each has its own size of rollup."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -10,7 +10,7 @@ class Period(NamedTuple):
     buckets: int
 
     def starts(self, now: datetime) -> range:
-        """Unix times. The last bucket is the one under way."""
+        """Returns each bucket's start as a Unix time. The last bucket is the one under way."""
         latest = int(now.timestamp()) // self.span * self.span
         return range(latest - (self.buckets - 1) * self.span, latest + 1, self.span)
 

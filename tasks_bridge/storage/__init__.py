@@ -1,1 +1,1 @@
-"""Transactions, encryption, bulk reads and writes, and announcing a commit."""
+"""Provides transactions, encryption, bulk reads and writes, and the announcement of a commit."""

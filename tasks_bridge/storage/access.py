@@ -1,4 +1,4 @@
-"""What it takes to reach a server as somebody. Stored only encrypted."""
+"""Holds what it takes to reach a server as a given caller. It is stored only encrypted."""
 
 import json
 from collections.abc import Sequence
@@ -13,20 +13,20 @@ from tasks_bridge.protocol.credentials import SESSION_HEADER, with_cookies
 from tasks_bridge.protocol.jsontext import Json
 from tasks_bridge.storage import encryption
 
-# The URL of a stdio server. With a link's name after it, that of one of its processes.
+# This is the URL of a stdio server. With a link's name after it, it is the URL of one of that server's processes.
 STDIO = "stdio:"
 
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    # Kept with the credential, so that editing a server can't send an agent's token elsewhere.
+    # The URL is kept with the credential, so that editing a server can't send an agent's token elsewhere.
     url: str
     headers: dict[str, str] = field(default_factory=dict)
     version: str = versions.CORE_TASKS
     capabilities: Json = field(default_factory=dict)
     # The server's stored credential is added at each use, so that a renewed token takes effect everywhere.
     uses_stored: bool = False
-    # The agent's own keys in `_meta`, by which a server may tell whose task it is.
+    # These are the agent's own keys in `_meta`, by which a server may tell whose task it is.
     meta: Json = field(default_factory=dict)
 
     @property
@@ -42,7 +42,7 @@ class Access:
         return replace(self, headers=with_cookies(self.headers, set_cookies)) if set_cookies else self
 
     def with_headers(self, headers: dict[str, str]) -> Self:
-        """Cookies are added to those that it has. Any other header takes the place of its namesake."""
+        """Returns a copy with these headers. Cookies are added, and any other header replaces the one of its name."""
         others = {name: value for name, value in headers.items() if name != "cookie"}
         cookies = headers["cookie"].split(";") if "cookie" in headers else ()
         return replace(self, headers={**self.headers, **others}).with_cookies(cookies)
@@ -71,7 +71,7 @@ def unseal_access(sealed: str) -> Access:
 
 @lru_cache(maxsize=1024)
 def stored_access(address: str, bearer: str) -> Access:
-    """A server's URL with its own credential: its static headers, and its OAuth token if it has one."""
+    """Returns a server's URL with its own credential: its static headers, and its OAuth token if it has one."""
     access = unseal_access(address)
     if not bearer:
         return access

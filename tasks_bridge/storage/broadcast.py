@@ -11,7 +11,8 @@ from tasks_bridge.common.background_loop import background_loop
 
 logger = logging.getLogger(__name__)
 GROUP = "changes"
-# This is set after an admin's change, so that the gateway in this process goes by it at once. Others follow on timers.
+# This event is set after an admin's change, so that this process's gateway applies it at once. Other processes follow
+# on timers.
 settings_changed = threading.Event()
 
 

@@ -1,4 +1,4 @@
-"""Encryption under the installation's secret, and the keys that we give out."""
+"""Encrypts values under the installation's secret, and makes the keys that we give out."""
 
 import base64
 import hashlib

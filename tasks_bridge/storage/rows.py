@@ -1,6 +1,12 @@
-"""Reads and writes many rows with little work for each.
+"""Reads and writes many rows with little work for each. It is a shortcut around the ORM, for hot paths only.
 
-The ORM prepares every field of every row through several calls, which was a third of the recorder's time.
+The ORM prepares every field of every row through several calls, which was a third of the recorder's time. Only
+these paths may use this module, and all other code uses the plain ORM:
+
+- recording a batch of observations;
+- claiming polls and actions, and the tick of an idle process;
+- the queries for the task list, facets, search and the overview;
+- appending audit entries.
 """
 
 from collections import defaultdict
@@ -19,7 +25,7 @@ from django.db.models.expressions import RawSQL
 
 Row = TypeVar("Row", bound=models.Model)
 Converters = list[tuple[int, Callable[[Any], Any]]]
-# How a field goes into SQLite's JSON, and the type that it is read back as.
+# This table gives the SQL that puts a field into SQLite's JSON, and the type that it is read back as.
 _PACKED: dict[type, tuple[str, object]] = {
     models.DateTimeField: ("{} || 'Z'", datetime | None),
     models.BooleanField: ("{}", bool | None),
@@ -48,7 +54,7 @@ def _instance(model: type[Row], values: dict[str, Any]) -> Row:
 
 
 def new_row(model: type[Row], **values: Any) -> Row:
-    """Like `model(**values)`, for column names only."""
+    """Makes a row as `model(**values)` would, but takes column names only."""
     fixed, computed = _defaults(model)
     for name in computed.keys() - values.keys() if computed else ():
         values[name] = computed[name]()
@@ -56,17 +62,17 @@ def new_row(model: type[Row], **values: Any) -> Row:
 
 
 def listed(numbers: Iterable[int]) -> str:
-    """For SQL's IN."""
+    """Returns the numbers as a list for SQL's IN."""
     return ",".join(map(str, map(int, numbers))) or "NULL"
 
 
 def among(numbers: Iterable[int]) -> RawSQL:
-    """For `__in`. Given a list, the ORM prepares each number by itself."""
+    """Returns the numbers as a value for `__in`. Given a list, the ORM would prepare each number by itself."""
     return RawSQL(listed(numbers), ())
 
 
 def _converted(rows: Iterable[Sequence[Any]], converters: Converters) -> Iterable[Sequence[Any]]:
-    """Column by column, which leaves the looping to C."""
+    """Converts the values column by column, which leaves the looping to C."""
     if not converters or not (columns := list[Sequence[Any]](zip(*rows, strict=True))):
         return () if converters else rows
     for index, convert in converters:
@@ -81,7 +87,7 @@ def _converters(model: type[models.Model], names: Iterable[str], for_time: Any, 
     return [(index, convert) for index, convert in enumerate(found) if convert]
 
 
-# One moment goes into several columns and rows.
+# The text is cached, because one moment goes into several columns and rows.
 @lru_cache(maxsize=4096)
 def _as_sqlite_text(at: datetime) -> str:
     return at.astimezone(UTC).isoformat(" ")[:-6]
@@ -95,7 +101,10 @@ def _write_each(model: type[models.Model], sql: str, names: Sequence[str], rows:
 
 
 def _write_at_once(table: str, sql: str, rows: list[dict[str, Any]]) -> None:
-    """PostgreSQL plans each row of an `executemany` anew. `sql` has {} where it reads the rows."""
+    """Writes all the rows in one statement, because PostgreSQL plans each row of an `executemany` anew.
+
+    `sql` has {} where it reads the rows.
+    """
     with connections["default"].cursor() as cursor:
         cursor.execute(
             sql.format(f'json_populate_recordset(NULL::"{table}", %s) AS given'), [msgspec.json.encode(rows).decode()]
@@ -105,7 +114,7 @@ def _write_at_once(table: str, sql: str, rows: list[dict[str, Any]]) -> None:
 class _Reading(NamedTuple):
     columns: str
     names: list[str]
-    # From rows that have the key and then `columns`, to the values of `names`.
+    # This function turns rows that have the key and then `columns` into the values of `names`.
     values: Callable[[list[tuple[Any, ...]]], Iterable[Sequence[Any]]]
 
 
@@ -138,7 +147,7 @@ def fetch(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
 
 
 class Prepared:
-    """A `values_list` that is compiled once. Its rows are the database's own: SQLite's times have no zone."""
+    """Compiles a `values_list` once. Its rows are the database's own, so SQLite's times have no zone."""
 
     def __init__(self, rows: models.QuerySet[Any, Any]) -> None:
         try:
@@ -147,7 +156,7 @@ class Prepared:
             self.sql, self.parameters = "", ()
 
     def inside(self, outer: str) -> Self:
-        """Makes it a part of `outer`, which has {} in its place."""
+        """Makes this query a part of `outer`, which has {} in its place."""
         self.sql = self.sql and outer.format(self.sql)
         return self
 
@@ -169,7 +178,7 @@ def load_rows(rows: models.QuerySet[Row]) -> list[Row]:
 
 
 def load_by_id(model: type[Row], ids: Collection[int], *, lock: bool = False) -> list[Row]:
-    """In the order of their ids, which is also the order in which they are locked."""
+    """Loads rows in the order of their ids, which is also the order in which they are locked."""
     table, key = model._meta.db_table, model._meta.pk.column
     locking = " FOR NO KEY UPDATE" * (lock and connections["default"].vendor != "sqlite")
     rest = f'"{table}" WHERE "{key}" IN ({listed(ids)}) ORDER BY 1{locking}'
@@ -177,7 +186,7 @@ def load_by_id(model: type[Row], ids: Collection[int], *, lock: bool = False) ->
 
 
 def insert_rows(rows: Sequence[models.Model], *, with_ids: bool = False) -> None:
-    """`with_ids` gives each row its new id. Call it inside `writing`."""
+    """Inserts rows of one model. `with_ids` gives each row its new id. Call it inside `writing`."""
     if not rows:
         return
     model = type(rows[0])
@@ -208,7 +217,7 @@ def _new_ids(table: str, count: int) -> Sequence[int]:
 
 
 def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]], *, in_order: bool = False) -> None:
-    """Set different values on many rows, by primary key. `in_order` is for rows that others may be locking too."""
+    """Sets different values on many rows, by primary key. `in_order` is for rows that others may be locking too."""
     table, key = model._meta.db_table, model._meta.pk.attname
     by_columns: dict[tuple[str, ...], list[Any]] = defaultdict(list)
     for pk, values in changes.items():

@@ -1,4 +1,4 @@
-"""How we write: short transactions that survive an outage."""
+"""Writes in short transactions, and survives an outage of the database."""
 
 import logging
 import threading
@@ -13,9 +13,9 @@ from tasks_bridge.common import threads
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
-# The database is away or busy, as opposed to unhappy with what we sent.
+# These errors mean that the database is down or busy, and not that it rejects what we sent.
 UNAVAILABLE = (OperationalError, InterfaceError)
-# PostgreSQL's class of "program limit exceeded" errors, which are operational but never pass.
+# This is PostgreSQL's class of "program limit exceeded" errors, which are operational but which no retry cures.
 _PAST_A_LIMIT = "54"
 _STORED_AT_ONCE = 1000
 
@@ -60,24 +60,24 @@ def store_each(
 
 
 def _is_about_the_data(error: Exception) -> bool:
-    """Otherwise the database may be away, read-only, or of another release."""
+    """Returns whether the data caused the error. If not, the database may be down, read-only, or of another release."""
     state = getattr(error.__cause__, "sqlstate", None) or ""
     return not isinstance(error, Error) or isinstance(error, DataError | IntegrityError) or state[:2] == _PAST_A_LIMIT
 
 
 def reconnect() -> None:
-    """After an error in a long-lived thread: the next query opens a new connection."""
+    """Makes the next query open a new connection. Call it after an error in a long-lived thread."""
     connection = connections["default"]
     has_failed = connection.errors_occurred
     connections.close_all()
     if has_failed and (pool := getattr(connection, "pool", None)):
-        # The idle ones are probably broken too, and the pool would pause ever longer after finding each.
+        # The idle connections are probably broken too, and the pool would pause ever longer after finding each.
         pool.drain()
 
 
 @contextmanager
 def surviving_outages() -> Iterator[None]:
-    """For work that falls due again by itself."""
+    """Logs an outage of the database and carries on. Use it for work that falls due again by itself."""
     try:
         yield
     except UNAVAILABLE as error:
@@ -86,7 +86,7 @@ def surviving_outages() -> Iterator[None]:
 
 
 def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
-    """For work that falls due again by itself. Its connection is given back when it ends."""
+    """Starts a thread for work that falls due again by itself. The thread's connection is closed when it ends."""
 
     def run() -> None:
         try:
