@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs `tasklens ARGS` from a private environment in .venv, which it sets up when needed.
 
-python run.py up --demo     start with the demo
-python run.py test [ARGS]   run the tests; ARGS go to pytest
+python run.py up --demo           start with the demo
+python run.py test [ARGS]         run the quick suite; ARGS go to pytest
+python run.py test --all [ARGS]   run every test
 """
 
 import hashlib
@@ -43,7 +44,9 @@ def main(arguments: list[str]) -> None:
     if arguments[:1] == ["test"]:
         install("test")
         os.chdir(ROOT)
-        command = [str(PYTHON), "-m", "pytest", "--numprocesses=6", *arguments[1:]]
+        selection = [] if "--all" in arguments else ["-m", "not slow"]
+        given = [argument for argument in arguments[1:] if argument != "--all"]
+        command = [str(PYTHON), "-m", "pytest", "--numprocesses=auto", *selection, *given]
     else:
         install("")
         command = [str(PYTHON), "-P", "-m", "dashboard", *arguments]

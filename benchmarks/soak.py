@@ -5,7 +5,7 @@ import time
 import psutil
 
 from benchmarks.measuring import table
-from tests.faults.runs import ClusterRun
+from tests.system.faults.runs import ClusterRun
 
 _WARM_UP = 30
 

@@ -1,5 +1,6 @@
 """Embedded by default; DATABASE_URL and REDIS_URL make it production. docs/settings.md lists the variables."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ DEMO = environment.is_demo()
 DATA_DIR = environment.data_dir()
 JOURNAL_PATH = DATA_DIR / "journal.sqlite3"
 LAST_KNOWN_PATH = DATA_DIR / "last-known.sealed"
-# Where Tasklens was last served, for the commands that give out URLs.
+# This file says where Tasklens was last served, for the commands that give out URLs.
 ADDRESS_PATH = DATA_DIR / "address"
 PUBLIC_URL = environment.public_url()
 TRACE_URL = environment.trace_url()
@@ -21,6 +22,10 @@ SECRET_KEY_PATH = environment.secret_key_path(DATA_DIR)
 SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys(SECRET_KEY_PATH)
 TRUSTED_PROXIES = environment.trusted_proxies()
 DRAIN_SECONDS = environment.count("TASKLENS_DRAIN_SECONDS", 25)
+# Claimed work belongs to one worker for this long. It must outlast a request's wait in its queue, and the request.
+LEASE = timedelta(seconds=environment.count("TASKLENS_LEASE_SECONDS", 40))
+# Trouble must last this long before an alert is sent, so that a restart wakes nobody.
+ALERT_GRACE = timedelta(seconds=environment.count("TASKLENS_ALERT_GRACE_SECONDS", 20))
 LOG_FORMAT = environment.choice("TASKLENS_LOG_FORMAT", "plain", "json")
 API_CALLS_A_MINUTE = environment.count("TASKLENS_API_CALLS_A_MINUTE", 30_000)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.REQUEST_BODY
@@ -137,7 +142,7 @@ SOCIALACCOUNT_ADAPTER = "dashboard.accounts.single_sign_on.SingleSignOnAdapter"
 # The content security policy would stop a form's redirect to the provider.
 SOCIALACCOUNT_LOGIN_ON_GET = True
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https" if SESSION_COOKIE_SECURE else "http"
-# Holds the login throttle, which every process must share.
+# The cache holds the login throttle, which every process must share.
 CACHES = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "dashboard_cache"}}
 
 CHANNEL_LAYERS: dict[str, dict[str, Any]] = {"default": {"BACKEND": "dashboard.live.layer.ThreadSafeLayer"}}

@@ -1,10 +1,7 @@
-"""When to ask a server about a task again. Plain numbers are seconds."""
+"""Says when to ask a server about a task again. Plain numbers are seconds."""
 
-from datetime import timedelta
 from typing import TypeGuard
 
-# How long claimed work belongs to one worker.
-LEASE = timedelta(seconds=40)
 TICK = 0.5
 FASTEST = 0.5
 DEFAULT_HINT = 2.0
@@ -38,7 +35,7 @@ def after_read(hint: float | None, ttl: float | None, age: float) -> float:
 
 
 def after_agents_poll(interval: float, hint: float | None, ttl: float | None) -> float:
-    """A little longer than the agent is likely to take, so that its next poll replaces ours."""
+    """Returns a little longer than the agent is likely to take, so that its next poll replaces ours."""
     pause = 1.25 * max(interval, hinted(hint, ttl)) + 0.5
     # An agent that has left must not cost the result.
     return min(pause, ttl / 2) if is_credible(ttl) else pause
@@ -53,7 +50,7 @@ def after_rate_limit(strikes: int, retry_after: float | None, *, was_ours: bool)
 
 
 def before_result_expires(ttl: float | None, age: float) -> float | None:
-    """The seconds for which the result of a task that has just ended, at this age, can be left on its server."""
+    """Returns the seconds for which the result of a task that has just ended can be left on its server."""
     if not is_credible(ttl):
         return None
     # The specification counts from creation. A task that has outlived its ttl shows that the server counts otherwise.

@@ -3,6 +3,7 @@ import os
 import re
 import sqlite3
 
+import psutil
 import pytest
 from django.db import connection
 from django.db.backends.signals import connection_created
@@ -14,12 +15,16 @@ from tests.support.empty_stores import empty_sqlite
 from tests.support.instance import POSTGRES_URL, Tasklens
 from tests.support.issuer import Issuer
 from tests.support.peers import Peer
+from tests.support.processes import ROOT
 from tests.support.receivers import Inbox
 from tests.support.scripted import Scripted
 from tests.support.services import TEMPLATE
 from tests.support.story import Story
 
-pytest.register_assert_rewrite("tests.faults")
+OWN_PROCESSES = {"start_tasklens", "cluster", "start_peer", "wrapped"}
+BYTES_A_WORKER = 600_000_000
+
+pytest.register_assert_rewrite("tests.system.faults")
 # Making examples is slow on a loaded machine, which is no fault of a test's.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -41,9 +46,25 @@ def is_repeated(item):
     return not (has_slow_peer or item.path.parent.name == "browser" or item.get_closest_marker("one_store"))
 
 
+def is_slow(item):
+    """Whether the quick suite leaves it out. A test is slow if it starts processes of its own, or says so."""
+    folder = item.path.relative_to(ROOT / "tests").parts[0]
+    starts_processes = folder in ("browser", "system") or not OWN_PROCESSES.isdisjoint(item.fixturenames)
+    return (starts_processes or item.get_closest_marker("long")) and not item.get_closest_marker("quick")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests mostly wait, so each core takes three workers, if there is the memory for their processes."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(2, min(3 * cores, psutil.virtual_memory().total // BYTES_A_WORKER, 16))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if is_slow(item):
+            item.add_marker(pytest.mark.slow)
         if item.path.parent.name == "browser":
             # Otherwise every worker starts a browser for every file.
             item.add_marker(pytest.mark.xdist_group(item.path.stem))

@@ -19,7 +19,7 @@ SHORTEST_SECRET = 32
 # Background threads keep up to ten for themselves.
 _FEWEST_CONNECTIONS = 12
 _OURS = """DATA_DIR DEMO SECRET_KEY OLD_SECRET_KEYS PUBLIC_URL ALLOWED_HOSTS TRUSTED_PROXIES API_CALLS_A_MINUTE
-LOG_FORMAT DRAIN_SECONDS DATABASE_CONNECTIONS TRACE_URL
+LOG_FORMAT DRAIN_SECONDS LEASE_SECONDS ALERT_GRACE_SECONDS DATABASE_CONNECTIONS TRACE_URL
 OIDC_ISSUER OIDC_CLIENT_ID OIDC_CLIENT_SECRET OIDC_SCOPES OIDC_ROLES OIDC_GROUPS_CLAIM"""
 NAMES = ("DATABASE_URL", "REDIS_URL", *(f"TASKLENS_{name}" for name in _OURS.split()))
 
@@ -36,12 +36,12 @@ def text(name: str, default: str = "") -> str:
         raise ImproperlyConfigured(f"{name}_FILE can't be read: {error}") from None
 
 
-def words(name: str) -> list[str]:
+def text_list(name: str) -> list[str]:
     return text(name).replace(",", " ").split()
 
 
 def refuse_misspellings() -> None:
-    """Only near misses, because platforms add names such as TASKLENS_PORT themselves."""
+    """Refuses only near misses, because platforms add names such as TASKLENS_PORT themselves."""
     for given in os.environ:
         name = given.removesuffix("_FILE")
         if name.startswith("TASKLENS_") and name not in NAMES:
@@ -89,7 +89,7 @@ def secret_key_path(folder: Path) -> Path | None:
 
 
 def secret_keys(path: Path | None) -> list[str]:
-    """The present key, then any older ones that stored values may still need."""
+    """Returns the present key, and then any older ones that stored values may still need."""
     if path is None:
         if len(given := text("TASKLENS_SECRET_KEY")) < SHORTEST_SECRET:
             raise ImproperlyConfigured(f"TASKLENS_SECRET_KEY must have {SHORTEST_SECRET} characters or more.")
@@ -110,7 +110,7 @@ def new_secret() -> str:
 
 
 def write_secrets(path: Path, keys: list[str]) -> Path:
-    """Into a private file beside `path`, for the caller to move into place."""
+    """Writes them into a private file beside `path`, for the caller to move into place."""
     draft = path.with_suffix(f".{os.getpid()}")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.write("\n".join(keys))
@@ -136,14 +136,14 @@ def oidc_apps() -> list[dict[str, Any]]:
     options = {
         "server_url": f"{issuer.rstrip('/')}/.well-known/openid-configuration",
         "oauth_pkce_enabled": True,
-        "scope": words("TASKLENS_OIDC_SCOPES") or ["openid", "profile", "email"],
+        "scope": text_list("TASKLENS_OIDC_SCOPES") or ["openid", "profile", "email"],
     }
     client = {"client_id": text("TASKLENS_OIDC_CLIENT_ID"), "secret": text("TASKLENS_OIDC_CLIENT_SECRET")}
     return [{"provider_id": "sso", "name": "single sign-on", **client, "settings": options}]
 
 
 def oidc_roles() -> list[tuple[str, str, list[str]]]:
-    """Group, role and servers, from `ops=admin, billing team=operator:billing+ledger`."""
+    """Reads each group's role and servers from `ops=admin, billing team=operator:billing+ledger`."""
     grants = []
     for entry in filter(None, map(str.strip, text("TASKLENS_OIDC_ROLES").split(","))):
         grant = re.fullmatch(r"(.+?)\s*=\s*(viewer|operator|admin)(?::([\w.-]+(?:\+[\w.-]+)*))?", entry)
@@ -161,7 +161,7 @@ def public_url() -> str:
         parts = _url("TASKLENS_PUBLIC_URL", url, ("http", "https"), example)
         if not parts.hostname or parts.path or parts.query or parts.username:
             raise ImproperlyConfigured(f"TASKLENS_PUBLIC_URL must look like {example}.")
-        # As a browser writes it in Origin.
+        # The URL is written as a browser writes it in Origin.
         return url.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
     return ""
 
@@ -173,14 +173,14 @@ def trace_url() -> str:
 
 
 def allowed_hosts() -> list[str]:
-    for host in (hosts := words("TASKLENS_ALLOWED_HOSTS")):
+    for host in (hosts := text_list("TASKLENS_ALLOWED_HOSTS")):
         if "/" in host or re.fullmatch(r"[^:]*:\d+", host):
             raise ImproperlyConfigured(f"TASKLENS_ALLOWED_HOSTS takes host names with no scheme or port, not {host}.")
     return hosts
 
 
 def trusted_proxies() -> list[str]:
-    for proxy in (proxies := words("TASKLENS_TRUSTED_PROXIES")):
+    for proxy in (proxies := text_list("TASKLENS_TRUSTED_PROXIES")):
         try:
             ipaddress.ip_network("0.0.0.0" if proxy == "*" else proxy)
         except ValueError:
@@ -208,7 +208,7 @@ def _verifying(url: str) -> str:
 
 
 def embedded_database(folder: Path) -> dict[str, Any]:
-    # FULL, because the journal forgets an entry as soon as the database says that it has it.
+    # Syncing is FULL, because the journal forgets an entry as soon as the database says that it has it.
     pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=64000000"
     # Erased credentials and pruned payloads must not linger in free pages.
     pragmas += "; PRAGMA secure_delete=ON"
@@ -225,10 +225,10 @@ def database(folder: Path) -> dict[str, Any]:
     if not config["NAME"]:
         raise ImproperlyConfigured(f"DATABASE_URL must look like {example}.")
     # Without these, a database that drops off the network would hold a query for a quarter of an hour.
-    patience = {"connect_timeout": 3, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
+    timeouts = {"connect_timeout": 3, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
     # Left to retry by itself, the pool would pause for minutes after a long outage.
     pool = {"min_size": 1, "max_size": count("TASKLENS_DATABASE_CONNECTIONS", 20), "timeout": 5, "reconnect_timeout": 1}
     if pool["max_size"] < _FEWEST_CONNECTIONS:
         raise ImproperlyConfigured(f"TASKLENS_DATABASE_CONNECTIONS must be {_FEWEST_CONNECTIONS} or more.")
-    options = {"application_name": "tasklens", **patience, **config.get("OPTIONS", {}), "pool": pool}
+    options = {"application_name": "tasklens", **timeouts, **config.get("OPTIONS", {}), "pool": pool}
     return {**config, "CONN_HEALTH_CHECKS": True, "OPTIONS": options}

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 
+from django.conf import settings
 from django.db.models import F
 from django.utils import timezone
 
@@ -19,14 +20,11 @@ from tasks_bridge.common.threads import PeriodicThread, start_thread
 from tasks_bridge.health.staleness import StalenessWarning, staleness_warnings
 from tasks_bridge.models import Incident, Receiver, Server, Topic
 from tasks_bridge.models.allowed_servers import ALL_SERVERS
-from tasks_bridge.storage.rows import fetch, load_rows
 from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect, writing
 
 logger = logging.getLogger(__name__)
 
 EVERY = 2.0
-# Trouble must last this long, so that a restart wakes nobody.
-GRACE = timedelta(seconds=20)
 _TASKLENS = 0
 # What a server says with its status may quote a task's data.
 _REPLY_BODY = re.compile(r"(?<=^HTTP \d{3}).*", re.DOTALL)
@@ -36,55 +34,54 @@ class Monitor:
     def __init__(self) -> None:
         self._receivers: list[Receiver] = []
         self._is_stale, self._changed_at = False, timezone.now()
-        self._looked_at = timezone.now()
-        # `check_database` notes how long `_looked_at` has stood still.
-        self._seen_looked_at: datetime | None = None
+        self._checked_at = timezone.now()
+        # `check_database` notes how long `_checked_at` has stood still.
+        self._seen_checked_at: datetime | None = None
         self._waited = timedelta()
-        # The receivers that know that the database is away.
-        self._told: set[int] = set()
+        # These receivers have been told that the database is away.
+        self._notified: set[int] = set()
 
     def try_to_check(self) -> None:
         try:
-            self.look(timezone.now())
+            self.check(timezone.now())
         except UNAVAILABLE:
             pass
         except Exception:
-            logger.exception("Couldn't look for alerts to send")
-            self._looked_at = timezone.now()
+            logger.exception("Couldn't check for alerts to send")
+            self._checked_at = timezone.now()
         reconnect()
 
     def check_database(self) -> None:
-        """This needs a thread of its own, because a database that hangs holds up `look`, and gives no error."""
+        """This needs a thread of its own, because a database that hangs holds up `check`, and gives no error."""
         # Rounds are counted, and not the clock, so that a machine that slept doesn't blame its database.
-        last_seen, self._seen_looked_at = self._seen_looked_at, self._looked_at
-        self._waited = self._waited + timedelta(seconds=EVERY) if self._looked_at == last_seen else timedelta()
-        if self._waited >= GRACE:
+        last_seen, self._seen_checked_at = self._seen_checked_at, self._checked_at
+        self._waited = self._waited + timedelta(seconds=EVERY) if self._checked_at == last_seen else timedelta()
+        if self._waited >= settings.ALERT_GRACE:
             self._report_database()
 
-    def look(self, now: datetime) -> None:
-        has_receivers = fetch("SELECT 1 FROM tasks_bridge_receiver LIMIT 1")
-        self._receivers = load_rows(Receiver.objects.all()) if has_receivers else []
+    def check(self, now: datetime) -> None:
+        self._receivers = list(Receiver.objects.all())
         if self._receivers:
             incidents = dict(Incident.objects.values_list("subject", "since"))
-            if self._told:
-                _open_incident(_TASKLENS, self._looked_at)
-                # In this order, or `check_database` could tell them again.
-                self._looked_at = now
-                self._told, self._is_stale = set(), True
+            if self._notified:
+                _open_incident(_TASKLENS, self._checked_at)
+                # The time is set first, or `check_database` could notify the receivers again.
+                self._checked_at = now
+                self._notified, self._is_stale = set(), True
             self._watch_tasklens(incidents.pop(_TASKLENS, None), now)
             _watch_servers(incidents, now)
             outbox.deliver_due(self._receivers, now)
-        self._looked_at = now
+        self._checked_at = now
 
     def _watch_tasklens(self, announced_since: datetime | None, now: datetime) -> None:
         found = staleness_warnings(ALL_SERVERS, now)
         if bool(found) != self._is_stale:
             self._is_stale, self._changed_at = bool(found), now
-        if found and not announced_since and now - self._changed_at >= GRACE:
+        if found and not announced_since and now - self._changed_at >= settings.ALERT_GRACE:
             with writing():
                 if _open_incident(_TASKLENS, min(each.since or self._changed_at for each in found)):
                     outbox.announce(_behind(found, now))
-        elif announced_since and not found and now - self._changed_at >= GRACE / 4:
+        elif announced_since and not found and now - self._changed_at >= settings.ALERT_GRACE / 4:
             why = f"It was behind for {span((now - announced_since).total_seconds())}."
             items = [Item("Tasklens", why, now, "/system")]
             with writing():
@@ -92,25 +89,25 @@ class Monitor:
                     outbox.announce(Message("tasklens.caught_up", "Tasklens has caught up", now, "/system", items, 1))
 
     def _report_database(self) -> None:
-        """Nothing can be stored, so it goes straight to the receivers that were last known."""
-        words = "It can't use its database. Agents are still served, but no task is polled and no rule runs."
+        """Nothing can be stored, so the alert goes straight to the receivers that were last known."""
+        cause = "It can't use its database. Agents are still served, but no task is polled and no rule runs."
         message, key = (
-            _behind([StalenessWarning("database", words, self._looked_at)], timezone.now()),
+            _behind([StalenessWarning("database", cause, self._checked_at)], timezone.now()),
             str(uuid.uuid4()),
         )
         for receiver in self._receivers:
-            if receiver.pk not in self._told and outbox.hears(receiver, Topic.TASKLENS):
-                self._told.add(receiver.pk)
-                start_thread("database alert", partial(self._tell, receiver, key, message))
+            if receiver.pk not in self._notified and outbox.hears(receiver, Topic.TASKLENS):
+                self._notified.add(receiver.pk)
+                start_thread("database alert", partial(self._notify, receiver, key, message))
 
-    def _tell(self, receiver: Receiver, key: str, message: Message) -> None:
+    def _notify(self, receiver: Receiver, key: str, message: Message) -> None:
         if outbox.attempt(receiver, key, message):
-            time.sleep(GRACE.total_seconds())
-            self._told.discard(receiver.pk)
+            time.sleep(settings.ALERT_GRACE.total_seconds())
+            self._notified.discard(receiver.pk)
 
 
 def _open_incident(subject: int, since: datetime) -> bool:
-    """False if another process has."""
+    """Returns False if another process has opened the incident."""
     with writing():
         return Incident.objects.get_or_create(subject=subject, defaults={"since": since})[1]
 
@@ -123,7 +120,7 @@ def _behind(found: list[StalenessWarning], now: datetime) -> Message:
 def _watch_servers(incidents: dict[int, datetime], now: datetime) -> None:
     failing = Server.objects.current().filter(problem_since__isnull=False)
     over = incidents.keys() - set(failing.values_list("pk", flat=True))
-    lasting = failing.filter(failed_at__gte=F("problem_since") + GRACE)
+    lasting = failing.filter(failed_at__gte=F("problem_since") + settings.ALERT_GRACE)
     newly_down = set(lasting.values_list("pk", flat=True)) - incidents.keys()
     if not (newly_down or over):
         return

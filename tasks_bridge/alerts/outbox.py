@@ -14,7 +14,6 @@ from django.utils import timezone
 from tasks_bridge.alerts import messages, senders
 from tasks_bridge.alerts.messages import Message
 from tasks_bridge.models import Delivery, DeliveryState, Receiver, Rule
-from tasks_bridge.schedule import LEASE
 from tasks_bridge.storage import broadcast, encryption
 from tasks_bridge.storage.transactions import reconnect, start_thread, writing
 
@@ -52,7 +51,7 @@ def deliver_due(receivers: Iterable[Receiver], now: datetime) -> None:
     waiting = set(Delivery.objects.filter(state=DeliveryState.WAITING).values_list("receiver", flat=True).distinct())
     for receiver in receivers:
         is_free = receiver.leased_until is None or receiver.leased_until <= now
-        if receiver.pk in waiting and receiver.retry_at <= now and is_free and _lease(receiver, now + LEASE):
+        if receiver.pk in waiting and receiver.retry_at <= now and is_free and _lease(receiver, now + settings.LEASE):
             start_thread("alert delivery", partial(_deliver, receiver))
 
 
@@ -86,7 +85,7 @@ def _deliver(receiver: Receiver) -> None:
             _lease(receiver, None, failures=failures + 1, retry_at=timezone.now() + pause)
             return
         failures *= delivery.state != DeliveryState.SENT
-        if not _lease(receiver, timezone.now() + LEASE):
+        if not _lease(receiver, timezone.now() + settings.LEASE):
             return
     _lease(receiver, None, failures=failures)
 

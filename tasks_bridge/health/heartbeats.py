@@ -1,4 +1,4 @@
-"""Each process reports, every few seconds, how far its parts have got. `blindness` reads the reports."""
+"""Each process reports, every few seconds, how far its parts have got. `staleness` reads the reports."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from tasks_bridge import audit
 from tasks_bridge.common.threads import PeriodicThread
 from tasks_bridge.models import Heartbeat, Outage
 from tasks_bridge.stats.meters import traffic
-from tasks_bridge.storage.rows import fetch, insert_rows, new_row
+from tasks_bridge.storage.rows import fetch
 from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect, writing
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Role(StrEnum):
 
 @dataclass
 class ComponentStatus:
-    """A part keeps these up to date. They are columns of Pulse."""
+    """Each component keeps its own status up to date. The fields are columns of Heartbeat."""
 
     current_at: datetime | None = None
     problem: str = ""
@@ -49,22 +49,22 @@ class ComponentStatus:
 
 
 class HeartbeatSender:
-    """It has a thread of its own, so that a part that is stuck shows as behind, and not as gone."""
+    """The sender has a thread of its own, so that a component that is stuck shows as behind, and not as gone."""
 
     def __init__(self) -> None:
-        # Why this process can't write to the database, if so.
+        # This says why the process can't write to the database, if it can't.
         self.problem = ""
-        self._parts: dict[Role, ComponentStatus] = {}
+        self._components: dict[Role, ComponentStatus] = {}
         self._reported: dict[Role, datetime | None] = {}
         self._started_at, self._tidy_at, self._clock_lead = timezone.now(), 0.0, 0.0
         self._thread = PeriodicThread("heartbeats", self._try_to_beat, INTERVAL)
 
     def status(self, role: Role) -> ComponentStatus:
-        return self._parts.setdefault(role, ComponentStatus())
+        return self._components.setdefault(role, ComponentStatus())
 
     def done_up_to(self, role: Role, at: datetime) -> None:
         self.status(role).current_at = at
-        # Catching up is news, and pages shouldn't wait for it.
+        # Pages shouldn't wait for the next heartbeat to learn that we have caught up.
         if ((reported := self._reported.get(role)) is None or at - reported > SILENCE) and not self.problem:
             self._thread.wake.set()
 
@@ -97,12 +97,12 @@ class HeartbeatSender:
         with writing():
             common = {**this, "clock_lead": self._clock_lead, "is_stopped": is_last}
             rows = [
-                new_row(Heartbeat, role=role, at=timezone.now(), **common, **asdict(status))
-                for role, status in self._parts.items()
+                Heartbeat(role=role, at=timezone.now(), **common, **asdict(status))
+                for role, status in self._components.items()
             ]
             self._note_outages(rows)
-            Heartbeat.objects.filter(**this, role__in=self._parts).delete()
-            insert_rows(rows)
+            Heartbeat.objects.filter(**this, role__in=self._components).delete()
+            Heartbeat.objects.bulk_create(rows)
             traffic.store()
             for row in rows if is_tidying else ():
                 _forget_others(row)
@@ -131,13 +131,13 @@ def _clock_lead() -> float:
 
 
 def _forget_others(ours: Heartbeat) -> None:
-    # Until we are at work, theirs say since when nobody has been.
+    # Until we are at work, the old heartbeats say since when nobody has been.
     if ours.current_at is None:
         return
     others = Heartbeat.objects.filter(role=ours.role, at__lt=ours.at - _REPLACED_SHOWN)
     replaced = Q(journal=ours.journal) if ours.journal else Q(node=ours.node, at__lt=ours.started_at)
     for retired in others.filter(is_stopped=True, backlog=0):
-        # It left its journal empty, whatever the processes that shared it had last said.
+        # The process left its journal empty, whatever the processes that shared it had last said.
         replaced |= Q(journal=retired.journal, at__lte=retired.at) if retired.journal else Q(pk=retired.pk)
     others.filter(replaced).delete()
     for gone in others.filter(at__lt=ours.at - _MISSING_SHOWN):
@@ -156,7 +156,7 @@ def _watched_up_to() -> dict[str, datetime]:
 
 
 def outages(now: datetime) -> list[tuple[datetime, datetime]]:
-    """Recent outages in order and without overlaps, including one that hasn't ended."""
+    """Returns recent outages in order and without overlaps, including one that hasn't ended."""
     spans = [(at, now) for at in _watched_up_to().values() if now - at > SILENCE]
     spans += Outage.objects.order_by("-ended_at").values_list("started_at", "ended_at")[:REMEMBERED_OUTAGES]
     merged: list[tuple[datetime, datetime]] = []

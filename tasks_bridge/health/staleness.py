@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from django.conf import settings
 from django.db import connection
 
 from tasks_bridge.common.formatting import span
 from tasks_bridge.health.heartbeats import SILENCE, Role, heartbeat_sender, is_running
 from tasks_bridge.models import Heartbeat, Watch
 from tasks_bridge.models.allowed_servers import AllowedServers
-from tasks_bridge.schedule import LEASE
 from tasks_bridge.storage.rows import fetch, load_rows
 
 LATE = timedelta(seconds=15)
@@ -40,26 +40,26 @@ def _is_behind(heartbeat: Heartbeat, now: datetime) -> bool:
     return now - (heartbeat.current_at or heartbeat.started_at) > SILENCE
 
 
-def journals(latest: list[Heartbeat]) -> list[list[Heartbeat]]:
-    """The web processes, grouped by the journal that they share."""
-    gateways = [heartbeat for heartbeat in latest if heartbeat.role == Role.GATEWAY]
+def journals(heartbeats: list[Heartbeat]) -> list[list[Heartbeat]]:
+    """Returns the web processes, grouped by the journal that they share."""
+    gateways = [heartbeat for heartbeat in heartbeats if heartbeat.role == Role.GATEWAY]
     return [[g for g in gateways if g.journal == name] for name in dict.fromkeys(g.journal for g in gateways)]
 
 
 def staleness_warnings(allowed: AllowedServers, now: datetime) -> list[StalenessWarning]:
-    latest = load_rows(Heartbeat.objects.order_by("node", "pid"))
+    heartbeats = load_rows(Heartbeat.objects.order_by("node", "pid"))
     if heartbeat_sender.problem:
-        since = max((heartbeat.at for heartbeat in latest), default=None)
-        words = f"Tasklens can't write to its database: {heartbeat_sender.problem}. Agents are still served."
-        return [StalenessWarning("database", words, since)]
-    found = [*_of_polling(allowed, latest, now), *_of_journals(latest, now), *_of_clocks(latest, now)]
+        since = max((heartbeat.at for heartbeat in heartbeats), default=None)
+        message = f"Tasklens can't write to its database: {heartbeat_sender.problem}. Agents are still served."
+        return [StalenessWarning("database", message, since)]
+    found = [*_of_polling(allowed, heartbeats, now), *_of_journals(heartbeats, now), *_of_clocks(heartbeats, now)]
     return list(dict.fromkeys(found))
 
 
-def _of_polling(allowed: AllowedServers, latest: list[Heartbeat], now: datetime) -> Iterator[StalenessWarning]:
-    workers = [heartbeat for heartbeat in latest if heartbeat.role == Role.POLLER]
+def _of_polling(allowed: AllowedServers, heartbeats: list[Heartbeat], now: datetime) -> Iterator[StalenessWarning]:
+    workers = [heartbeat for heartbeat in heartbeats if heartbeat.role == Role.POLLER]
     running = [worker for worker in workers if is_running(worker, now)]
-    beats = [heartbeat for heartbeat in latest if heartbeat.role == Role.BEAT and is_running(heartbeat, now)]
+    beats = [heartbeat for heartbeat in heartbeats if heartbeat.role == Role.BEAT and is_running(heartbeat, now)]
     causes = [
         (not running, "no worker is running"),
         (not beats, "beat isn't running"),
@@ -71,9 +71,11 @@ def _of_polling(allowed: AllowedServers, latest: list[Heartbeat], now: datetime)
         yield StalenessWarning("not_polling", f"Tasklens isn't polling servers: {cause}. Cancels may wait too.", since)
         return
     for worker in workers:
-        if state_of(worker, now) == "missing" and now - worker.at < LEASE + SILENCE:
-            words = f"A worker on {worker.node} went missing. Its work is taken over within {span(LEASE.seconds)}."
-            yield StalenessWarning("late_polls", words, worker.at)
+        if state_of(worker, now) == "missing" and now - worker.at < settings.LEASE + SILENCE:
+            message = (
+                f"A worker on {worker.node} went missing. Its work is taken over within {span(settings.LEASE.seconds)}."
+            )
+            yield StalenessWarning("late_polls", message, worker.at)
     before = connection.ops.adapt_datetimefield_value(now - LATE)
     if not fetch("SELECT 1 FROM tasks_bridge_watch WHERE poll_at < %s LIMIT 1", [before]):
         return
@@ -84,33 +86,33 @@ def _of_polling(allowed: AllowedServers, latest: list[Heartbeat], now: datetime)
         yield StalenessWarning("late_polls", f"Polls are running late, most of all on {server}.", since)
 
 
-def _of_journals(latest: list[Heartbeat], now: datetime) -> Iterator[StalenessWarning]:
-    for sharing in journals(latest):
+def _of_journals(heartbeats: list[Heartbeat], now: datetime) -> Iterator[StalenessWarning]:
+    for sharing in journals(heartbeats):
         running, last = [g for g in sharing if is_running(g, now)], max(sharing, key=lambda gateway: gateway.at)
         since = max((gateway.current_at for gateway in sharing if gateway.current_at), default=None)
         if failing := [gateway for gateway in running if gateway.problem]:
-            words = f"The gateway on {last.node} can't use its journal: {failing[0].problem}."
-            words += " Agents are served, but their new tasks aren't shown."
-            yield StalenessWarning("not_recording", words, failing[0].current_at)
+            message = f"The gateway on {last.node} can't use its journal: {failing[0].problem}."
+            message += " Agents are served, but their new tasks aren't shown."
+            yield StalenessWarning("not_recording", message, failing[0].current_at)
         elif running and all(_is_behind(gateway, now) for gateway in running):
-            words = f"The gateway on {last.node} is behind with recording, so tasks may be missing."
-            yield StalenessWarning("not_recording", words, since)
+            message = f"The gateway on {last.node} is behind with recording, so tasks may be missing."
+            yield StalenessWarning("not_recording", message, since)
         elif (
             last.journal
             and not running
             and (last.backlog or not last.is_stopped)
             and now - last.at < MISSING_NODE_WARNED
         ):
-            words = f"The web node {last.node} is gone. Tasks in its journal are missing until it runs again."
-            yield StalenessWarning("not_recording", words, since)
+            message = f"The web node {last.node} is gone. Tasks in its journal are missing until it runs again."
+            yield StalenessWarning("not_recording", message, since)
 
 
-def _of_clocks(latest: list[Heartbeat], now: datetime) -> Iterator[StalenessWarning]:
-    for heartbeat in latest:
+def _of_clocks(heartbeats: list[Heartbeat], now: datetime) -> Iterator[StalenessWarning]:
+    for heartbeat in heartbeats:
         # By its own clock, a process that is running may seem long silent.
         if abs(lead := heartbeat.clock_lead) > WRONG_CLOCK and is_running(
             heartbeat, now + timedelta(seconds=min(lead, 0))
         ):
             way = "ahead of" if lead > 0 else "behind"
-            words = f"The clock of {heartbeat.node} is {span(abs(round(lead)))} {way} the database's. Correct it."
-            yield StalenessWarning("clock", words)
+            message = f"The clock of {heartbeat.node} is {span(abs(round(lead)))} {way} the database's. Correct it."
+            yield StalenessWarning("clock", message)

@@ -1,4 +1,4 @@
-"""The state of Tasklens itself, for the system page and the API."""
+"""Gathers the state of Tasklens itself, for the system page and the API."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -49,7 +49,7 @@ class Gap:
 
 class System(NamedTuple):
     warnings: list[StalenessWarning]
-    # Seconds for which the oldest due poll has waited for a worker.
+    # These are the seconds for which the oldest due poll has waited for a worker.
     poll_lag: float
     watched: int
     lags: list[Lag]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.conf import settings
 from django.db import connection
 from django.db.models import Case, Exists, F, OuterRef, Q, When
 
@@ -12,7 +13,7 @@ from tasks_bridge.client.health_check import HealthCheck
 from tasks_bridge.client.task_requests import RemoteTask
 from tasks_bridge.health.heartbeats import Role
 from tasks_bridge.models import Action, Heartbeat, HeldSession, Receiver, Server, Source, Watch
-from tasks_bridge.schedule import LEASE, TICK
+from tasks_bridge.schedule import TICK
 from tasks_bridge.storage.rows import among, fetch, load_rows
 from tasks_bridge.storage.transactions import writing
 
@@ -89,7 +90,7 @@ def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[RemoteTask]:
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
         chosen = Q(pk__in=among(_with_room(rows, waiting, POLLS_WAITING)))
         remote_tasks = _remote_tasks(chosen, now)
-        Watch.objects.filter(chosen).update(poll_at=now + LEASE, leased_until=now + LEASE)
+        Watch.objects.filter(chosen).update(poll_at=now + settings.LEASE, leased_until=now + settings.LEASE)
     return remote_tasks
 
 
@@ -99,7 +100,7 @@ def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[tuple[Actio
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
         chosen = Action.objects.filter(pk__in=among(_with_room(rows, waiting, ACTIONS_WAITING)))
-        chosen.update(due_at=now + LEASE, attempts=F("attempts") + 1)
+        chosen.update(due_at=now + settings.LEASE, attempts=F("attempts") + 1)
         actions = load_rows(chosen)
         servers = Server.objects.in_bulk({action.server_id for action in actions})
         for action in actions:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 import aiohttp
+from django.conf import settings
 from django.utils import timezone
 
 from tasks_bridge import recorder
@@ -11,7 +12,6 @@ from tasks_bridge.capture.observations import Observation, Released
 from tasks_bridge.client import rpc
 from tasks_bridge.models import HeldSession, Watch
 from tasks_bridge.recorder import commands, parking
-from tasks_bridge.schedule import LEASE
 from tasks_bridge.storage.access import stored_access, unseal_access
 
 _AT_ONCE = 500
@@ -37,7 +37,7 @@ def claim_releases(now: datetime) -> list[HeldSession]:
             is_needed = _cancel_all(hold, watches, now) if hold.cancels else bool(watches)
             if now >= hold.until or not (is_needed or recorded_up_to < hold.closed_at):
                 released.append(hold)
-        for which, pause in ((held, _RECHECK_AFTER), (released, LEASE)):
+        for which, pause in ((held, _RECHECK_AFTER), (released, settings.LEASE)):
             HeldSession.objects.filter(pk__in=[hold.pk for hold in which]).update(due_at=now + pause)
     return released
 

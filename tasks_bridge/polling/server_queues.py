@@ -8,14 +8,14 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
-from tasks_bridge.schedule import LEASE
+from django.conf import settings
 
 logger = logging.getLogger(__name__)
 Job = TypeVar("Job")
 
 # Work that has waited this long since its claim goes back to the database, so none is in flight when its lease ends.
-LONGEST_QUEUE = 8.0
-_LAST_RETURN = LEASE.total_seconds() - 2
+LONGEST_QUEUE = settings.LEASE.total_seconds() / 5
+_LAST_RETURN = settings.LEASE.total_seconds() - 2
 
 
 class ServerQueues(Generic[Job]):

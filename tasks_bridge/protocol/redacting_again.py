@@ -36,22 +36,29 @@ def schema(stored: str, privacy: Privacy) -> str:
     return _json(stored, str, describes=True)
 
 
-def texts(stored: Any, privacy: Privacy) -> Any:
-    """For a value of our own making, whose strings may quote a server."""
+def evidence(stored: dict[str, Any], privacy: Privacy) -> dict[str, Any]:
+    """Of the figures behind a flag, only a problem quotes the server. The rest are times and numbers."""
+    return {
+        reason: {**figures, "problem": text(figures["problem"], privacy)} if figures.get("problem") else figures
+        for reason, figures in stored.items()
+    }
+
+
+def _texts(stored: Any, privacy: Privacy) -> Any:
     if isinstance(stored, dict):
-        return {key: texts(item, privacy) for key, item in stored.items()}
+        return {key: _texts(item, privacy) for key, item in stored.items()}
     if isinstance(stored, list):
-        return [texts(item, privacy) for item in stored]
+        return [_texts(item, privacy) for item in stored]
     return text(stored, privacy) if isinstance(stored, str) else stored
 
 
 def alert(stored: str, privacy: Privacy) -> str:
     value = jsontext.parse(stored)
-    return stored if (redacted := texts(value, privacy)) == value else jsontext.dump(redacted)
+    return stored if (redacted := _texts(value, privacy)) == value else jsontext.dump(redacted)
 
 
 def summary(stored: dict[str, Any], privacy: Privacy) -> dict[str, Any]:
-    """For an action's summary."""
+    """Redacts the parts of an action's summary that came from a person or a server."""
     kinds = {"tool": name, "arguments": payload, "result": payload, "raw": raw, "input_requests": questions}
     return {key: kinds[key](item, privacy) if item and key in kinds else item for key, item in stored.items()}
 

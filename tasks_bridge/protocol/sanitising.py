@@ -85,10 +85,10 @@ def _cut(text: str, length: int, dropped: int = 0) -> str:
 
 def _redact_and_cut(text: str, length: int, rules: Redactor, depth: int = 0) -> str:
     """A secret that lies across the cut is only recognised whole, so some more is read than is kept."""
-    if len(text) <= length and text[:1].isalnum():
+    if len(text) <= length and "{" not in text and "[" not in text:
         return rules.redact(text)
     read, dropped = text[: length + _READ_PAST_CUT], max(len(text) - length - _READ_PAST_CUT, 0)
-    if len(read) > _SHORTEST_JSON and depth < limits.STORED_DEPTH and read.lstrip()[:1] in ("{", "["):
+    if len(read) > _SHORTEST_JSON and depth < limits.STORED_DEPTH:
         redacted = read
         if rules.may_hold_secret(read):
             inner = _Copier(sys.maxsize, rules)
@@ -121,7 +121,9 @@ class _Copier:
 
     def _copy_scalar(self, value: str | float, depth: int, certainty: Certainty) -> str | float:
         text = str(value)
-        if certainty and values.is_secret(text, certainty):
+        # A count is written as a number, so a string of digits is more likely a code.
+        is_code = certainty == Certainty.LIKELY and isinstance(value, str) and values.is_secret(text, Certainty.PIN)
+        if is_code or (certainty and values.is_secret(text, certainty)):
             self.room -= len(REDACTED)
             return REDACTED
         if not isinstance(value, str):
@@ -141,7 +143,7 @@ class _Copier:
         # A table's columns are named beside its rows, or in its first row.
         heading = [] if place.columns or not value else fields.heading(value[0], rules)
         is_row, is_pair = (place.is_item and len(value) == length for length in (len(place.columns), 2))
-        certainty = min(place.certainty, Certainty.LIKELY)
+        certainty = place.certainty
         inner = _Place(certainty, place.inside, place.describes, place.columns, is_item=True)
         for index, item in enumerate(value):
             if self.room <= 0:
@@ -158,7 +160,7 @@ class _Copier:
     def _copy_object(self, value: dict[str, Any], depth: int, place: _Place) -> dict[str, Any]:
         rules = self._rules
         copied: dict[str, Any] = {}
-        by_siblings = fields.named_by_siblings(value, rules)
+        by_siblings, columns = fields.named_by_siblings(value, rules), None
         for key, item in value.items():
             if self.room <= 0:
                 return {**copied, "…": f"{CUT}: {len(value) - len(copied):,} more keys]"}
@@ -179,7 +181,7 @@ class _Copier:
                 fields.is_value_field(key) or (place.certainty == Certainty.CERTAIN and names.is_qualifier(key))
             ):
                 certainty = max(certainty, place.certainty)
-            elif place.inside and not place.describes and not names.is_attribute(key):
+            elif place.inside and not place.describes and fields.may_hold_secret(key, item, place.inside):
                 certainty = max(certainty, place.inside)
             if not isinstance(item, dict | list):
                 copied[name] = self.copy(item, depth, _PLACES[certainty])
@@ -190,9 +192,10 @@ class _Copier:
                 item = {field: said for field, said in item.items() if field != "default"}
             if key in fields.PARAMETER_FIELDS and isinstance(item, list):
                 item = fields.redact_parameters(value.get("sql") or value.get("query"), item, rules)
-            columns = fields.columns_of(value, rules) if isinstance(item, list) else []
+            if columns is None and isinstance(item, list):
+                columns = fields.columns_of(value, rules)
             inside = names.certainty_inside(key, certainty) if certainty else certainty
             copied[name] = self.copy(
-                item, depth, _Place(certainty, inside, describes, columns, fields.program_of(value))
+                item, depth, _Place(certainty, inside, describes, columns or (), fields.program_of(value))
             )
         return copied

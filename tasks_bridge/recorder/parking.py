@@ -1,4 +1,4 @@
-"""With several web nodes, word of a task can arrive before its creation, which is in another node's journal.
+"""With several web nodes, a message about a task can arrive before its creation, which is in another node's journal.
 
 A reading names its task well enough to stand alone. A result or a cancel doesn't, so it waits here.
 """
@@ -18,7 +18,7 @@ from tasks_bridge.recorder import identity
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.storage.rows import fetch
 
-# While a node is gone, one that may be about a known task waits this long. The others wait until it is given up.
+# While a node is gone, an observation that may be about a known task waits this long. Others wait for the node.
 LONGEST_WAIT = timedelta(minutes=15)
 _NEEDS_ITS_TASK = (facts.ResultRead, facts.CancelReplied, facts.InputAsked, facts.InputAnswered)
 
@@ -36,7 +36,7 @@ def _lacks_its_task(batch: Batch, observation: Observation) -> bool:
 
 
 def park_if_early(batch: Batch, observation: Observation) -> bool:
-    """True if it can't be applied now. The end of a session is applied now, and again to its late tasks."""
+    """Returns True if it can't be applied now. The end of a session is applied now, and again to its late tasks."""
     is_early, caller = _lacks_its_task(batch, observation), observation.caller
     if not caller or not (is_early or isinstance(observation.fact, facts.SessionClosed)):
         return False
@@ -53,7 +53,7 @@ def park_if_early(batch: Batch, observation: Observation) -> bool:
 
 
 def joining(batch: Batch, applied: Sequence[Observation]) -> Iterator[Observation]:
-    """Those that waited for the tasks that have just been created."""
+    """Yields the observations that waited for the tasks that have just been created."""
     scopes = {identity.scope_of(o) for o in applied if isinstance(o.fact, facts.Created)}
     if not scopes or not fetch(f"SELECT 1 FROM {Parked._meta.db_table} LIMIT 1"):
         return

@@ -2,28 +2,25 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from tasks_bridge.models import Action, EventKind, Payload, SearchEntry, Step, Task, TaskEvent
+from tasks_bridge.models import Action, ActionKind, EventKind, Payload, SearchEntry, Step, Task, TaskEvent
 from tasks_bridge.protocol.privacy import ABSENT, ERASED, PRUNED
 from tasks_bridge.recorder import summaries
 from tasks_bridge.recorder.batch import Tracked, open_batch
 from tasks_bridge.search import trigrams
-from tasks_bridge.storage.rows import update_rows
 
 _PAYLOADS = ("arguments", "result", "error")
-_QUOTES_SERVER = Q(
-    kind__in=(
-        EventKind.CREATED,
-        EventKind.FOUND,
-        EventKind.STATUS,
-        EventKind.PROGRESS,
-        EventKind.INPUT_ASKED,
-        EventKind.LOG,
-    )
+_ERASED_REASON = "The reason was erased."
+# These events hold only Tasklens's own words, or those of people. So does a cancel's, unless it has a server's reply.
+_OUR_OWN = (
+    *(EventKind.ATTENTION, EventKind.CLEARED, EventKind.SNOOZE, EventKind.CANCEL, EventKind.ERASED),
+    *(EventKind.SESSION_CLOSED, EventKind.SESSION_HELD, EventKind.REVIVED),
 )
+_QUOTES_SERVER = ~Q(kind__in=_OUR_OWN) | (Q(kind=EventKind.CANCEL) & (~Q(raw="") | Q(message__contains="HTTP ")))
 
 
 def _ended_before(before: datetime) -> QuerySet[Task]:
@@ -52,7 +49,7 @@ def remove_payloads(before: datetime, most: int) -> int:
 
 
 def erasable(task: Task) -> dict[str, int]:
-    """How many payloads, and how many events with a server's words or a raw message, `erase` would clear."""
+    """Counts the payloads, and the events with a server's message or a raw one, that `erase` would clear."""
     texts = Payload.objects.filter(pk=task.pk).values_list(*_PAYLOADS).get()
     return {
         "payloads": sum(text not in ("", *ABSENT) for text in texts),
@@ -64,11 +61,24 @@ def erase(tracked: Tracked, message: str) -> None:
     """Clears a task's payloads, and all else that may repeat them. A live task keeps the questions that it asks."""
     task = tracked.task
     task.preview = task.status_message = task.progress_message = ""
+    if task.note and not task.awaits_result:
+        task.note = _ERASED_REASON
+    if task.evidence:
+        task.evidence = {reason: _without_problem(figures) for reason, figures in task.evidence.items()}
     if tracked.watch:
-        tracked.watch.possible_error = ""
+        tracked.watch.possible_error, tracked.watch.problem = "", tracked.watch.problem and _ERASED_REASON
     task.events.filter(_QUOTES_SERVER).update(message="")
+    task.actions.update(detail="")
+    task.matches.update(why=_ERASED_REASON)
+    for unsent in task.actions.filter(kind=ActionKind.ANSWER, due_at__isnull=False):
+        # The answer itself is encrypted, and is still to be sent.
+        task.actions.filter(pk=unsent.pk).update(summary={**unsent.summary, "raw": ""})
     _drop_payloads([task.pk], ERASED)
     tracked.add_event(EventKind.ERASED, timezone.now(), message)
+
+
+def _without_problem(figures: dict[str, Any]) -> dict[str, Any]:
+    return {**figures, "problem": _ERASED_REASON} if figures.get("problem") else figures
 
 
 def _drop_payloads(ids: list[int], marker: str) -> None:
@@ -81,13 +91,14 @@ def _drop_payloads(ids: list[int], marker: str) -> None:
 
 
 def forget_summaries(actions: Iterable[Action], marker: str = PRUNED) -> int:
-    changes = {
-        action.pk: {
-            "summary": {"tool": action.summary.get("tool", ""), "key": '""', "arguments": marker},
-            "params": "",
-            "state": Step.FAILED if action.state == Step.INPUT_REQUIRED else action.state,
+    changes = list(actions)
+    for action in changes:
+        # An answer's key stays, so that its question can't be answered twice.
+        action.summary = {
+            "tool": action.summary.get("tool", ""),
+            "key": action.summary.get("key", '""'),
+            "arguments": marker,
         }
-        for action in actions
-    }
-    update_rows(Action, changes)
+        action.params, action.state = "", Step.FAILED if action.state == Step.INPUT_REQUIRED else action.state
+    Action.objects.bulk_update(changes, ["summary", "params", "state"])
     return len(changes)

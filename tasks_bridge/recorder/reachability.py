@@ -1,4 +1,4 @@
-"""Whether we can still reach a task, and with whose session and credential."""
+"""Tracks whether we can still reach a task, and with whose session and credential."""
 
 from datetime import datetime, timedelta
 
@@ -148,7 +148,7 @@ def trial_failed(watch: Watch) -> None:
 
 
 def _proves_gone(batch: Batch, tracked: Tracked, watch: Watch, at: datetime) -> bool:
-    """Whether we asked as the agent does, so far as anything shows."""
+    """Returns whether we asked as the agent does, so far as anything shows."""
     server = batch.servers[watch.server_id]
     if watch.agent_seen_at and not watch.sees_as_agent and not watch.session_closed:
         if at - watch.agent_seen_at > _WAIT_FOR_AGENT:

@@ -55,7 +55,7 @@ TABLES = {
     table.model.__name__: table
     for table in (
         Table(Payload, "task__server", {**_PAYLOADS, "input_requests": again.questions}),
-        Table(Task, "server", {**_NAMES, **_texts("status_message progress_message note"), "evidence": again.texts}),
+        Table(Task, "server", {**_NAMES, **_texts("status_message progress_message note"), "evidence": again.evidence}),
         Table(TaskEvent, "task__server", {"message": again.text, "raw": again.raw}),
         Table(Watch, "server", {"problem": again.text, "possible_error": again.payload}),
         Table(Action, "server", {"detail": again.text, "summary": again.summary}),

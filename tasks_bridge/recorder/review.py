@@ -3,6 +3,8 @@
 import math
 from datetime import datetime, timedelta
 
+from django.conf import settings
+
 from tasks_bridge import schedule
 from tasks_bridge.attention import stuck_tasks
 from tasks_bridge.capture.observations import Observation
@@ -58,7 +60,7 @@ def review(batch: Batch, tracked: Tracked, observation: Observation) -> None:
 
 def end_lease(watch: Watch, observation: Observation) -> bool:
     """A reply that is stored late, as after an outage, must not end the lease that another worker has taken since."""
-    if watch.leased_until and observation.at < watch.leased_until - schedule.LEASE:
+    if watch.leased_until and observation.at < watch.leased_until - settings.LEASE:
         return False
     watch.leased_until = None
     return True

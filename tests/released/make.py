@@ -26,7 +26,10 @@ SECRET = "Zq7Pl4nt3d{}x9Kw"
 
 def fill(lens, server, name):
     """Tasks with secrets that format 1's redaction misses, in every part of a task."""
-    agent, cases = lens.agent(name, NEW), json.loads((Path(__file__).parents[1] / "secrets/samples.json").read_text())
+    agent, cases = (
+        lens.agent(name, NEW),
+        json.loads((Path(__file__).parents[1] / "data/secrets/samples.json").read_text()),
+    )
     for number, case in enumerate(cases["hidden"].values()):
         planted = json.loads(json.dumps(case).replace("$SECRET", SECRET.format(number)))
         task_id = agent.start("hidden", planted)

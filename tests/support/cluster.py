@@ -7,6 +7,8 @@ from tests.support.processes import ROOT, Process, eventually
 from tests.support.services import Postgres, Redis, new_database
 
 SECRET = "a secret key for the tests, which is long and varied enough"
+# Tests needn't wait out a dead worker's lease, or an alert's grace period, at their usual lengths.
+SHORT_WAITS = {"TASKLENS_LEASE_SECONDS": "15", "TASKLENS_ALERT_GRACE_SECONDS": "8"}
 
 
 class Cluster:
@@ -14,7 +16,7 @@ class Cluster:
         self.folder, self.nodes, self.parts = folder, [], []
         self.postgres, self.redis = Postgres(), Redis(folder)
         stores = {"DATABASE_URL": new_database(self.postgres.url), "REDIS_URL": self.redis.url}
-        self.env = {**stores, "TASKLENS_SECRET_KEY": SECRET, **env}
+        self.env = {**stores, "TASKLENS_SECRET_KEY": SECRET, **SHORT_WAITS, **env}
         self._numbers = itertools.count()
 
     def add_node(self, *arguments, **env):

@@ -132,6 +132,14 @@ class Tasklens:
 
         return eventually(find, timeout)
 
+    def await_health_check(self, server):
+        """Brings the server's next routine check forward, and returns its health after it."""
+        table, where = "tasks_bridge_server", f"WHERE name = '{server}'"
+        eventually(lambda: self.sql(f"SELECT 1 FROM {table} {where} AND survey_leased_until IS NULL"))
+        self.sql(f"UPDATE {table} SET survey_at = '2020-01-01 00:00:00' {where}")
+        eventually(lambda: self.sql(f"SELECT 1 FROM {table} {where} AND survey_at > '2021-01-01 00:00:00'"))
+        return self.get(f"/servers/{server}")["health"]
+
     def cancel(self, task, reason="a test"):
         return self.post(f"/tasks/{task['id']}/cancel", reason=reason)
 

@@ -11,7 +11,7 @@ _WORDS = ("swordfish", "dragon", "letmein", "sunshine", "monkey", "tigerlily", "
 
 
 def cases(name):
-    return json.loads((Path(__file__).parents[1] / "secrets" / f"{name}.json").read_text())
+    return json.loads((Path(__file__).parents[1] / "data/secrets" / f"{name}.json").read_text())
 
 
 def letters_and_digits(generator, length):

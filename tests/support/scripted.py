@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests.support.agent import NEW, OLD
-from tests.support.processes import free_port
+from tests.support.processes import eventually, free_port
 
 CREATED_AT = "2027-01-01T10:00:00Z"
 DONE = {"content": [{"type": "text", "text": "done"}]}
@@ -170,3 +170,9 @@ class Scripted:
                     self.tasks[task_id]["status"] = "cancelled"
                 return {"result": {}}
         return {"error": {"code": -32601, "message": "Method not found"}}
+
+
+def await_polls(server, task_id, count):
+    """A poll is sent only once the one before it is recorded, so this also waits for that."""
+    polled = len(server.ours("tasks/get", task_id))
+    eventually(lambda: len(server.ours("tasks/get", task_id)) >= polled + count, 40)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 import re2
 
 from tasks_bridge.protocol.redaction import literals, names, values
+from tasks_bridge.protocol.redaction.code_and_prose import Assignment, is_code, is_prose
 from tasks_bridge.protocol.redaction.literals import Literal
 from tasks_bridge.protocol.redaction.names import Certainty
 from tasks_bridge.protocol.redaction.patterns import Span
@@ -63,13 +64,13 @@ _LAST_WORD = re.compile(r"([A-Za-z_]+)\W*$")
 _CAPTION_TAG = re.compile(r"</$|<(?:label|a|t[hd]|span|button|h\d|option|p|div|li|legend|section|code) [^<>]*$")
 _SETTER = re.compile(r"(?i)(?:fill|type|put|define|set\w*)\(\s*[^\s(),]*$")
 _DIRECTIVE_START = re.compile(r"(?:^|\n)[ \t]*$|\b(?:ENV|ARG|[Ss]et\w*|SET|login \S+) $")
-_DESCRIBING_WORD = re.compile(r"\w+(?:ed|ing|ly|ble|ive|ent|en)|weak|strong|correct|secure|safe|long|short|blank|too")
+_DESCRIBING_WORD = re.compile(
+    r"[\w-]+(?:ed|ing|ly|ble|ive|ent|en)|weak|strong|correct|secure|safe|long|short|blank|too"
+)
+_BLOCK_START = re.compile(r"[|>][+-]?\r?\n([ \t]+)$")
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+(?: [^\W_]+)+[!?]?")
 _WHOLE_LINE_HEADERS = re.compile(r"(?i)(?:proxy-)?authorization|(?:set-)?cookie")
-_EXPRESSION = re.compile(r"[(\[{*&!~-]*(?:[A-Za-z_$][\w$]*(?:\.|->|::|\?\.))*[A-Za-z_$]\w*(?P<call>[(\[<].*)?")
-_VARIABLE = re.compile(r"[a-z_]+(?:\.[a-z_]+)*")
-_CODE_WORDS = re.compile(r"await|new|not|lambda|function|yield|self|this|typeof|async|func|[(\[{]+(?:[\"'].*|\d+)?")
-_OBJECTS = ("self.", "this.", "process.env.", "os.environ", "var.", "settings.")
+_OPERATOR = re.compile(r" (?:or|and|if|in|is|as) ")
 
 
 class Assignments:
@@ -111,10 +112,10 @@ class _Mention:
             return None
         link, written, start = _Link[str(found.lastgroup)], found[0], found.end()
         # Judging each value by its start keeps the time linear. Only a secret is read to its end.
-        literal = self._literal(link, start, start + JUDGED_LENGTH)
+        literal = self._literal(link, written, start + JUDGED_LENGTH)
         if literal.start == literal.end or self._is_no_value(link, written, literal):
             return None
-        return self._literal(link, start, len(self.text))[:2] if self._is_secret(link, written, literal) else None
+        return self._literal(link, written, len(self.text))[:2] if self._is_secret(link, written, literal) else None
 
     def secret_further_on(self) -> Span | None:
         """As in `token = process.env.TOKEN || "x"`, and "Incorrect API key provided: x"."""
@@ -131,24 +132,39 @@ class _Mention:
                 return literals.unquoted(self.text, found.start("value"), len(self.text))[:2]
         return None
 
-    def _literal(self, link: _Link, start: int, limit: int) -> Literal:
-        text = self.text
+    def _literal(self, link: _Link, written: str, limit: int) -> Literal:
+        text, start, line_before = self.text, self.end + len(written), self.before.rpartition("\n")[2]
         if link is _Link.ELEMENT:
             return literals.rest_of_element(text, start, limit)
+        if link is _Link.COLON and (indent := _BLOCK_START.search(written)):
+            return literals.block(text, start, limit, indent[1])
         if quoted := literals.quoted(text, start, limit):
             return quoted
-        if link is _Link.EQUALS and ";" in self.before[-1:] + text[start : start + JUDGED_LENGTH].partition("\n")[0]:
-            return literals.braced(text, start, limit) or literals.unquoted(text, start, limit)
-        if link is _Link.COLON:
-            line = text[start : literals.rest_of_line(text, start, start + JUDGED_LENGTH).end]
-            is_header = _WHOLE_LINE_HEADERS.fullmatch(self.name) and (values.SCHEME.match(line) or "=" in line)
-            if is_header or _PLAIN_WORDS.fullmatch(line):
-                return literals.rest_of_line(text, start, limit)
+        line = text[start : literals.rest_of_line(text, start, start + JUDGED_LENGTH).end]
+        if link is _Link.EQUALS and (self.before.endswith(";") or ";" in line):
+            if braced := literals.braced(text, start, limit):
+                return braced
+            if self.before.endswith(";") and written == "=" and ";" in line:
+                return Literal(start, start + line.index(";"))
+        if (
+            link is _Link.COLON
+            and _WHOLE_LINE_HEADERS.fullmatch(self.name)
+            and (values.SCHEME.match(line) or "=" in line)
+        ):
+            return literals.rest_of_line(text, start, limit, is_in_string=any(quote in line_before for quote in "'\""))
+        # After a bare `=`, a space starts a command. In YAML and INI files, it is a part of the value.
+        is_setting = link is _Link.COLON or (written.endswith(" = ") and not line_before and not _OPERATOR.search(line))
+        if is_setting and _PLAIN_WORDS.fullmatch(line):
+            return literals.rest_of_line(text, start, limit)
         return literals.unquoted(text, start, limit)
 
     def _is_no_value(self, link: _Link, written: str, literal: Literal) -> bool:
         text, value, opening = self.text, self.text[literal.start : literal.end], self.text[self.end + len(written)]
-        if values.is_placeholder(value) or (opening in "f{" and literal.is_quoted and _is_template(opening, value)):
+        # A shell expands nothing in single quotes, though people do write a variable's name in capitals there.
+        is_literal = opening == "'" and value[0] == "$" and value[1:].replace("_", "").isalpha() and value.islower()
+        if (values.is_placeholder(value) and not is_literal) or (
+            opening in "f{" and literal.is_quoted and _is_template(opening, value)
+        ):
             return True
         if link is _Link.ELEMENT:
             return bool(_CAPTION_TAG.search(self.before))
@@ -167,33 +183,14 @@ class _Mention:
         if not self._is_assigned(link, written, value, literal.is_quoted, after):
             return _is_secret_by_its_looks(value, self.certainty)
         is_loose = link in (_Link.SPACE, _Link.ARGUMENT)
-        if is_loose and (values.is_ordinary_word(value) or values.is_sentence(value) or value[0] in "-<["):
+        is_next_option = value[0] in "-<[" and (value.startswith("--") or not values.looks_like_password(value))
+        if is_loose and (values.is_ordinary_word(value) or values.is_sentence(value) or is_next_option):
             return False
         if literal.is_quoted:
             return values.is_secret(value, self.certainty)
-        is_mid_sentence = self.before.endswith("(") or _WORDS_BEFORE.search(self.before[-30:])
-        if (
-            is_mid_sentence
-            and names.certainty_of(self.name) < Certainty.CERTAIN
-            and " " in value
-            and value.replace(" ", "").isalpha()
-        ):
-            # As in "Failed to refresh token: connection refused".
-            return False
-        is_code = self._is_variable(value, after, written) or _is_code_or_prose(value, after, written, self.certainty)
-        return not is_code and values.is_secret(value, self.certainty)
-
-    def _is_variable(self, value: str, after: str, written: str) -> bool:
-        """As in `password=password` and `self.password = given`, where no configuration file would be so written."""
-        if "=" not in written or not _VARIABLE.fullmatch(value):
-            return False
-        is_passed_on = (
-            value.rpartition(".")[2] == self.name and self.before.endswith((" ", "(")) and self.name.islower()
-        )
-        is_in_code = (
-            self.name.startswith(_OBJECTS) or written.endswith("] = ") or after.startswith((" or ", " if ", " = "))
-        )
-        return is_passed_on or is_in_code or (" =" in written and self.before.endswith(", "))
+        line = Assignment(self.before, self.name, written, value, after)
+        is_harmless = is_code(line, self.certainty) or is_prose(line, self.certainty)
+        return not is_harmless and values.is_secret(value, self.certainty)
 
     def _is_assigned(self, link: _Link, written: str, value: str, is_quoted: bool, after: str) -> bool:
         """Otherwise what follows the name may as well be the next word of a sentence, or the next item of a list."""
@@ -226,29 +223,3 @@ def _is_secret_by_its_looks(value: str, certainty: Certainty) -> bool:
     if certainty == Certainty.CERTAIN:
         return values.looks_like_password(value) and not re.search(r"\w\(|\w=\D|^[(\[:`]", value)
     return certainty == Certainty.LIKELY and values.is_secret(value, Certainty.POSSIBLE) and "(" not in value
-
-
-def _is_code_or_prose(value: str, after: str, link: str, certainty: Certainty) -> bool:
-    """An unquoted value may be a variable, a call, a type or the start of a sentence."""
-    if values.is_ordinary_word(value) or _CODE_WORDS.fullmatch(value):
-        return True
-    expression, (head, bracket, _) = _EXPRESSION.fullmatch(value), value.partition("(")
-    is_surely_call = bracket and ("." in head or "_" in head or (value.endswith("(") and after.startswith(")")))
-    is_attribute = "." in head and head[0].islower() and names.is_secret_name(head.rpartition(".")[2])
-    if expression and (is_surely_call or is_attribute or head.startswith(_OBJECTS)):
-        return True
-    if values.looks_random(head if expression else value):
-        return False
-    may_start_sentence = (
-        "=" not in link and not link.isspace() and after[:1] in ("", " ", ",", ".") and "=" not in after[:20]
-    )
-    if may_start_sentence and not values.looks_like_password(value) and values.is_sentence(value + after):
-        return True
-    if not expression:
-        return False
-    if expression["call"]:
-        return not values.looks_like_password(value[: expression.start("call")])
-    is_in_code = " =" in link or after[:1] in (",", ")", "]", "}")
-    if not is_in_code or any(map(str.isdigit, value)):
-        return False
-    return certainty < Certainty.CERTAIN or bool(names.certainty_of(value)) or "." in value or "_" in value

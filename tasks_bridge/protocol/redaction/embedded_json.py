@@ -7,7 +7,7 @@ from typing import Any
 
 import jiter
 
-_START = re.compile(r'\s*(?:\[\s*)*[\[{]\s*"')
+_START = re.compile(r'(?:\[\s{0,40}){0,8}[\[{]\s{0,200}"|\A\[(?=[\d-])')
 # A string, which may have been cut short, a bracket, or any other value.
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^\s"\[\]{},:]++')
 _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
@@ -15,14 +15,18 @@ _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 def redact(text: str, redact_value: Callable[[Any], Any], redact_text: Callable[[str], str]) -> str:
     """The text may hold several documents, as JSON Lines does. `redact_value` must keep an object's order."""
-    pieces, position = [], 0
-    while _START.match(text, position):
-        end = _end_of_document(text, position)
-        if (redacted := _redact_document(text[position:end], redact_value)) is None:
-            break
-        pieces.append(redacted)
+    leading, later, position = [], [], 0
+    while found := _START.search(text, position):
+        gap, end = text[position : found.start()], _end_of_document(text, found.start())
+        document = text[found.start() : end]
+        redacted = _redact_document(document, redact_value)
+        if later or redacted is None or gap.strip():
+            # Other text comes before it and may name it a secret, so it is read as text too.
+            later += [gap, document if redacted is None else redacted]
+        else:
+            leading += [gap, redacted]
         position = end
-    return "".join(pieces) + redact_text(text[position:])
+    return "".join(leading) + redact_text("".join(later) + text[position:])
 
 
 def _end_of_document(text: str, position: int) -> int:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from tasks_bridge.protocol.jsontext import Json
-from tasks_bridge.protocol.redaction import values
+from tasks_bridge.protocol.redaction import names, values
 from tasks_bridge.protocol.redaction.names import LONGEST_NAME, Certainty, words
 from tasks_bridge.protocol.redaction.text import Redactor, hide
 
@@ -24,6 +24,8 @@ _WORD_FIELDS = words("logprob logprobs pos lemma start_offset")
 _SQL_PARAMETER = re.compile(r"\?|%s|\$(\d{1,3})")
 PARAMETER_FIELDS = words("params parameters values args bindings")
 _COLUMN_FIELDS = ("columns", "headers", "header", "fields", "cols")
+_OPTION = re.compile(r"-|\w{1,100}=")
+_OTHER_ARGUMENT = "argument"
 _LONGEST_COMMAND = 500
 _LONGEST_STATEMENT = 10_000
 
@@ -35,9 +37,9 @@ def is_value_field(key: str) -> bool:
 @lru_cache(maxsize=1024)
 def _describing_fields(keys: tuple[str, ...]) -> list[tuple[str, str]]:
     """Each field that may hold a value, with each that may describe it. The rows of a table all have the same."""
-    names = [key for key in keys if _NAME_FIELD.fullmatch(key) or _FLAG_FIELD.fullmatch(key)]
+    labels = [key for key in keys if _NAME_FIELD.fullmatch(key) or _FLAG_FIELD.fullmatch(key)]
     targets = [key for key in keys if _TARGET_FIELD.fullmatch(key)]
-    pairs = [(key, other) for key in keys if is_value_field(key) for other in {*names[:8], *targets[:8]}]
+    pairs = [(key, other) for key in keys if is_value_field(key) for other in {*labels[:8], *targets[:8]}]
     return pairs + [(key, other) for key in keys if key in _TYPED_FIELDS for other in targets[:8]]
 
 
@@ -66,8 +68,10 @@ def _certainty_of_label(label: str, rules: Redactor) -> Certainty:
         return Certainty.NONE
     if label.replace("_", "").isalnum():
         return certainty
-    # A selector or a caption, such as `input[name=password]` or "Password field".
-    return max(certainty, rules.certainty_of(_WIDGET_WORDS.sub("", label)))
+    # The label is a selector or a caption, such as `input[name=password]` or "Password field".
+    certainty = max(certainty, rules.certainty_of(_WIDGET_WORDS.sub("", label)))
+    # A question about a password may be answered with a sentence.
+    return min(certainty, Certainty.LIKELY) if label.count(" ") > 3 else certainty
 
 
 def columns_of(value: Json, rules: Redactor) -> list[Certainty]:
@@ -119,10 +123,9 @@ def program_of(value: Json) -> Any:
 
 def redact_arguments(items: list[Any], program: Any, rules: Redactor) -> list[Any]:
     """If the list is a command's arguments, it is read as the line that they make."""
-    if len(items) > _LONGEST_COMMAND or not any(isinstance(item, str) and item[:1] == "-" for item in items):
+    if len(items) > _LONGEST_COMMAND or not any(isinstance(item, str) and _OPTION.match(item) for item in items):
         return items
-    # An argument with spaces is one word here. It is read by itself afterwards.
-    parts = [item if isinstance(item, str) and len(item.split()) == 1 else "argument" for item in items]
+    parts = [_as_one_word(item, is_script=index > 0 and items[index - 1] == "-c") for index, item in enumerate(items)]
     line = " ".join([program if isinstance(program, str) else "", *parts])
     spans = list(rules.spans(line))
     redacted, start = [], len(line) - len(" ".join(parts))
@@ -131,6 +134,27 @@ def redact_arguments(items: list[Any], program: Any, rules: Redactor) -> list[An
         inside = [
             (max(first, start) - start, min(last, end) - start) for first, last in spans if first < end and last > start
         ]
-        redacted.append(hide(part, inside) if inside else item)
+        redacted.append(hide(item if part != _OTHER_ARGUMENT else part, inside) if inside else item)
         start = end + 1
     return redacted
+
+
+def _as_one_word(item: Any, *, is_script: bool) -> str:
+    """An option's or a variable's value may have spaces. Any other text with spaces is read by itself afterwards."""
+    if not isinstance(item, str) or (len(item) > values.JUDGED_LENGTH and len(item.split()) != 1):
+        return _OTHER_ARGUMENT
+    if len(item.split()) == 1:
+        return item
+    is_one_value = (
+        _OPTION.match(item) and not is_script and item.count("=") < 2 and "\n" not in item and item[1:2] != " "
+    )
+    return item.replace(" ", "_") if is_one_value else _OTHER_ARGUMENT
+
+
+def may_hold_secret(key: str, item: Any, inside: Certainty) -> bool:
+    """Returns whether a field inside a secret's object may be a secret too, and doesn't only describe it."""
+    if inside == Certainty.CERTAIN or not names.is_attribute(key):
+        return True
+    # Under `passwords`, such a key may say whose password the value is.
+    is_owner = inside == Certainty.LIKELY and key in ("user", "email", "account")
+    return is_owner and isinstance(item, str) and "@" not in item and values.looks_like_password(item)

@@ -21,7 +21,7 @@ _OPENING_QUOTE = re.compile(
 )
 _QUOTED = {
     '"': re.compile(r'(?:[^"\\\n]|\\.)*+'),
-    "'": re.compile(r"(?:[^'\\\n]|\\.|''(?=\w))*+"),
+    "'": re.compile(r"(?:[^'\\\n]|\\.|'')*+"),
 }
 _BRACED = re.compile(r"""\{((?:[^{}\n]|\}\})++)\}(?=[;\s"']|$)""")
 _OBJECT = re.compile(r"""^\s|: |["']:|\w\(""")
@@ -30,6 +30,7 @@ _UNQUOTED = re.compile(
     r"""(?:(?![&;,|][\w.\[\]%-]++(?: \w++){0,2}[=:]|\\[nr"]|</|["'`](?:[\s,;:.)\]}>/]|$)|… \[cut)\S)*+"""
 )
 _REST_OF_LINE = re.compile(r"""(?:(?!\\[nr"]|["'](?:[\s,;)\]}]|$)| #|… \[cut)[^\r\n])*+""")
+_WHOLE_LINE = re.compile(r"(?:(?!\\[nr]|… \[cut)[^\r\n])*+")
 _REST_OF_ELEMENT = re.compile(r"(?:(?!\]\]>)[^<])*+")
 
 
@@ -56,8 +57,16 @@ def unquoted(text: str, start: int, limit: int) -> Literal:
     return Literal(start, start + len(_matched(_UNQUOTED, text, start, limit).rstrip(",;:)]}.>`")))
 
 
-def rest_of_line(text: str, start: int, limit: int) -> Literal:
-    return Literal(start, start + len(_matched(_REST_OF_LINE, text, start, limit).rstrip()))
+def rest_of_line(text: str, start: int, limit: int, *, is_in_string: bool = True) -> Literal:
+    """Inside a string, a closing quote ends the line too."""
+    rest = _matched(_REST_OF_LINE if is_in_string else _WHOLE_LINE, text, start, limit)
+    return Literal(start, start + len(rest.rstrip()))
+
+
+def block(text: str, start: int, limit: int, indent: str) -> Literal:
+    """A YAML block goes on for as long as its lines are indented."""
+    lines = re.compile(rf"[^\r\n]*+(?:\r?\n{indent}[^\r\n]*+)*+")
+    return Literal(start, start + len(_matched(lines, text, start, limit)), True)
 
 
 def rest_of_element(text: str, start: int, limit: int) -> Literal:

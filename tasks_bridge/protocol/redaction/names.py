@@ -52,6 +52,7 @@ _AFTER_PREFIX = {
         (Certainty.LIKELY, "key keys", "openai anthropic stripe aws azure google gemini sendgrid mailgun twilio"),
         (Certainty.LIKELY, "keys", "api secret"),
         (Certainty.UNLIKELY, "key", "primary secondary"),
+        (Certainty.POSSIBLE, "secret", "existing"),
         # These are keys of data, which open nothing.
         (Certainty.NONE, "key keys", "public pub publishable foreign sort partition hash range row unique cache"),
         (Certainty.NONE, "key keys", "idempotency dedup object s file blob issue project routing group lookup host"),
@@ -67,9 +68,7 @@ _AFTER_PREFIX = {
     for prefix in prefixes.split()
 }
 # As in `--no-password` and `has_secret`.
-_SWITCHES = words(
-    "no ask prompt without skip has is use uses need needs requires show hide allow disable forgot existing"
-)
+_SWITCHES = words("no ask prompt without skip has is use uses need needs requires show hide allow disable forgot")
 # After a secret's word, these leave it a secret, as in `api_key_prod` and `SecretString`.
 _QUALIFIERS = words(
     """value val string str text plain plaintext raw data bytes binary blob content contents material json pem der hex
@@ -79,8 +78,9 @@ _QUALIFIERS = words(
 # After a secret's word, these make the name describe the secret, as in `token_count` and `password_file`.
 _ATTRIBUTES = words(
     """id ids name names type types kind file files filename path dir url uri endpoint host port domain ref arn count
-    length len size limit usage used budget min max ttl timeout expiry expires expiration lifetime age at time date
-    policy rules pattern regex format method methods mode scheme provider backend class algorithm alg version status
+    length len size limit usage used budget min max ttl timeout expiry expires expiration lifetime age at in by
+    time date policy rules pattern regex format method methods mode scheme provider backend class algorithm alg
+    version status
     state enabled required changed updated created set error message description label title hint help prompt field
     fields column index prefix suffix scope scopes user username email account owner role region env var stdin less
     symbol address price amount balance decimals rate ratio strength image digest sha commit fingerprint issuer audience
@@ -115,6 +115,9 @@ def _certainty_of(name: str) -> Certainty:
     at = max((index for index, part in enumerate(parts) if part in _SECRET_WORDS), default=None)
     if at is None:
         return Certainty.NONE
+    if "for" in parts[at:]:
+        # The words after `for` say whose secret it is.
+        parts = parts[: parts.index("for", at)]
     word, before, after = parts[at], parts[at - 1] if at else "", set(parts[at + 1 :]) - _QUALIFIERS
     if before in _SWITCHES:
         return Certainty.UNLIKELY
@@ -135,6 +138,8 @@ def _certainty_of(name: str) -> Certainty:
 @lru_cache(maxsize=4096)
 def certainty_inside(name: str, certainty: Certainty) -> Certainty:
     """For the fields of an object that has this name. `auth` may well be a service, and `api_keys` can't."""
+    if certainty == Certainty.CERTAIN and name in ("data", "stringData"):
+        return certainty
     if certainty >= Certainty.CERTAIN or (
         certainty == Certainty.LIKELY and _words_of(name)[-1:] in (["secrets"], ["cookies"], ["keys"], ["tokens"])
     ):

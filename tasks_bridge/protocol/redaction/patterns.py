@@ -1,5 +1,6 @@
 """Secrets that are known by their shape, or by their place in a URL, a command or a statement."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -15,8 +16,10 @@ Span = tuple[int, int]
 class Pattern:
     """`marker` is in lower case, and rules out most text quickly. The expression's only group is the secret."""
 
-    def __init__(self, marker: str, expression: str, certainty: Certainty = Certainty.CERTAIN) -> None:
-        self.marker, self._expression, self._certainty = marker, expression, certainty
+    def __init__(
+        self, marker: str, expression: str, certainty: Certainty = Certainty.CERTAIN, unless: str = ""
+    ) -> None:
+        self.marker, self._expression, self._certainty, self._unless = marker, expression, certainty, unless
 
     @cached_property
     def _compiled(self) -> Any:
@@ -29,7 +32,11 @@ class Pattern:
             if end - start > 1 and text[start] in "'\"" and text[end - 1] == text[start]:
                 start, end = start + 1, end - 1
             value = text[start:end][: values.JUDGED_LENGTH]
-            if values.is_secret(value, self._certainty) and not values.is_placeholder(value):
+            if (
+                values.is_secret(value, self._certainty)
+                and not values.is_placeholder(value)
+                and not re.fullmatch(self._unless, value)
+            ):
                 yield start, end
 
 
@@ -101,7 +108,12 @@ _COMMANDS = [
     Pattern("curl", rf"""\bcurl\b{_THEN}-u *["']?([^\s:"']+):["']?(?:\s|$)""", Certainty.POSSIBLE),
     Pattern("curl", rf"""\bcurl\b{_THEN}-b +("[^"\n]*=[^"\n]*"|'[^'\n]*=[^'\n]*'|\w+=\S+)"""),
     Pattern(r"https?\b[^:]", rf"""\bhttps?(?:{_THEN}| )-a +[^\s:"']+:{_ARGUMENT}"""),
-    Pattern("mysql|mariadb|7z", rf"\b(?:mysql\w*|mariadb[\w-]*|7za?)\b{_THEN}-p{_ARGUMENT}"),
+    # The word may instead name a container whose port is published, or a folder that `find` searches.
+    Pattern(
+        "mysql|mariadb|7z",
+        rf"\b(?:mysql\w*|mariadb[\w-]*|7za?)\b{_THEN}-p{_ARGUMENT}",
+        unless=r"[\d.:]+:\d+|rint[0f]?|rune|erm|ath",
+    ),
     # The same two, as a program prints its list of arguments.
     Pattern("mysql|mariadb", r"""\b(?:mysql|mariadb)[\w-]*["'],[^\]\n]*["']-p([^"'\s]+)"""),
     Pattern("curl", r"""\bcurl["'],[^\]\n]*["'](?:-u|--user)["'], *["'][^:"']*:([^"'\n]+)"""),
@@ -132,7 +144,7 @@ _CODE = [
         rf"(?i)\bSET\s+\w*value\s*=\s*({_QUOTED})\s+WHERE\s+\w+\s*=\s*'[\w.-]*(?:password|secret|token|api_?key)'",
     ),
     # A line of a .pgpass file.
-    Pattern(":5432:", r"(?m)^[\w.*-]+:5432:[\w*-]+:[\w*.@-]+:(\S+)$"),
+    Pattern(":5432:", r"(?m)^[\w.*-]+:5432:[\w*-]+:[\w*.@-]+:(\S+)\r?$"),
     Pattern("pass|pw", rf"\w, *\w*(?:password|passwd|pwd?) *= *\(?(?:{_QUOTED}), *({_QUOTED})"),
     Pattern("getconnection", rf"getConnection\([^,()]+,[^,()]+,\s*({_QUOTED})\s*\)"),
     # A user and a password as arguments, as in `auth=("bob", "…")` and `smtp.login("bob", "…")`.

@@ -12,10 +12,11 @@ from tasks_bridge.protocol.redaction.patterns import Span
 CertaintyOf = Callable[[str], Certainty]
 
 _INSERT = re2.compile(rb"(?i)\bINTO\s+[^\s(]+\s*\(([^()]+)\)\s*VALUES\s*")
-_SQL_TOKEN = re.compile(r"""'((?:[^'\\]|\\.|'')*+)'|"([^"]*+)"|[(),]|[^'"(),;]++""")
-# A table starts the text, or has bars between its columns. Lists of names in code look the same otherwise.
+_SQL_TOKEN = re.compile(r"""'((?:[^'\\]|\\.|'')*+)'|"([^"]*+)"|(\d++)(?=\s*[,)])|\s++|[(),]|[^'"(),;]++""")
+# Lists of names in code look like headings, so one must start the text, have no spaces, or have bars in it.
 _HEADING = re2.compile(
-    rb"""(?m)\A(?:\?)?"?[\w .-]+"?(?:[,;\t]"?[\w .-]+"?)+\r?$|^[ |]*\w[\w .-]*(?:\|[\w .-]+)+\|?\r?$"""
+    rb"""(?m)\A(?:\?)?"?[\w .-]+"?(?:[,;\t]"?[\w .-]+"?)+\r?$"""
+    rb"""|^[\w.-]+(?:[,;\t][\w.-]+)+\r?$|^[ |]*\w[\w .-]*(?:\|[\w .-]+)+\|?\r?$"""
 )
 _CELLS = {mark: re.compile(rf'(?:^|(?<=[{mark}]))(?:"(?:[^"]|"")*+"|[^{mark}]*+)') for mark in "|\t,;"}
 _RULED_LINE = re.compile(r"[-+|: =\r]+")
@@ -47,7 +48,12 @@ def _inserted(text: str, position: int, columns: list[Certainty]) -> Generator[S
             column += depth == 1
         elif not depth and token[0].strip():
             break
-        elif token.lastindex and column < len(columns) and _is_secret(token[token.lastindex], columns[column]):
+        elif (
+            token.lastindex
+            and (token.lastindex < 3 or depth == 1)
+            and column < len(columns)
+            and _is_secret(token[token.lastindex], columns[column])
+        ):
             yield token.span(token.lastindex)
     return position
 

@@ -23,7 +23,8 @@ _SENTENCE_WORDS = words(
 )
 # A variable or a template's blank stands for a secret, and stars stand for one that is already hidden.
 _PLACEHOLDER = re.compile(
-    r"\$\{\{.*|\$\{[\w.]*:?-?\}?|\$\{\w+:?\?.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d|\{\{.*|\{%.*"
+    r"\$\{\{.*|\$\{[\w.]*:?-?\}?|\$\{\w+:?\?.*|\$\([A-Za-z_./-]+(?:[ )].*)?|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\d"
+    r"|\{\{.*\}\}.*|\{\{[A-Za-z_.|-]*|\{%.*%\}"
     r"|(?:\{[a-z_.]*(?:![rs])?\}?[:/@]?)++|\{[A-Z_]+\}"
     r"|<[A-Za-z _-]+>?|%\(\w+\)s?|%[srd]|%[A-Z_]+%|:[a-z_]+|[\W_]{1,3}|[*•.…xX]{3,}|\[redacted\]?"
 )
@@ -94,11 +95,15 @@ def is_ordinary_word(value: str) -> bool:
     return value.lower().rstrip(".!") in _ORDINARY_WORDS
 
 
+def is_small_word(value: str) -> bool:
+    return value.lower() in _SENTENCE_WORDS or is_ordinary_word(value)
+
+
 def is_sentence(value: str) -> bool:
     parts = value.split()
     if len(parts) < 2 or (len(parts) == 2 and SCHEME.match(value) and not is_ordinary_word(parts[1])):
         return False
-    has_small_word = any(part.lower() in _SENTENCE_WORDS or is_ordinary_word(part) for part in parts)
+    has_small_word = any(map(is_small_word, parts))
     return (has_small_word or value.endswith((".", "?"))) and not any(map(looks_random, parts))
 
 
