@@ -1,1 +1,1 @@
-"""Turns stored values into what templates draw."""
+"""This package turns stored values into what templates draw."""

@@ -1,10 +1,10 @@
-"""Chart geometry, in percent, for templates to draw as SVG."""
+"""This module works out chart geometry, in percent, for templates to draw as SVG."""
 
 import math
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.templatetags.display import tasks_url
+from dashboard.display.links import tasks_url
 from tasks_bridge.attention import stuck_tasks
 from tasks_bridge.common.formatting import span
 from tasks_bridge.models import Outcome
@@ -34,7 +34,7 @@ class Mark(NamedTuple):
 
 class Chart(NamedTuple):
     marks: list[Mark]
-    # From the top down.
+    # The labels of the scale go from the top down.
     scale: list[str]
     times: list[datetime]
 
@@ -97,7 +97,7 @@ def duration_chart(period: Period, buckets: dict[int, Figures]) -> Chart:
 
 class Comparison(NamedTuple):
     usual: stuck_tasks.Usual
-    # Positions in percent.
+    # The positions of the runs are in percent.
     runs: list[float]
     this_run: float
     longest: float

@@ -1,3 +1,5 @@
+"""These views and this middleware explain an error as a page, as JSON or as a notice, to suit the request."""
+
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
@@ -11,15 +13,15 @@ from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "The database is unavailable"}
 
 
-def _error(request: HttpRequest, status: int, words: str) -> HttpResponse:
+def _error(request: HttpRequest, status: int, message: str) -> HttpResponse:
     if request.path.startswith("/api/"):
-        return JsonResponse({"detail": words}, status=status)
+        return JsonResponse({"detail": message}, status=status)
     if request.headers.get("HX-Request"):
-        # static/js/dialogs.js shows it as a notice.
-        return HttpResponse(words, status=status, content_type="text/plain")
-    # Without the request, because its context would need the database.
+        # static/js/dialogs.js shows the message as a notice.
+        return HttpResponse(message, status=status, content_type="text/plain")
+    # The page is rendered without the request, because its context would need the database.
     return HttpResponse(
-        render_to_string("error.html", {"title": _TITLES.get(status, "That didn't work"), "words": words}),
+        render_to_string("error.html", {"title": _TITLES.get(status, "That didn't work"), "message": message}),
         status=status,
     )
 
@@ -33,8 +35,8 @@ class ExplainErrors(MiddlewareMixin):
 
 def unavailable(request: HttpRequest) -> HttpResponse:
     reconnect()
-    words = "Tasklens can't use its database. Agents are still served, and the history catches up when it is back."
-    return _error(request, 503, words)
+    message = "Tasklens can't use its database. Agents are still served, and the history catches up when it is back."
+    return _error(request, 503, message)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -50,8 +52,8 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    said = exception.args[0] if exception.args else None
-    return _error(request, 404, said if isinstance(said, str) else "There is nothing at this address.")
+    detail = exception.args[0] if exception.args else None
+    return _error(request, 404, detail if isinstance(detail, str) else "There is nothing at this address.")
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:

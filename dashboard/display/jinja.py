@@ -1,21 +1,31 @@
-"""Jinja, for the few templates that are rendered hundreds of times a second. Django's engine is much slower."""
+"""Jinja renders the task list's rows and facets, which are rendered hundreds of times a second.
 
+`python -m benchmarks template_engines` measures what that saves over Django's engine.
+"""
+
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
 from django.conf import settings
 from django.utils.text import capfirst
+from jinja2.ext import Extension
 
-from dashboard.templatetags import display
-from tasks_bridge.attention.explanations import why_not_cancellable
+from dashboard.display import html, links
 
 _CLIPPED_AT = 200
-_TAGS = "icon state_icon words task_badge time_of duration_of is_answerable sentences sentence disabled_if"
 
 
-def _clipped(text: str) -> str:
+def clipped(text: str) -> str:
     return text if len(text) <= _CLIPPED_AT else text[: _CLIPPED_AT - 1] + "…"
+
+
+class _StripIndentation(Extension):
+    """Removes a template's indentation when it is compiled, so that it isn't sent over the socket with every row."""
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return re.sub(r"(?m)^ +", "", source)
 
 
 _environment = jinja2.Environment(
@@ -23,12 +33,26 @@ _environment = jinja2.Environment(
     autoescape=True,
     auto_reload=False,
     undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    extensions=[_StripIndentation],
 )
-_environment.globals = {name: getattr(display, name) for name in _TAGS.split()}
-_environment.globals.update(clipped=_clipped, capfirst=capfirst, why_not_cancellable=why_not_cancellable)
+_environment.globals = {
+    "capfirst": capfirst,
+    "clipped": clipped,
+    "disabled_if": html.disabled_if,
+    "duration_of": html.duration_of,
+    "humanise": html.humanise,
+    "icon": html.icon,
+    "sentence": html.sentence,
+    "sentences": html.sentences,
+    "state_icon": html.state_icon,
+    "task_badge": html.task_badge,
+    "time_of": html.time_of,
+    "url": links.url,
+}
 
 
 @cache
 def macros(template: str) -> Any:
-    """Calling one spares making a context each time."""
+    """Returns a template's macros. Calling one is faster than rendering a template, which builds a context."""
     return _environment.get_template(template).module

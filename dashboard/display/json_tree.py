@@ -1,4 +1,4 @@
-"""JSON as a collapsible tree. It is built here because a browser would round big integers."""
+"""JSON is shown as a collapsible tree, which is built on the server because a browser would round big integers."""
 
 from html import escape
 from typing import Any

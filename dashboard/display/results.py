@@ -1,4 +1,4 @@
-"""A result's content, block by block."""
+"""This module splits a result's content into blocks that a template can show safely."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
 
 
 class Block(NamedTuple):
-    # "text", "image", "audio", "link" or "json".
+    # The kind is "text", "image", "audio", "link" or "json".
     kind: str
     value: str
     label: str = ""
@@ -38,7 +38,7 @@ def blocks_of(result_json: str) -> list[Block]:
 
 
 def _items(result: Json) -> Iterator[tuple[Any, str]]:
-    """A tool's content, a resource's contents, or a prompt's messages."""
+    """Yields a tool's content, a resource's contents, or a prompt's messages."""
     for key in ("content", "contents", "messages"):
         for item in result[key] if isinstance(result.get(key), list) else ():
             yield (

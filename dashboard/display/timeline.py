@@ -1,4 +1,4 @@
-"""A task's history: a bar of its states, and its events with runs of progress folded."""
+"""A task's history is shown as a bar of its states, and its events with runs of progress folded."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -21,10 +21,15 @@ class Segment(NamedTuple):
     width: float
     seconds: float
 
+    @property
+    def tone(self) -> str:
+        """Returns the CSS class that colours the segment. A server's own status must not be used as a class."""
+        return self.status if self.status in ("working", "input_required") else "other"
+
 
 class Step(NamedTuple):
     event: TaskEvent
-    # Earlier events of the same run, oldest first.
+    # These are the earlier events of the same run, oldest first.
     folded: list[TaskEvent]
 
 
@@ -33,17 +38,17 @@ class Timeline(NamedTuple):
     hidden: int
 
 
-def light_events(task: Task) -> QuerySet[TaskEvent]:
+def events_without_raw(task: Task) -> QuerySet[TaskEvent]:
     """Raw messages are loaded only when somebody opens one."""
     return task.events.defer("raw").annotate(has_raw=ExpressionWrapper(~Q(raw=""), BooleanField()))
 
 
 def timeline_of(task: Task) -> Timeline:
-    """The latest events and, of those before them, all but progress."""
-    events = list(light_events(task).order_by("-pk")[:LATEST_EVENTS])
+    """Returns the latest events and, of those before them, all but progress."""
+    events = list(events_without_raw(task).order_by("-pk")[:LATEST_EVENTS])
     hidden = 0
     if len(events) == LATEST_EVENTS:
-        earlier = light_events(task).filter(pk__lt=events[-1].pk)
+        earlier = events_without_raw(task).filter(pk__lt=events[-1].pk)
         kept = list(earlier.exclude(kind__in=(EventKind.PROGRESS, EventKind.LOG)).order_by("pk")[:LATEST_EVENTS])
         hidden, events = earlier.count() - len(kept), events + kept
     steps = []
@@ -57,7 +62,7 @@ def timeline_of(task: Task) -> Timeline:
 
 
 def segments_of(task: Task) -> list[Segment]:
-    """In percent of the time from its creation to its end, or to the last reading."""
+    """Returns the task's states, in percent of the time from its creation to its end or its last reading."""
     changes = task.events.filter(kind__in=_STATE_EVENTS).values_list("at", "kind", "status")[:_MOST_STATES]
     states = [(at, "lost" if kind == EventKind.LOST else status) for at, kind, status in changes]
     if len(states) == _MOST_STATES:

@@ -1,1 +1,1 @@
-"""Keeps open pages true: renders each region once per change and pushes it to everyone who shows it."""
+"""This package keeps open pages up to date: it renders each region once per change, and pushes it to them all."""

@@ -1,4 +1,4 @@
-"""A page's socket. It is sent only what differs from what it has, so a slow browser skips states and queues none."""
+"""A page's WebSocket is sent only what differs from what it has, so a slow browser skips states and queues none."""
 
 import asyncio
 import contextlib
@@ -14,17 +14,17 @@ from django.urls import Resolver404, resolve
 from django.utils.html import format_html
 
 from dashboard.accounts.actors import access_of, actor_for_user, session_access
+from dashboard.display.html import time_of
 from dashboard.live.feed import Feed
 from dashboard.live.hub import hub
-from dashboard.live.regions import Fragments, Region, Rows, Viewer, regions_for
-from dashboard.templatetags.display import time_of
+from dashboard.live.regions import SOCKET_PATH, Fragments, Region, Rows, Viewer, regions_for
 from tasks_bridge.gateway import origins
 from tasks_bridge.storage.transactions import UNAVAILABLE
 
 MOST_HELD = 200
 # The page reloads on this code, and so finds out what it may now see.
 ACCESS_CHANGED = 4403
-# Lets the page notice a connection that died without closing.
+# A heartbeat lets the page notice a connection that died without closing.
 _HEARTBEAT = 5
 _PATCHES_KEPT = 200
 # Sockets that show the same region need the same patch, one just after another.
@@ -33,7 +33,7 @@ _STALE = "<span>This page can't be brought up to date just now. What you see may
 
 
 def _access(session_key: str, user_id: int) -> Fragments:
-    """A region that is never shown: when it changes, the socket closes."""
+    """Renders a region that is never shown. When it changes, the socket closes."""
     return {"access": session_access(session_key, user_id)}
 
 
@@ -50,7 +50,7 @@ class PageConsumer(AsyncWebsocketConsumer):
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
         host, user = headers.get("host", ""), scope["user"]
         if (
-            scope["path"] != "/ws/"
+            scope["path"] != SOCKET_PATH
             or not origins.is_our_host(host)
             or not origins.is_our_origin(headers.get("origin", ""), host)
         ):
@@ -100,7 +100,7 @@ class PageConsumer(AsyncWebsocketConsumer):
             if access.fragments.get("access", self._granted) != self._granted:
                 return await self.close(ACCESS_CHANGED)
             parts = [self._partial(element, html) for feed in feeds for element, html in feed.fragments.items()]
-            since = min((feed.true_at for feed in feeds if feed.failing), default=None)
+            since = min((feed.fresh_at for feed in feeds if feed.failing), default=None)
             parts.append(self._partial("stale", format_html(_STALE, time_of(since, "since")) if since else ""))
             await self.send("".join(parts) or "{}")
 
@@ -108,13 +108,13 @@ class PageConsumer(AsyncWebsocketConsumer):
         before, self._sent[element] = self._sent.get(element), html
         if before is html:
             return ""
-        known = _patches.get(key := (element, id(before), id(html)))
-        if known is None:
+        cached = _patches.get(key := (element, id(before), id(html)))
+        if cached is None:
             if len(_patches) > _PATCHES_KEPT:
                 _patches.clear()
-            # Holding the two keeps their ids from being reused.
-            known = _patches[key] = (_patch(element, before, html), before, html)
-        return known[0]
+            # Holding both renderings keeps their ids from being reused.
+            cached = _patches[key] = (_patch(element, before, html), before, html)
+        return cached[0]
 
 
 def _patch(element: str, before: str | Rows | None, html: str | Rows) -> str:

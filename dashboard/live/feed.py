@@ -1,4 +1,4 @@
-"""A region's latest rendering, for as long as any page shows it."""
+"""A feed holds a region's latest rendering, for as long as any page shows it."""
 
 import asyncio
 import logging
@@ -28,9 +28,9 @@ class Feed:
         self.region = region
         self.fragments: Fragments = {}
         self.failing = False
-        self.true_at = timezone.now()
+        self.fresh_at = timezone.now()
         self.listeners: set[asyncio.Event] = set()
-        # When the round that last rendered it began, and the seconds that it took itself.
+        # `rendered_at` is when the feed's last round began, and `took` is the seconds that the feed itself needed.
         self.rendered_at, self.took = -math.inf, 0.0
         self._prepared: tuple[object, ...] = ()
         self._prepared_at = self._prepared_until = -math.inf
@@ -47,16 +47,16 @@ class Feed:
 
     @property
     def finished_at(self) -> float:
-        """Less the time that it waited for others, so that those of one round stay together."""
+        """The time spent waiting for other feeds is left out, so that the feeds of one round stay together."""
         return self.rendered_at + self.took
 
     def render(self, round_began: float) -> Fragments | None:
-        """On a lane's thread. None if it failed."""
+        """Renders the region on a lane's thread, and returns None if that fails."""
         started, fragments = time.monotonic(), None
         try:
             if started > self._prepared_until:
                 self._prepared, self._prepared_at = self.region.prepared(), started
-                # Otherwise all would be prepared in the same round.
+                # The jitter keeps the feeds from all being prepared in the same round.
                 self._prepared_until = started + _PREPARED_LASTS * random.uniform(0.75, 1.25)
             fragments = self.region.fragments(self._prepared)
         except Exception as error:
@@ -72,4 +72,4 @@ class Feed:
             for listener in self.listeners:
                 listener.set()
         if fragments is not None:
-            self.true_at = timezone.now()
+            self.fresh_at = timezone.now()

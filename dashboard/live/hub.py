@@ -1,4 +1,4 @@
-"""One per web process: hears that something changed, renders each region in use, and wakes its sockets."""
+"""Each web process has one hub, which hears of changes, renders each region in use, and wakes its sockets."""
 
 import asyncio
 import contextlib
@@ -18,8 +18,8 @@ from tasks_bridge.storage.broadcast import GROUP
 logger = logging.getLogger(__name__)
 
 # Regions with a gap up to this are what an operator is watching. The others are counts and charts.
-_URGENT = 0.15
-# One that takes this many seconds, such as a search that no index helps, mustn't hold up the rest.
+_URGENT_GAP = 0.15
+# A region that takes this many seconds, such as a search that no index helps, mustn't hold up the rest.
 _HEAVY = 0.3
 _LONGEST_PAUSE = 3
 _OVERDUE = 4
@@ -28,9 +28,12 @@ _REJOIN_EVERY = 3600
 
 @dataclass(eq=False)
 class Lane:
-    """A thread that renders its feeds in rounds, and short of overload works one part in `thrift` of the time."""
+    """A lane is a thread that renders its feeds in rounds.
 
-    thrift: float
+    Unless it is overloaded, it works for only 1 / `throttle_factor` of the time, which leaves the CPU to the gateway.
+    """
+
+    throttle_factor: float
     feeds: set[Feed] = field(default_factory=set)
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "live pages"))
@@ -38,18 +41,18 @@ class Lane:
 
     def due_at(self, feed: Feed, changed_at: float) -> float:
         # The lane's rest goes by CPU time, which leaves out the work of a database on another machine.
-        rested_at = max(self.rested_at, feed.finished_at + (self.thrift - 1) * feed.took)
+        rested_at = max(self.rested_at, feed.finished_at + (self.throttle_factor - 1) * feed.took)
         return max(feed.due_at(changed_at), min(rested_at, feed.finished_at + _LONGEST_PAUSE))
 
     def render(self, feeds: list[Feed]) -> dict[Feed, Fragments | None]:
-        """Those that a round has no time for are the first in the next."""
+        """Renders one round. The feeds that it has no time for come first in the next round."""
         began, cpu, rendered = time.monotonic(), time.thread_time(), {}
         with one_round():
             for feed in sorted(feeds, key=lambda feed: feed.rendered_at):
                 rendered[feed] = feed.render(began)
                 if time.monotonic() - began > _HEAVY:
                     break
-        owed = self.thrift * (time.thread_time() - cpu)
+        owed = self.throttle_factor * (time.thread_time() - cpu)
         self.rested_at = min(max(self.rested_at, began) + owed, began + _LONGEST_PAUSE)
         return rendered
 
@@ -57,7 +60,11 @@ class Lane:
 class Hub:
     def __init__(self) -> None:
         self._feeds: dict[Region, Feed] = {}
-        self._lanes = self._urgent, self._ordinary, self._heavy = Lane(thrift=2), Lane(thrift=12), Lane(thrift=6)
+        self._lanes = self._urgent, self._ordinary, self._heavy = (
+            Lane(throttle_factor=2),
+            Lane(throttle_factor=12),
+            Lane(throttle_factor=6),
+        )
         self._changed_at = -math.inf
         self._running: list[asyncio.Task[None]] = []
 
@@ -84,7 +91,7 @@ class Hub:
             lane.wake.set()
 
     def _place(self, feed: Feed) -> None:
-        usual = self._urgent if feed.region.gap <= _URGENT or feed.region.is_guard else self._ordinary
+        usual = self._urgent if feed.region.gap <= _URGENT_GAP or feed.region.is_guard else self._ordinary
         lane = self._heavy if feed.took > _HEAVY and not (feed.failing or feed.region.is_guard) else usual
         lane.feeds.add(feed)
         lane.wake.set()

@@ -1,3 +1,5 @@
+"""This channel layer carries changes within one process, for installations without Redis."""
+
 import asyncio
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The parts of a page that change. The first load and every push render them with the same code."""
+"""A region is a part of a page that changes. The first load and every push render it with the same code."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -7,15 +7,21 @@ from typing import Any, TypeVar
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
+from django.urls import reverse
 from django.utils.safestring import SafeString, mark_safe
 
 from dashboard.accounts.actors import actor_of
 from dashboard.config.public_urls import public_url
+from dashboard.display.navigation import section_of
+from dashboard.display.permissions import denied_actions
+from dashboard.models import User
 from tasks_bridge.actions.authorisation import Actor
 
-# Table rows by element id, in order. A push leaves out the HTML of those that the page already has.
+SOCKET_PATH = "/ws/"
+
+# Rows maps element ids to table rows, in order. A push leaves out the HTML of those that the page already has.
 Rows = dict[str, str]
-# Inner HTML by element id.
+# Fragments maps element ids to their inner HTML.
 Fragments = dict[str, str | Rows]
 
 
@@ -25,12 +31,12 @@ class Region:
 
     render: Callable[..., Fragments]
     arguments: tuple[Hashable, ...] = ()
-    # It is rendered no more often than `gap`, and at least as often as `refresh`.
+    # The region is rendered no more often than `gap`, and at least as often as `refresh`.
     gap: float = field(default=0.1, compare=False)
     refresh: float = field(default=3, compare=False)
-    # It decides whether the others may be shown, so it waits behind no counts or charts.
+    # A guard decides whether the other regions may be shown, so it waits behind no counts or charts.
     is_guard: bool = field(default=False, compare=False)
-    # Takes the same arguments, and gives `render` a first one, which pushes reuse for a moment.
+    # `prepare` takes the same arguments. Its result is passed first to `render`, and pushes reuse it for a moment.
     prepare: Callable[..., object] | None = field(default=None, compare=False)
 
     def prepared(self) -> tuple[object, ...]:
@@ -42,11 +48,11 @@ class Region:
 
 @dataclass(frozen=True)
 class Viewer:
-    # Without a name, so that those with the same rights share renderings.
+    # The actor has no name, so that users with the same rights share renderings.
     actor: Actor
     query: QueryDict
     origin: str
-    # The rows that the page is holding still, if it is.
+    # These are the ids of the rows that the page is holding still, or None if it holds none.
     held: tuple[int, ...] | None = None
 
 
@@ -87,4 +93,22 @@ def render_page(request: HttpRequest, template: str, context: dict[str, Any], st
     ):
         for element, html in region.fragments().items():
             shown[element.replace("-", "_")] = mark_safe(html if isinstance(html, str) else "".join(html.values()))
-    return render(request, template, {"live": shown, "actor": actor, "demo": settings.DEMO, **context}, status=status)
+    common = {
+        "live": shown,
+        "role": actor.role,
+        "denied": denied_actions(actor),
+        "demo": settings.DEMO,
+        "section": section_of(request.path),
+        "socket_path": SOCKET_PATH,
+        "needs_password": _needs_password(request),
+    }
+    return render(request, template, {**common, **context}, status=status)
+
+
+def _needs_password(request: HttpRequest) -> bool:
+    """A user who has only signed in by a one-time link is reminded to choose a password, except where they do so."""
+    user = request.user
+    assert isinstance(user, User)
+    return not (
+        settings.DEMO or user.has_usable_password() or user.by_single_sign_on or request.path == reverse("account")
+    )

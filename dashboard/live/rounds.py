@@ -17,6 +17,6 @@ def one_round() -> Iterator[None]:
         _read.reset(token)
 
 
-def known(subject: Hashable) -> dict[Any, Any]:
-    """What this round has read about it so far, to add to. Outside a round, nothing is kept."""
+def round_cache(subject: Hashable) -> dict[Any, Any]:
+    """Returns what this round has read about the subject, for the caller to add to. Only a round keeps it."""
     return _read.get({}).setdefault(subject, {})

@@ -1,11 +1,12 @@
-"""Rows of the task list. Each revision of a task is rendered once, however many pages show it."""
+"""This module renders the task list's rows, once for each revision of a task, however many pages show it."""
 
 import threading
 from collections.abc import Sequence
 
 from dashboard.display.jinja import macros
+from dashboard.display.permissions import row_controls
 from dashboard.live.regions import Rows
-from dashboard.live.rounds import known
+from dashboard.live.rounds import round_cache
 from tasks_bridge.actions.authorisation import Actor
 from tasks_bridge.common.bounded_cache import BoundedCache
 from tasks_bridge.models import Task
@@ -19,14 +20,14 @@ _lock = threading.Lock()
 
 
 def task_rows(actor: Actor, ids: Sequence[int]) -> Rows:
-    shown = known(("rows", actor.operates, actor.allowed))
+    shown = round_cache(("rows", actor.operates, actor.allowed))
     if missing := [pk for pk in ids if pk not in shown]:
         shown |= _html(actor, missing)
     return {f"task-{pk}": shown[pk] for pk in ids if pk in shown}
 
 
 def _html(actor: Actor, ids: list[int]) -> dict[int, str]:
-    versions, tasks, operates = known("versions"), known("tasks"), actor.operates
+    versions, tasks, operates = round_cache("versions"), round_cache("tasks"), actor.operates
     if unread := [pk for pk in ids if pk not in versions]:
         versions |= {row[0]: row for row in fetch(_VERSIONS.format(listed(unread)))}
     keys = {pk: (*row, operates) for pk in ids if (row := versions.get(pk)) and actor.allowed.allows(row[3])}
@@ -34,11 +35,11 @@ def _html(actor: Actor, ids: list[int]) -> dict[int, str]:
         html = {pk: _rendered[key] for pk, key in keys.items() if key in _rendered}
     changed = keys.keys() - html.keys()
     tasks |= {task.pk: task for task in load_by_id(Task, changed - tasks.keys())}
-    template, cells = macros("tasks/row.jinja"), known("cells")
+    template, cells = macros("tasks/row.jinja"), round_cache("cells")
     for pk in changed & tasks.keys():
         task, (*_, server, agent, _) = tasks[pk], keys[pk]
         cells[pk] = cells.get(pk) or template.cells(task, server, agent)
-        html[pk] = str(template.row(task, cells[pk], operates))
+        html[pk] = str(template.row(task, cells[pk], row_controls(task, operates)))
         with _lock:
             _rendered.remember((pk, task.revision, *keys[pk][2:]), html[pk])
     return html

@@ -1,1 +1,1 @@
-"""The operator's pages."""
+"""This package holds the views of the dashboard's pages and dialogs."""

@@ -1,10 +1,11 @@
-"""The admin's page: users, tokens, retention and disk."""
+"""The admin page manages users, tokens and retention, and shows the disk in use."""
 
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.utils import timezone
 
 from dashboard.accounts import tokens, users
@@ -14,13 +15,12 @@ from dashboard.live.regions import live, render_page
 from dashboard.maintenance.storage import disk_in_use
 from dashboard.models import User
 from dashboard.pages import redaction
-from dashboard.pages.forms import LifetimeForm, confirmation, dialog, go_to, posted
+from dashboard.pages.forms import LifetimeForm, client_redirect, confirmation, dialog, posted
 from dashboard.resources.lookups import token_or_404, user_or_404
 from tasks_bridge.actions import settings
 from tasks_bridge.actions.authorisation import Role
 from tasks_bridge.models import Server
 
-HERE = "/admin"
 _ROLES = {
     Role.VIEWER: "Viewer: reads and exports",
     Role.OPERATOR: "Operator: also cancels, answers and runs",
@@ -74,8 +74,8 @@ def admin_page(request: HttpRequest) -> HttpResponse:
 
 def _show_link(request: HttpRequest, user: User) -> HttpResponse:
     link = public_url(request, users.sign_in_link(actor_of(request), user))
-    words = "Send it to them. It signs them in once, within a day, and they then choose a password."
-    return render(request, "dialogs/secret.html", {"title": f"A link for {user}", "secret": link, "words": words})
+    message = "Send it to them. It signs them in once, within a day, and they then choose a password."
+    return render(request, "dialogs/secret.html", {"title": f"A link for {user}", "secret": link, "message": message})
 
 
 def add_user(request: HttpRequest) -> HttpResponse:
@@ -90,7 +90,7 @@ def change_user(request: HttpRequest, pk: int) -> HttpResponse:
 
     def perform(data: dict[str, Any]) -> HttpResponse:
         users.change_user(actor_of(request), user, **data)
-        return go_to(HERE if user != request.user else "/")
+        return client_redirect(reverse("admin" if user != request.user else "overview"))
 
     form = RightsForm(posted(request), initial={"role": user.role, "servers": user.allowed.names})
     return dialog(request, "form", form, perform, title=f"What {user} may do", verb="Save")
@@ -98,9 +98,9 @@ def change_user(request: HttpRequest, pk: int) -> HttpResponse:
 
 def user_link(request: HttpRequest, pk: int) -> HttpResponse:
     user = user_or_404(actor_of(request), pk)
-    words = "Whoever has the link can sign in as them once, and set their password."
+    message = "Whoever has the link can sign in as them once, and set their password."
     return confirmation(
-        request, f"Make a sign-in link for {user}?", "Make link", words, lambda: _show_link(request, user)
+        request, f"Make a sign-in link for {user}?", "Make link", message, lambda: _show_link(request, user)
     )
 
 
@@ -109,7 +109,7 @@ def remove_user(request: HttpRequest, pk: int) -> HttpResponse:
 
     def perform() -> HttpResponse:
         users.remove_user(actor_of(request), user)
-        return go_to(HERE)
+        return client_redirect(reverse("admin"))
 
     again = " They can sign in again while their groups give them a role." if user.by_single_sign_on else ""
     return confirmation(
@@ -124,8 +124,10 @@ def remove_user(request: HttpRequest, pk: int) -> HttpResponse:
 def add_token(request: HttpRequest) -> HttpResponse:
     def perform(data: dict[str, Any]) -> HttpResponse:
         token, key = tokens.create_token(actor_of(request), **data)
-        words = "Send it as Authorization: Bearer TOKEN."
-        return render(request, "dialogs/secret.html", {"title": f"The token {token}", "secret": key, "words": words})
+        message = "Send it as Authorization: Bearer TOKEN."
+        return render(
+            request, "dialogs/secret.html", {"title": f"The token {token}", "secret": key, "message": message}
+        )
 
     return dialog(
         request, "form", TokenForm(posted(request)), perform, title="Create an API token", verb="Create token"
@@ -137,7 +139,7 @@ def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
 
     def perform() -> HttpResponse:
         tokens.revoke_token(actor_of(request), token)
-        return go_to(HERE)
+        return client_redirect(reverse("admin"))
 
     return confirmation(request, f"Revoke the token {token}?", "Revoke", "It stops working at once.", perform)
 
@@ -145,10 +147,10 @@ def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
 def retention(request: HttpRequest) -> HttpResponse:
     def perform(data: dict[str, Any]) -> HttpResponse:
         settings.set_retention(actor_of(request), **data)
-        return go_to(HERE)
+        return client_redirect(reverse("admin"))
 
     form = RetentionForm(posted(request), initial=vars(settings.retention()))
-    words = "Whatever is older is removed, starting at once. That can't be undone. Live tasks are spared."
+    message = "Whatever is older is removed, starting at once. That can't be undone. Live tasks are spared."
     return dialog(
-        request, "confirm", form, perform, title="How long to keep history", verb="Save and prune", words=words
+        request, "confirm", form, perform, title="How long to keep history", verb="Save and prune", message=message
     )

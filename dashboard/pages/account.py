@@ -1,3 +1,5 @@
+"""These views sign a user in by a link, sign them out, and set their password."""
+
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login, logout, update_session_auth_hash

@@ -1,3 +1,5 @@
+"""The Agents page lists agents, and its dialogs create, replace and revoke their keys."""
+
 from typing import Any
 
 from django import forms
@@ -9,6 +11,7 @@ from django.utils import timezone
 
 from dashboard.accounts.actors import actor_of
 from dashboard.config.public_urls import client_configuration, public_url
+from dashboard.display.permissions import denied_actions
 from dashboard.live.regions import Fragments, Region, live, render_page
 from dashboard.pages.forms import LifetimeForm, confirmation, dialog, done, posted
 from dashboard.resources.lookups import agent_or_404
@@ -31,7 +34,7 @@ def _agents(actor: Actor) -> Fragments:
     rows = [(agent, live_tasks.get(agent.pk, 0), totals.get(agent.pk, 0)) for agent in agents]
     return {
         "agents": render_to_string(
-            "agents/table.html", {"agents": rows, "why_not": actor.why_not_manage, "now": timezone.now()}
+            "agents/table.html", {"agents": rows, "denied": denied_actions(actor), "now": timezone.now()}
         )
     }
 
@@ -70,7 +73,7 @@ def replace_key(request: HttpRequest, name: str) -> HttpResponse:
         lambda data: _show_key(request, name, actions.replace_key(actor_of(request), agent, data["expires_in"])),
         title=f"Replace the key of {name}?",
         verb="Replace key",
-        words="The present key stops working at once.",
+        message="The present key stops working at once.",
     )
 
 
@@ -81,5 +84,5 @@ def revoke(request: HttpRequest, name: str) -> HttpResponse:
         actions.revoke_agent(actor_of(request), agent)
         return done(f"The key of {name} is revoked.")
 
-    words = "Its calls are refused from now on, and its open streams are closed. Its tasks and history stay."
-    return confirmation(request, f"Revoke {name}?", "Revoke", words, perform)
+    message = "Its calls are refused from now on, and its open streams are closed. Its tasks and history stay."
+    return confirmation(request, f"Revoke {name}?", "Revoke", message, perform)

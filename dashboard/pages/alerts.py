@@ -1,3 +1,5 @@
+"""The Alerts page manages receivers, and shows the delivery log."""
+
 from typing import Any
 
 from django import forms
@@ -70,8 +72,10 @@ def add(request: HttpRequest) -> HttpResponse:
         )
         if not secret:
             return done("Added. Send it a test.")
-        words = "Each request is signed with it, as the Standard Webhooks specification says."
-        return render(request, "dialogs/secret.html", {"title": "The signing secret", "secret": secret, "words": words})
+        message = "Each request is signed with it, as the Standard Webhooks specification says."
+        return render(
+            request, "dialogs/secret.html", {"title": "The signing secret", "secret": secret, "message": message}
+        )
 
     return dialog(request, "form", ReceiverForm(posted(request)), perform, title="Add a receiver", verb="Add")
 

@@ -1,3 +1,5 @@
+"""The Audit page filters the audit log, and verifies its hash chain."""
+
 from dataclasses import fields
 from urllib.parse import urlencode
 
@@ -17,7 +19,7 @@ from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.paging import page_by_id
 
 PAGE_SIZE = 50
-_LOGGED_WITHOUT_ASKING = (
+_OTHER_AUDITED_ACTIONS = (
     "task.notify",
     "user.sign_in",
     "user.sign_out",
@@ -44,14 +46,16 @@ def filter_in(parameters: QueryDict) -> AuditFilter:
     return AuditFilter(**{field.name: parameters.get(field.name, "") for field in fields(AuditFilter)})
 
 
-def _as_query(wanted: AuditFilter) -> str:
-    return urlencode({name: value for name, value in vars(wanted).items() if value})
+def _as_query(filters: AuditFilter) -> str:
+    return urlencode({name: value for name, value in vars(filters).items() if value})
 
 
-def _entries(allowed: AllowedServers, wanted: AuditFilter, cursor: str) -> Fragments:
-    page = page_by_id(wanted.entries(allowed), cursor, PAGE_SIZE)
+def _entries(allowed: AllowedServers, filters: AuditFilter, cursor: str) -> Fragments:
+    page = page_by_id(filters.entries(allowed), cursor, PAGE_SIZE)
     return {
-        "entries": render_to_string("audit/table.html", {"page": page, "cursor": cursor, "keep": _as_query(wanted)})
+        "entries": render_to_string(
+            "audit/table.html", {"page": page, "cursor": cursor, "query_string": _as_query(filters)}
+        )
     }
 
 
@@ -61,13 +65,13 @@ def _regions(viewer: Viewer) -> list[Region]:
 
 @live(_regions)
 def audit_log(request: HttpRequest) -> HttpResponse:
-    wanted = filter_in(request.GET)
+    filters = filter_in(request.GET)
     servers = actor_of(request).allowed.rows(Server).values_list("name", flat=True)
     context = {
-        "wanted": wanted,
-        "keep": _as_query(wanted),
-        "actions": sorted({*action_names(), *_LOGGED_WITHOUT_ASKING, wanted.action} - {""}),
-        "servers": sorted({*servers, wanted.server} - {""}),
+        "filters": filters,
+        "query_string": _as_query(filters),
+        "actions": sorted({*action_names(), *_OTHER_AUDITED_ACTIONS, filters.action} - {""}),
+        "servers": sorted({*servers, filters.server} - {""}),
     }
     return render_page(request, "audit/page.html", context)
 
@@ -76,7 +80,13 @@ def verify(request: HttpRequest) -> HttpResponse:
     def perform(data: dict[str, str]) -> HttpResponse:
         return render(request, "dialogs/verdict.html", {"verdict": verify_audit_log(actor_of(request), data["head"])})
 
-    words = "Every entry is checked against the keyed hash that links it to the one before."
+    message = "Every entry is checked against the keyed hash that links it to the one before."
     return dialog(
-        request, "form", VerifyForm(posted(request)), perform, title="Verify the audit log", verb="Verify", words=words
+        request,
+        "form",
+        VerifyForm(posted(request)),
+        perform,
+        title="Verify the audit log",
+        verb="Verify",
+        message=message,
     )

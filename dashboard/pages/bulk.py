@@ -1,11 +1,14 @@
+"""These views draft and confirm a bulk cancel, and show its progress."""
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.pages.forms import ReasonForm, dialog, go_to
+from dashboard.pages.forms import ReasonForm, client_redirect, dialog
 from dashboard.resources.lookups import bulk_or_404
 from tasks_bridge.actions import bulk as actions
 from tasks_bridge.actions.authorisation import Actor, Refused
@@ -19,9 +22,14 @@ _STATES = (*Cancel.values, ALREADY_REQUESTED)
 _NOT_STOPPED = (Cancel.REFUSED, Cancel.IGNORED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
 
 
-def _about(bulk: BulkCancel) -> dict[str, object]:
+def _dialog_context(bulk: BulkCancel) -> dict[str, object]:
     sample = Task.objects.filter(pk__in=bulk.task_ids[:_SAMPLE]).select_related("server").order_by("pk")
-    return {"bulk": bulk, "sample": sample, "more": bulk.total - _SAMPLE, "action": f"/cancels/{bulk.pk}/confirm"}
+    return {
+        "bulk": bulk,
+        "sample": sample,
+        "more": bulk.total - _SAMPLE,
+        "action": reverse("bulk-cancel-confirm", args=[bulk.pk]),
+    }
 
 
 @require_POST
@@ -32,7 +40,9 @@ def draft(request: HttpRequest) -> HttpResponse:
     except ValueError:
         raise Refused("Tick at least one task.") from None
     bulk = actions.draft_bulk_cancel(actor_of(request), "" if ids else request.POST.get("q", ""), ids)
-    return render(request, "dialogs/bulk_cancel.html", {"form": ReasonForm(), "ticked": len(ids or ()), **_about(bulk)})
+    return render(
+        request, "dialogs/bulk_cancel.html", {"form": ReasonForm(), "ticked": len(ids or ()), **_dialog_context(bulk)}
+    )
 
 
 @require_POST
@@ -41,9 +51,9 @@ def confirm(request: HttpRequest, pk: int) -> HttpResponse:
 
     def perform(data: dict[str, str]) -> HttpResponse:
         actions.confirm_bulk_cancel(actor_of(request), bulk, data["reason"])
-        return go_to(f"/cancels/{pk}")
+        return client_redirect(reverse("bulk-cancel", args=[pk]))
 
-    return dialog(request, "bulk_cancel", ReasonForm(request.POST), perform, **_about(bulk))
+    return dialog(request, "bulk_cancel", ReasonForm(request.POST), perform, **_dialog_context(bulk))
 
 
 def _progress(actor: Actor, pk: int, state: str, cursor: str) -> Fragments:

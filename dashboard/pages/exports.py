@@ -1,3 +1,5 @@
+"""These views download tasks and the audit log as CSV or JSON Lines."""
+
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 

@@ -1,4 +1,4 @@
-"""How a page or a dialog submits a form to an action."""
+"""These helpers submit the form of a page or a dialog to an action."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -41,7 +41,7 @@ def posted(request: HttpRequest) -> Any:
 
 
 def attempt(form: forms.BaseForm, perform: Callable[[dict[str, Any]], HttpResponse]) -> HttpResponse | None:
-    """The action's response, or None if the form has to be shown, with whatever the action objected to."""
+    """Returns the action's response, or None if the form must be shown again, with the action's objection."""
     if not form.is_valid():
         return None
     try:
@@ -68,10 +68,10 @@ def dialog(
 
 
 def confirmation(
-    request: HttpRequest, title: str, verb: str, words: str, perform: Callable[[], HttpResponse]
+    request: HttpRequest, title: str, verb: str, message: str, perform: Callable[[], HttpResponse]
 ) -> HttpResponse:
     return dialog(
-        request, "confirm", forms.Form(posted(request)), lambda _: perform(), title=title, verb=verb, words=words
+        request, "confirm", forms.Form(posted(request)), lambda _: perform(), title=title, verb=verb, message=message
     )
 
 
@@ -91,5 +91,5 @@ def done(message: str) -> HttpResponse:
     return trigger_client_event(HttpResponse(status=204), "done", {"message": message})
 
 
-def go_to(url: str) -> HttpResponse:
+def client_redirect(url: str) -> HttpResponse:
     return HttpResponseClientRedirect(url)

@@ -1,3 +1,5 @@
+"""These views answer liveness and readiness probes, which need no sign-in."""
+
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 

@@ -1,3 +1,5 @@
+"""The Import page previews and imports the servers in a client's mcp.json."""
+
 from typing import Any
 
 from django import forms

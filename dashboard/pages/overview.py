@@ -1,3 +1,5 @@
+"""The Overview page shows what needs attention, what is live, and recent history."""
+
 from datetime import timedelta
 
 from django.conf import settings
@@ -22,7 +24,7 @@ from tasks_bridge.stats.overview import statistics
 from tasks_bridge.stats.periods import PERIODS
 
 DEFAULT_PERIOD = "15m" if settings.DEMO else "1h"
-_LATELY = timedelta(minutes=15)
+_RECENTLY_LOST = timedelta(minutes=15)
 STUCK_SHOWN = 6
 TOOLS_SHOWN = 30
 
@@ -43,7 +45,7 @@ def _stuck(actor: Actor) -> Fragments:
         "failing": allowed.servers()
         .filter(problem="")
         .exclude(check_trouble__in=("", Trouble.UNAUTHORISED), oauth_problem=""),
-        "lost": allowed.rows(Task).filter(outcome=Outcome.LOST, ended_at__gte=timezone.now() - _LATELY).count(),
+        "lost": allowed.rows(Task).filter(outcome=Outcome.LOST, ended_at__gte=timezone.now() - _RECENTLY_LOST).count(),
         "snoozed": allowed.rows(Task).filter(snoozed_until__isnull=False).count(),
     }
     return {"attention": render_to_string("overview/attention.html", context), "rows": task_rows(actor, oldest)}

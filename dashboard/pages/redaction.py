@@ -1,4 +1,4 @@
-"""Taking secrets out of what is already stored."""
+"""These dialogs take secrets out of what is already stored."""
 
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
@@ -23,8 +23,8 @@ def redact_history(request: HttpRequest) -> HttpResponse:
         redaction.redact_history(actor_of(request))
         return done("The rules are being applied.")
 
-    words = redaction.describe_history(redaction.count_history(actor_of(request)))
-    return confirmation(request, "Apply today's rules to the history?", "Apply the rules", words, perform)
+    message = redaction.describe_history(redaction.count_history(actor_of(request)))
+    return confirmation(request, "Apply today's rules to the history?", "Apply the rules", message, perform)
 
 
 def erase(request: HttpRequest, pk: int) -> HttpResponse:
@@ -34,5 +34,5 @@ def erase(request: HttpRequest, pk: int) -> HttpResponse:
         redaction.erase_payloads(actor_of(request), task, data["reason"])
         return done("The payloads are erased.")
 
-    words = redaction.describe_payloads(redaction.count_payloads(actor_of(request), task))
-    return dialog(request, "erase", ReasonForm(posted(request)), perform, task=task, words=words)
+    message = redaction.describe_payloads(redaction.count_payloads(actor_of(request), task))
+    return dialog(request, "erase", ReasonForm(posted(request)), perform, task=task, message=message)

@@ -1,12 +1,15 @@
+"""These dialogs add, edit, pause and delete rules."""
+
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.pages.forms import confirmation, dialog, done, go_to, posted
+from dashboard.pages.forms import client_redirect, confirmation, dialog, done, posted
 from dashboard.pages.rules import matching_now
 from dashboard.resources.lookups import rule_or_404
 from tasks_bridge.actions import rules as actions
@@ -41,12 +44,14 @@ class RuleForm(forms.Form):
 
 
 def _editor(
-    request: HttpRequest, rule: Rule | None, initial: dict[str, Any], perform: Any, **words: str
+    request: HttpRequest, rule: Rule | None, initial: dict[str, Any], perform: Any, **message: str
 ) -> HttpResponse:
     form = RuleForm(posted(request), initial=initial)
-    form.fields["query"].widget.attrs["hx-get"] = f"/rules/{rule.pk}/preview" if rule else "/rules/preview"
+    form.fields["query"].widget.attrs["hx-get"] = (
+        reverse("rule-preview", args=[rule.pk]) if rule else reverse("new-rule-preview")
+    )
     query, action = (str(form[name].value() or "") for name in ("query", "action"))
-    return dialog(request, "rule", form, perform, **words, **_preview(request, rule, query, action))
+    return dialog(request, "rule", form, perform, **message, **_preview(request, rule, query, action))
 
 
 def _preview(request: HttpRequest, rule: Rule | None, query: str, action: str) -> dict[str, Any]:
@@ -71,11 +76,11 @@ def add(request: HttpRequest) -> HttpResponse:
         rule = actions.add_rule(
             actor_of(request), data["name"], data["query"], data["action"], cap=data["cap_per_hour"]
         )
-        return go_to(f"/rules/{rule.pk}")
+        return client_redirect(reverse("rule", args=[rule.pk]))
 
-    words = "It starts as a dry run, which only records what it would have done."
+    message = "It starts as a dry run, which only records what it would have done."
     initial = {"query": request.GET.get("q", "")}
-    return _editor(request, None, initial, perform, title="Add a rule", verb="Start dry run", words=words)
+    return _editor(request, None, initial, perform, title="Add a rule", verb="Start dry run", message=message)
 
 
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
@@ -86,9 +91,9 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
         return done("Rule saved.")
 
     own_cap = None if rule.cap_per_hour == actions.DEFAULT_CAPS[rule.action] else rule.cap_per_hour
-    words = "" if rule.is_dry else "This rule is live: once saved, it acts on whatever matches."
+    message = "" if rule.is_dry else "This rule is live: once saved, it acts on whatever matches."
     initial = {**vars(rule), "cap_per_hour": own_cap}
-    return _editor(request, rule, initial, perform, title=f"Edit “{rule}”", verb="Save", words=words)
+    return _editor(request, rule, initial, perform, title=f"Edit “{rule}”", verb="Save", message=message)
 
 
 def set_live(request: HttpRequest, pk: int) -> HttpResponse:
@@ -129,7 +134,7 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
 
     def perform() -> HttpResponse:
         actions.remove_rule(actor_of(request), rule)
-        return go_to("/rules")
+        return client_redirect(reverse("rules"))
 
-    words = "What it did stays in the audit log and on its tasks' timelines."
-    return confirmation(request, f"Delete “{rule}”?", "Delete rule", words, perform)
+    message = "What it did stays in the audit log and on its tasks' timelines."
+    return confirmation(request, f"Delete “{rule}”?", "Delete rule", message, perform)

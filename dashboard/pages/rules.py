@@ -1,3 +1,5 @@
+"""These pages list the rules, and show what one rule has matched."""
+
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -5,6 +7,7 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from dashboard.accounts.actors import actor_of
+from dashboard.display.permissions import denied_actions
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.resources.lookups import rule_or_404
 from tasks_bridge.actions.authorisation import Actor
@@ -21,11 +24,11 @@ _SAMPLE = 5
 
 
 def matching_now(allowed: AllowedServers, query: str, action: str) -> dict[str, Any]:
-    """The context of rules/preview.html."""
+    """Returns the context of rules/preview.html."""
     try:
         tasks = matching_live(allowed, query)
     except QueryError as error:
-        return {"mistake": error.message}
+        return {"query_error": error.message}
     due = unspared(tasks, query, cancels=action == RuleAction.CANCEL)
     count, sample = due.count(), due.select_related("server").order_by("pk")[:_SAMPLE]
     return {"query": query, "count": count, "spared": tasks.count() - count, "sample": sample, "more": count - _SAMPLE}
@@ -34,7 +37,7 @@ def matching_now(allowed: AllowedServers, query: str, action: str) -> dict[str, 
 def _rules(actor: Actor) -> Fragments:
     now, rules = timezone.now(), list(actor.allowed.rows(Rule))
     counts = acted_in_last_hour(rules, now)
-    context = {"rules": [(rule, counts[rule.pk]) for rule in rules], "is_blind": must_wait(actor.allowed, now)}
+    context = {"rules": [(rule, counts[rule.pk]) for rule in rules], "is_stale": must_wait(actor.allowed, now)}
     return {"rules": render_to_string("rules/table.html", context)}
 
 
@@ -47,9 +50,9 @@ def _rule(actor: Actor, pk: int, cursor: str) -> Fragments:
     rule, now = rule_or_404(actor, pk), timezone.now()
     context = {
         "rule": rule,
-        "actor": actor,
+        "denied": denied_actions(actor),
         "why_not_change": actor.why_not_operate if rule.is_dry else actor.why_not_administer,
-        "is_blind": must_wait(AllowedServers(rule.made_in), now),
+        "is_stale": must_wait(AllowedServers(rule.made_in), now),
         "is_unheard": not any(hears(receiver, Topic.RULE, rule) for receiver in Receiver.objects.all()),
         "in_last_hour": acted_in_last_hour([rule], now)[rule.pk],
         "page": page_by_id(rule.matches.select_related("task__server"), cursor, MATCHES_A_PAGE),

@@ -1,4 +1,4 @@
-"""Running a tool, for the first time or again."""
+"""These pages run a tool, for the first time or again."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
 from dashboard.accounts.actors import actor_of
+from dashboard.display.permissions import denied_actions
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.pages.forms import LengthField, attempt, posted
@@ -91,7 +92,7 @@ def _run(pk: int, actor: Actor) -> Fragments:
         "blocks": blocks_of(result) if result else [],
         "result": result,
         "questions": questions_in(launch.summary.get("input_requests") or ""),
-        "why_not_operate": actor.why_not_operate,
+        "denied": denied_actions(actor),
     }
     return {"run": render_to_string("runs/state.html", context)}
 

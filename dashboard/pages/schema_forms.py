@@ -1,4 +1,4 @@
-"""A form made from a JSON Schema. Whatever is too complex for a plain field gets a JSON editor."""
+"""This module makes a form from a JSON Schema. Whatever is too complex for a plain field gets a JSON editor."""
 
 import json
 import math
@@ -57,7 +57,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _plain(schema: Json, root: Json) -> Json:
-    """Sees through the wrappers that Pydantic puts around an optional value or an enum."""
+    """Removes the wrappers that Pydantic puts around an optional value or an enum."""
     variants = schema.get("anyOf")
     if isinstance(variants, list) and len(real := [v for v in variants if member(v).get("type") != "null"]) == 1:
         schema = {**member(real[0]), **{key: value for key, value in schema.items() if key != "anyOf"}}
@@ -137,7 +137,7 @@ class SchemaForm(forms.Form):
             )
 
     def switched(self, other_inputs: dict[str, Any]) -> "SchemaForm":
-        """The same values in the other editor. A field that isn't valid goes over as the text that was typed."""
+        """Returns the same values in the other editor. A field that isn't valid keeps the text that was typed."""
         for field in self.errors:
             self.cleaned_data[field] = self.data.get(field) or _ABSENT
         form = SchemaForm(self._schema, None, self.values(), as_json=not self.as_json)

@@ -1,12 +1,15 @@
+"""These dialogs add, edit, check and remove servers."""
+
 from dataclasses import asdict
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.pages.forms import LengthField, confirmation, dialog, done, go_to, posted
+from dashboard.pages.forms import LengthField, client_redirect, confirmation, dialog, done, posted
 from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import servers as actions
 from tasks_bridge.attention import stuck_tasks
@@ -60,7 +63,7 @@ def add(request: HttpRequest) -> HttpResponse:
     def perform(data: dict[str, Any]) -> HttpResponse:
         server = actions.add_server(actor_of(request), data["name"], data["url"], data["headers"])
         is_first_step = not Task.objects.exists() and not (server.problem or server.check_problem)
-        return go_to("/" if is_first_step else f"/servers/{server.name}")
+        return client_redirect(reverse("overview") if is_first_step else reverse("server", args=[server.name]))
 
     return dialog(request, "form", ServerForm(posted(request)), perform, title="Add a server", verb="Check and add")
 
@@ -75,7 +78,7 @@ def edit(request: HttpRequest, name: str) -> HttpResponse:
     def perform(data: dict[str, Any]) -> HttpResponse:
         headers = data["headers"] or ({} if data.get("forget") else None)
         actions.change_address(actor_of(request), server, data["url"], headers)
-        return go_to(f"/servers/{name}")
+        return client_redirect(reverse("server", args=[name]))
 
     return dialog(request, "form", form, perform, title=f"Edit {name}", verb="Check and save")
 
@@ -93,9 +96,15 @@ def thresholds(request: HttpRequest, name: str) -> HttpResponse:
         actions.set_thresholds(actor_of(request), server, tool, {k: v for k, v in data.items() if v is not None})
         return done("Thresholds saved.")
 
-    words = f"An empty box keeps {'the value for the whole server' if tool else 'the default'}."
+    message = f"An empty box keeps {'the value for the whole server' if tool else 'the default'}."
     return dialog(
-        request, "form", form, perform, title=f"When is {tool or f'a task on {name}'} stuck?", verb="Save", words=words
+        request,
+        "form",
+        form,
+        perform,
+        title=f"When is {tool or f'a task on {name}'} stuck?",
+        verb="Save",
+        message=message,
     )
 
 
@@ -111,11 +120,13 @@ def on_close(request: HttpRequest, name: str) -> HttpResponse:
         actions.set_on_close(actor_of(request), server, OnClose(data["on_close"]), data["hold_for"])
         return done("Saved.")
 
-    words = (
+    message = (
         "On many servers, closing a session leaves its tasks running where nobody can read or cancel them. "
         "The agent gets its answer promptly, whichever you choose."
     )
-    return dialog(request, "form", form, perform, title="When an agent closes its session", verb="Save", words=words)
+    return dialog(
+        request, "form", form, perform, title="When an agent closes its session", verb="Save", message=message
+    )
 
 
 @require_POST
@@ -129,9 +140,9 @@ def remove(request: HttpRequest, name: str) -> HttpResponse:
 
     def perform() -> HttpResponse:
         actions.remove_server(actor_of(request), server)
-        return go_to("/servers")
+        return client_redirect(reverse("servers"))
 
-    words = (
+    message = (
         "Agents can no longer reach it through the gateway, and its live tasks are recorded as lost. Its history stays."
     )
-    return confirmation(request, f"Remove {name}?", "Remove server", words, perform)
+    return confirmation(request, f"Remove {name}?", "Remove server", message, perform)

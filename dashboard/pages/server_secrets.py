@@ -1,4 +1,4 @@
-"""A server's credential, who may borrow it, and what of its traffic may be stored."""
+"""These dialogs set a server's credential, who may borrow it, and what of its traffic may be stored."""
 
 from dataclasses import asdict
 from typing import Any
@@ -11,7 +11,7 @@ from django.views.decorators.http import require_GET, require_POST
 
 from dashboard.accounts.actors import actor_of
 from dashboard.config.public_urls import oauth_redirect_uri, public_url
-from dashboard.pages.forms import dialog, done, go_to, posted
+from dashboard.pages.forms import client_redirect, dialog, done, posted
 from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import credentials, settings
 from tasks_bridge.models import Agent
@@ -67,9 +67,9 @@ def privacy(request: HttpRequest, name: str) -> HttpResponse:
         )
         return done("Saved.")
 
-    words = "Passwords, keys and well-known tokens are always redacted. This applies to what is stored from now on."
+    message = "Passwords, keys and well-known tokens are always redacted. This applies to what is stored from now on."
     form = PrivacyForm(posted(request), initial=asdict(server.privacy))
-    return dialog(request, "form", form, perform, title=f"What is stored of {name}", verb="Save", words=words)
+    return dialog(request, "form", form, perform, title=f"What is stored of {name}", verb="Save", message=message)
 
 
 def oauth(request: HttpRequest, name: str) -> HttpResponse:
@@ -90,14 +90,16 @@ def oauth(request: HttpRequest, name: str) -> HttpResponse:
     form = OAuthForm(posted(request), initial={**vars(present), "scopes": " ".join(present.scopes)} if present else {})
     if present and present.client_secret:
         form.fields["client_secret"].help_text = "Leave it empty to keep the stored one."
-    words = "Tasklens uses it for its own requests, and for the agents that you lend it to."
-    return dialog(request, "form", form, perform, title=f"OAuth for {name}", verb="Save", words=words)
+    message = "Tasklens uses it for its own requests, and for the agents that you lend it to."
+    return dialog(request, "form", form, perform, title=f"OAuth for {name}", verb="Save", message=message)
 
 
 @require_POST
 def authorise(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
-    return go_to(credentials.start_authorisation(actor, server_or_404(actor, name), request.session.session_key or ""))
+    return client_redirect(
+        credentials.start_authorisation(actor, server_or_404(actor, name), request.session.session_key or "")
+    )
 
 
 @require_GET
@@ -105,7 +107,7 @@ def authorised(request: HttpRequest, name: str, issuer: str) -> HttpResponse:
     actor, callback = actor_of(request), public_url(request, request.get_full_path())
     credentials.finish_authorisation(actor, server_or_404(actor, name), callback, request.session.session_key or "")
     messages.success(request, "Authorised.")
-    return redirect(f"/servers/{name}")
+    return redirect("server", name)
 
 
 def lending(request: HttpRequest, name: str) -> HttpResponse:
@@ -115,6 +117,6 @@ def lending(request: HttpRequest, name: str) -> HttpResponse:
         credentials.lend_credential(actor_of(request), server, data["agents"])
         return done("Saved.")
 
-    words = "Their calls get the stored credential unless they bring their own. Each can reach only its own tasks."
+    message = "Their calls get the stored credential unless they bring their own. Each can reach only its own tasks."
     form = LendingForm(posted(request), initial={"agents": credentials.borrowers(server)})
-    return dialog(request, "form", form, perform, title=f"Lend the credential of {name}", verb="Save", words=words)
+    return dialog(request, "form", form, perform, title=f"Lend the credential of {name}", verb="Save", message=message)

@@ -1,3 +1,5 @@
+"""These pages list the servers, and show one server's findings, tools and settings."""
+
 from collections import Counter
 from typing import Any
 
@@ -7,6 +9,7 @@ from django.template.loader import render_to_string
 
 from dashboard.accounts.actors import actor_of
 from dashboard.config.public_urls import client_configuration, gateway_url, public_url
+from dashboard.display.permissions import denied_actions
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import credentials
@@ -25,13 +28,13 @@ TOOLS_SHOWN = 500
 
 def server_summaries(allowed: AllowedServers) -> list[dict[str, Any]]:
     live_tasks = dict(Tally.objects.filter(outcome="").values_list("server").annotate(Sum("count")))
-    in_trouble = Counter(stuck(Task.objects.all()).values_list("server", flat=True))
+    stuck_counts = Counter(stuck(Task.objects.all()).values_list("server", flat=True))
     return [
         {
             "server": server,
             "health": server_findings.health(server),
             "live": live_tasks.get(server.pk, 0),
-            "stuck": in_trouble[server.pk],
+            "stuck": stuck_counts[server.pk],
         }
         for server in allowed.servers()
     ]
@@ -51,7 +54,7 @@ def _server(name: str, actor: Actor, origin: str) -> Fragments:
     tools = server.tools.defer("input_schema").order_by("-offered", "name")[:TOOLS_SHOWN]
     context = {
         "server": server,
-        "actor": actor,
+        "denied": denied_actions(actor),
         "has_sessions": not versions.is_sessionless(server.protocol),
         "findings": server_findings.diagnose(server, f"{origin}{PREFIX}{name}"),
         "headers": list(unseal_access(server.address).headers),

@@ -1,3 +1,5 @@
+"""The System page shows whether Tasklens itself is keeping up."""
+
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 

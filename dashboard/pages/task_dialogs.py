@@ -1,14 +1,15 @@
-"""The dialogs that act on one task."""
+"""These dialogs act on one task."""
 
 from collections.abc import Callable
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.actors import actor_of
-from dashboard.pages.forms import ReasonForm, dialog, done, go_to, posted
+from dashboard.pages.forms import ReasonForm, client_redirect, dialog, done, posted
 from dashboard.pages.schema_forms import SchemaForm
 from dashboard.resources.lookups import task_or_404
 from tasks_bridge import limits
@@ -73,7 +74,7 @@ def give_up(request: HttpRequest, pk: int) -> HttpResponse:
 def follow(request: HttpRequest) -> HttpResponse:
     def perform(data: dict[str, Any]) -> HttpResponse:
         task = tasks.follow_task(actor_of(request), data["server"], data["task_id"])
-        return go_to(f"/tasks/{task.pk}")
+        return client_redirect(reverse("task", args=[task.pk]))
 
     form = FollowForm(posted(request))
     form.fields["server"] = forms.ModelChoiceField(

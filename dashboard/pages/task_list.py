@@ -1,3 +1,5 @@
+"""The task list searches tasks, and shows their facets and the saved views."""
+
 from functools import lru_cache
 from urllib.parse import urlencode
 
@@ -9,11 +11,12 @@ from django.utils import timezone
 
 from dashboard.accounts.actors import actor_of
 from dashboard.display.jinja import macros
+from dashboard.display.links import task_list_path
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
-from dashboard.live.rounds import known
+from dashboard.live.rounds import round_cache
 from dashboard.live.task_rows import task_rows
 from dashboard.models import SavedView
-from dashboard.pages.forms import confirmation, dialog, go_to, posted
+from dashboard.pages.forms import client_redirect, confirmation, dialog, posted
 from dashboard.resources import saved_views
 from dashboard.resources.lookups import view_or_404
 from tasks_bridge import limits
@@ -46,7 +49,7 @@ _TITLES = {"is": "State", "attention": "Needs attention", "status": "Live, by st
 @lru_cache(maxsize=256)
 def list_url(query: str, sort: str = Sort.NEWEST, cursor: str = "") -> str:
     given = {"q": query, "sort": "" if sort == Sort.NEWEST else sort, "cursor": cursor}
-    return f"/tasks?{urlencode({name: value for name, value in given.items() if value})}".removesuffix("?")
+    return f"{task_list_path()}?{urlencode({name: value for name, value in given.items() if value})}".removesuffix("?")
 
 
 def _read(parameters: QueryDict) -> tuple[str, Sort, str]:
@@ -72,7 +75,7 @@ def _rows(
 ) -> Fragments:
     if finding is None:
         return {}
-    pages = known("pages")
+    pages = round_cache("pages")
     page = pages[finding.key] = pages.get(finding.key) or finding.page()
     waiting = len(set(page.ids) - set(held)) if held is not None else 0
     next_cursor = page.next_cursor
@@ -114,7 +117,7 @@ def _facets(counter: facets.FacetCounter | None, allowed: AllowedServers, query:
     for field, found in counts.items():
         chosen, fixed = facets.chosen(query, field), _FIXED_VALUES.get(field, [])
         by_size = [value for value, _ in sorted(found.by_value.items(), key=lambda item: (-item[1], item[0]))]
-        # In the order of their names, so that a choice doesn't move as its count changes.
+        # Choices are sorted by name, so that a choice doesn't move as its count changes.
         others = sorted(
             {*by_size[:_VALUES_SHOWN], *(value for value in by_size if value.casefold() in chosen)} - set(fixed)
         )
@@ -153,7 +156,7 @@ def task_list(request: HttpRequest) -> HttpResponse:
     except QueryError as error:
         pieces = {"before": query[: error.start], "wrong": query[error.start : error.end], "after": query[error.end :]}
         return render_page(
-            request, "tasks/list.html", {**context, "mistake": {"message": error.message, **pieces}}, 400
+            request, "tasks/list.html", {**context, "query_error": {"message": error.message, **pieces}}, 400
         )
     return render_page(request, "tasks/list.html", context)
 
@@ -172,7 +175,7 @@ def save_view(request: HttpRequest) -> HttpResponse:
 
     def save(data: dict[str, str]) -> HttpResponse:
         saved_views.save_view(actor_of(request), data["name"], query, sort)
-        return go_to(list_url(query, sort))
+        return client_redirect(list_url(query, sort))
 
     return dialog(request, "save_view", ViewForm(posted(request)), save, query=query)
 
@@ -182,6 +185,6 @@ def delete_view(request: HttpRequest, pk: int) -> HttpResponse:
 
     def delete() -> HttpResponse:
         saved_views.delete_view(actor_of(request), view)
-        return go_to(list_url(view.query, view.sort))
+        return client_redirect(list_url(view.query, view.sort))
 
     return confirmation(request, f"Delete the view “{view}”?", "Delete view", "", delete)

@@ -1,3 +1,5 @@
+"""A task's page shows its state, payloads and timeline."""
+
 from functools import lru_cache
 
 from django.http import Http404, HttpRequest, HttpResponse
@@ -7,6 +9,7 @@ from django.template.loader import render_to_string
 from dashboard.accounts.actors import actor_of
 from dashboard.config.public_urls import trace_url
 from dashboard.display import charts, timeline
+from dashboard.display.permissions import denied_actions
 from dashboard.display.results import blocks_of
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.resources.lookups import task_or_404
@@ -26,7 +29,7 @@ EVENTS_A_PAGE = 200
 
 @lru_cache(maxsize=8)
 def _payloads(pk: int, arguments: str, result: str, error: str, missing: str, saw_call: bool) -> str:
-    """Cached, because a payload may be megabytes and changes at most once."""
+    """The HTML is cached, because a payload may be megabytes and changes at most once."""
     context = {
         "pk": pk,
         "arguments": arguments,
@@ -64,13 +67,13 @@ def _task(pk: int, actor: Actor) -> Fragments:
     cancels = task.actions.filter(kind=ActionKind.CANCEL, state=task.cancel).exclude(state=ALREADY_REQUESTED)
     context = {
         "task": task,
-        "actor": actor,
+        "denied": denied_actions(actor),
         "limits": stuck_tasks.thresholds_for(task.server, task.tool),
         "trace_url": trace_url(task.trace_id),
         "why_not_cancel": actor.why_not_operate or explanations.why_not_cancellable(task),
         "why_not_rerun": actor.why_not_operate or launches.why_not_rerunnable(task),
         "is_unreachable": Attention.UNREACHABLE in (task.evidence or {}),
-        "trouble": watch
+        "poll_error": watch
         and watch.problem
         and explanations.trouble_in_words(watch.trouble, watch.problem, watch.sees_as_agent is False),
         "cancel": cancels.last() if task.cancel else None,
@@ -78,7 +81,7 @@ def _task(pk: int, actor: Actor) -> Fragments:
         "questions": questions,
         "last_answer": task.actions.filter(kind=ActionKind.ANSWER).last() if questions else None,
         "answered": answers.answered_keys(task) if questions else (),
-        "only_the_agent": "" if versions.lets_others_answer(task.protocol) else answers.ONLY_THE_AGENT,
+        "why_not_answerable": "" if versions.lets_others_answer(task.protocol) else answers.ONLY_THE_AGENT,
         "reruns": task.reruns.order_by("-pk").values_list("pk", flat=True)[:20],
         "launch": task.actions.filter(kind=ActionKind.LAUNCH).first() if task.source == "launch" else None,
         "segments": timeline.segments_of(task),
@@ -110,7 +113,7 @@ def payload(request: HttpRequest, pk: int, part: str) -> HttpResponse:
 
 def all_events(request: HttpRequest, pk: int) -> HttpResponse:
     task = task_or_404(actor_of(request), pk)
-    page = page_by_id(timeline.light_events(task), request.GET.get("cursor", ""), EVENTS_A_PAGE)
+    page = page_by_id(timeline.events_without_raw(task), request.GET.get("cursor", ""), EVENTS_A_PAGE)
     return render_page(request, "tasks/events.html", {"task": task, "page": page})
 
 

@@ -1,3 +1,4 @@
+// This is the entry point. Each module attaches its own listeners when it is imported.
 import "./time.js";
 import "./connection.js";
 import "./dialogs.js";

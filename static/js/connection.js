@@ -1,13 +1,13 @@
-// Shows whether the page is live. On each connection the server sends every region, which resyncs it.
-import { isBusy, moveOn } from "./moving.js";
+// This module shows whether the page is live. The server sends every region on each connection, to resync the page.
+import { isBusy, navigateWhenIdle } from "./navigation.js";
 import { now, tick } from "./time.js";
 
 const ACCESS_CHANGED = 4403;
-const SILENCE_LIMIT = 12_000;
+const HEARTBEAT_TIMEOUT_MS = 12_000;
 const indicator = document.getElementById("connection");
 const offline = document.getElementById("offline");
 let connection;
-let heardAt = now();
+let lastMessageAt = now();
 
 export function send(message) {
   if (connection?.socket?.readyState === WebSocket.OPEN) connection.socket.send(JSON.stringify(message));
@@ -18,7 +18,7 @@ function show(isLive) {
   indicator.classList.toggle("on", isLive);
   indicator.classList.toggle("off", !isLive);
   offline.hidden = isLive;
-  if (!isLive) offline.querySelector("time").dateTime = new Date(heardAt).toISOString();
+  if (!isLive) offline.querySelector("time").dateTime = new Date(lastMessageAt).toISOString();
   tick();
 }
 
@@ -29,33 +29,41 @@ htmx.registerExtension("same-rows", {
 
 document.addEventListener("htmx:ws:after:connection", (event) => (connection = event.detail.connection));
 document.addEventListener("htmx:ws:after:message:incoming", () => {
-  heardAt = now();
+  lastMessageAt = now();
   if (!indicator.classList.contains("on")) show(true);
-  // If it can't now, the next message asks again.
-  if (document.querySelector("[data-reload-when-tasks] #has-tasks") && !document.querySelector("dialog[open]") && !isBusy()) moveOn();
+  // If the page can't reload now, the next message tries again.
+  if (
+    document.querySelector("[data-reload-when-tasks] #has-tasks") &&
+    !document.querySelector("dialog[open]") &&
+    !isBusy()
+  )
+    navigateWhenIdle();
   const next = document.querySelector("[data-go-now]");
-  if (next) moveOn(next.href);
+  if (next) navigateWhenIdle(next.href);
 });
 document.addEventListener("htmx:ws:close", async ({ detail }) => {
-  if (detail.code === ACCESS_CHANGED) return isBusy() && show(false), moveOn();
+  if (detail.code === ACCESS_CHANGED) {
+    if (isBusy()) show(false);
+    return navigateWhenIdle();
+  }
   // Hidden tabs and pages being left close their sockets on purpose.
   if (document.hidden || detail.code === 1000) return;
   show(false);
-  // A socket that is refused looks like a server that is down. If it is the session that has ended, say so.
+  // A socket that is refused looks like a server that is down. This request finds out if the session has ended.
   const page = await fetch("/account", { method: "HEAD", redirect: "manual" }).catch(() => null);
-  if (page?.type === "opaqueredirect") moveOn();
+  if (page?.type === "opaqueredirect") navigateWhenIdle();
 });
 
-// The server speaks every few seconds, so silence means a connection that died without closing.
+// The server sends a heartbeat every few seconds, so silence means a connection that died without closing.
 setInterval(() => {
-  if (document.hidden || now() - heardAt < SILENCE_LIMIT || indicator.classList.contains("off")) return;
+  if (document.hidden || now() - lastMessageAt < HEARTBEAT_TIMEOUT_MS || indicator.classList.contains("off")) return;
   show(false);
   connection?.socket?.close();
 }, 1000);
 let hiddenAt;
 document.addEventListener("visibilitychange", () => {
-  if (document.hidden) hiddenAt = heardAt;
-  else if (hiddenAt === heardAt) heardAt = Math.max(heardAt, now() - SILENCE_LIMIT + 3000);
+  if (document.hidden) hiddenAt = lastMessageAt;
+  else if (hiddenAt === lastMessageAt) lastMessageAt = Math.max(lastMessageAt, now() - HEARTBEAT_TIMEOUT_MS + 3000);
 });
 // A page restored by the Back button has lost its socket for good.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());

@@ -1,10 +1,10 @@
-// Dialogs, notices, copying, and buttons that say why they are disabled.
+// This module handles dialogs, notices, copying, and buttons that say why they are disabled.
 const dialog = document.getElementById("dialog");
 const toasts = document.getElementById("toasts");
 const TOAST_MS = 4000;
 
 function showToasts() {
-  // Shown anew, so that it rises above an open dialog.
+  // The popover is shown anew, so that it rises above an open dialog.
   toasts.togglePopover(false);
   toasts.togglePopover(toasts.childElementCount > 0);
 }
@@ -29,20 +29,25 @@ async function copy(text) {
 
 [...toasts.children].forEach(expire);
 
-document.addEventListener("click", (event) => {
-  const disabled = event.target.closest("[aria-disabled]");
-  if (!disabled) return;
-  event.preventDefault();
-  event.stopPropagation();
-  toast(disabled.title);
-}, true);
+document.addEventListener(
+  "click",
+  (event) => {
+    const disabled = event.target.closest("[aria-disabled]");
+    if (!disabled) return;
+    event.preventDefault();
+    event.stopPropagation();
+    toast(disabled.title);
+  },
+  true,
+);
 
 document.addEventListener("click", ({ target }) => {
   const data = target.closest("button")?.dataset ?? {};
   if (data.dialog) htmx.ajax("GET", data.dialog, { source: dialog, target: dialog, swap: "innerHTML" });
   if ("close" in data) dialog.close();
   if ("copy" in data) copy(data.copy);
-  if (data.copyFrom) copy(fetch(data.copyFrom, { redirect: "error" }).then((reply) => (reply.ok ? reply.text() : Promise.reject())));
+  if (data.copyFrom)
+    copy(fetch(data.copyFrom, { redirect: "error" }).then((reply) => (reply.ok ? reply.text() : Promise.reject())));
   if ("shortcuts" in data) document.getElementById("shortcuts").showModal();
 });
 
@@ -61,7 +66,9 @@ document.addEventListener("htmx:response:error", ({ detail: { ctx } }) => {
   const isOurs = ctx.response.headers.get("content-type")?.startsWith("text/plain");
   toast(isOurs ? ctx.text : `That didn't work: HTTP ${ctx.response.status}.`);
 });
-document.addEventListener("htmx:error", () => toast("Tasklens didn't answer. Check whether the action took effect before you try again."));
+document.addEventListener("htmx:error", () =>
+  toast("Tasklens didn't answer. Check whether the action took effect before you try again."),
+);
 
 // A double click on "Run" must not run a tool twice.
 document.addEventListener("submit", (event) => {
@@ -74,6 +81,6 @@ document.addEventListener("change", ({ target }) => {
   if (!target.dataset.readInto || !target.files[0]) return;
   const reader = new FileReader();
   reader.onload = () => (document.getElementById(target.dataset.readInto).value = reader.result);
-  // Unlike File.text, this goes by a byte order mark.
+  // Unlike File.text, FileReader honours a byte order mark.
   reader.readAsText(target.files[0]);
 });

@@ -1,4 +1,4 @@
-// Keyboard shortcuts. The current row is the one whose link has the focus.
+// This module handles keyboard shortcuts. The current row is the one whose link has the focus.
 import { hasTicks, release } from "./list.js";
 
 const byId = (id) => document.getElementById(id);
@@ -24,7 +24,8 @@ const SHORTCUTS = {
   j: () => move(1),
   k: () => move(-1),
   x: () => byId("list") && currentRow()?.querySelector(".pick input")?.click(),
-  c: () => (hasTicks() ? byId("cancel-ticked") : (currentRow()?.querySelector("[data-cancel]") ?? byId("cancel")))?.click(),
+  c: () =>
+    (hasTicks() ? byId("cancel-ticked") : (currentRow()?.querySelector("[data-cancel]") ?? byId("cancel")))?.click(),
   "?": () => byId("shortcuts").showModal(),
   Escape: release,
 };

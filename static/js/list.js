@@ -1,7 +1,7 @@
-// Ticking rows, and holding the list still while somebody is using it.
+// This module tracks which rows are ticked, and holds the list still while somebody is using it.
 import { send } from "./connection.js";
 
-const POINTER_RESTS_MS = 2000;
+const POINTER_IDLE_MS = 2000;
 const SCROLLED_PX = 120;
 const list = document.getElementById("list");
 const byId = (id) => document.getElementById(id);
@@ -28,8 +28,8 @@ function updateHold() {
   const inUse =
     ticked.size > 0 ||
     scrollY > SCROLLED_PX ||
-    byId("rows").querySelector(":is(.pick, .act):hover") && matchMedia("(hover)").matches ||
-    performance.now() - pointedAt < POINTER_RESTS_MS ||
+    (byId("rows").querySelector(":is(.pick, .act):hover") && matchMedia("(hover)").matches) ||
+    performance.now() - pointedAt < POINTER_IDLE_MS ||
     byId("dialog").open ||
     byId("rows").querySelector(".name:focus");
   const rows = [...byId("rows").children];
@@ -57,7 +57,7 @@ function tickRange(box, withShift) {
 
 if (list) {
   list.addEventListener("click", ({ target, shiftKey }) => {
-    if (target.id === "waiting") return scrollTo(0, 0), release();
+    if (target.id === "waiting") return (scrollTo(0, 0), release());
     if (target.id === "tick-all") target.checked ? boxes().forEach(({ value }) => ticked.add(value)) : ticked.clear();
     else if (target.matches(".pick input")) tickRange(target, shiftKey);
     else return;

@@ -1,7 +1,7 @@
-// Autocomplete for the search box. The server makes the suggestions, so the language is defined once.
+// This module autocompletes the search box. The server makes the suggestions, so the language is defined once.
 const input = document.getElementById("search");
 const options = document.getElementById("suggestions");
-let latest;
+let pendingRequest;
 
 function open(isOpen) {
   options.hidden = !isOpen;
@@ -10,7 +10,7 @@ function open(isOpen) {
 }
 
 function close() {
-  latest?.abort();
+  pendingRequest?.abort();
   open(false);
 }
 
@@ -20,26 +20,26 @@ function highlight(option) {
 }
 
 async function suggest() {
-  latest?.abort();
-  latest = new AbortController();
+  pendingRequest?.abort();
+  pendingRequest = new AbortController();
   // What was highlighted completes text that has since changed.
   options.querySelector("[aria-selected=true]")?.removeAttribute("aria-selected");
   const typed = new URLSearchParams({ typed: input.value.slice(0, input.selectionStart) });
   try {
-    const reply = await fetch(`/tasks/suggestions?${typed}`, { signal: latest.signal, redirect: "error" });
+    const reply = await fetch(`/tasks/suggestions?${typed}`, { signal: pendingRequest.signal, redirect: "error" });
     const html = reply.ok ? await reply.text() : "";
-    // It was chosen while this reply was on its way.
+    // The user may have highlighted an option while this reply was on its way.
     const chosen = options.querySelector("[aria-selected=true]")?.dataset.completed;
     options.innerHTML = html;
     open(options.childElementCount > 0);
     const same = [...options.children].find(({ dataset }) => dataset.completed === chosen);
     if (same) highlight(same);
   } catch {
-    // Overtaken by the next key, or offline.
+    // The next keystroke aborted this request, or the page is offline. Neither needs a message.
   }
 }
 
-function take(option) {
+function accept(option) {
   const { completed } = option.dataset;
   input.value = completed + input.value.slice(input.selectionStart).replace(/^\S*\s?/, "");
   input.setSelectionRange(completed.length, completed.length);
@@ -51,10 +51,13 @@ function onKey(event) {
   const all = [...options.children];
   const current = options.querySelector("[aria-selected=true]");
   if (event.key === "ArrowDown" || event.key === "ArrowUp") {
-    const next = event.key === "ArrowDown" ? all[(all.indexOf(current) + 1) % all.length] : all.at(Math.max(all.indexOf(current), 0) - 1);
+    const next =
+      event.key === "ArrowDown"
+        ? all[(all.indexOf(current) + 1) % all.length]
+        : all.at(Math.max(all.indexOf(current), 0) - 1);
     current?.removeAttribute("aria-selected");
     highlight(next);
-  } else if (current && (event.key === "Enter" || event.key === "Tab")) take(current);
+  } else if (current && (event.key === "Enter" || event.key === "Tab")) accept(current);
   else if (event.key === "Escape") close();
   else return;
   event.preventDefault();
@@ -68,7 +71,7 @@ if (input) {
   options.addEventListener("mousedown", (event) => {
     event.preventDefault();
     const option = event.target.closest("li");
-    if (option) take(option);
+    if (option) accept(option);
   });
   input.form.querySelector("[data-submit]").addEventListener("change", () => input.form.submit());
 }

@@ -1,4 +1,4 @@
-// Loaded before the page is drawn, so that it never flashes in the other theme.
+// This script is loaded before the page is drawn, so that the page never flashes in the other theme.
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 
 document.addEventListener("click", ({ target }) => {

@@ -1,0 +1,23 @@
+"""Every page's header shows the count of stuck tasks, and a warning when what is shown may be stale."""
+
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from dashboard.live.regions import Fragments, Region, Viewer, on_every_page
+from tasks_bridge.health.staleness import staleness_warnings
+from tasks_bridge.models import Task
+from tasks_bridge.models.allowed_servers import AllowedServers
+from tasks_bridge.search.finding import stuck
+
+
+def _header(allowed: AllowedServers) -> Fragments:
+    count, warnings = stuck(allowed.rows(Task)).count(), staleness_warnings(allowed, timezone.now())
+    return {
+        "stuck-count": f"{count:,}" if count else "",
+        "blind": render_to_string("parts/staleness_warnings.html", {"warnings": warnings}).strip() if warnings else "",
+    }
+
+
+@on_every_page
+def regions(viewer: Viewer) -> list[Region]:
+    return [Region(_header, (viewer.actor.allowed,), gap=0.5, refresh=2)]
