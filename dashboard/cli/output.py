@@ -92,13 +92,16 @@ def watch(
     Off a terminal it prints whenever `state` changes, as a line of JSON if there is no `render`.
     """
     last, warned = object(), list[str]()
-    with Live(
-        console=console,
-        auto_refresh=False,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        transient=not console.is_terminal,
-    ) as screen:
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        Live(
+            console=console,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            transient=not console.is_terminal,
+        ) as screen,
+    ):
         value, warnings = read()
         while True:
             if render and console.is_terminal:
@@ -114,8 +117,6 @@ def watch(
                 value, warnings = read()
             except click.ClickException as error:
                 warnings = [f"{error.message.removesuffix('.')}. This is no longer up to date."]
-            except KeyboardInterrupt:
-                return
 
 
 def progress() -> Progress:

@@ -72,9 +72,8 @@ def _of_polling(allowed: AllowedServers, heartbeats: list[Heartbeat], now: datet
         return
     for worker in workers:
         if state_of(worker, now) == "missing" and now - worker.at < settings.LEASE + SILENCE:
-            message = (
-                f"A worker on {worker.node} went missing. Its work is taken over within {span(settings.LEASE.seconds)}."
-            )
+            lease = span(settings.LEASE.total_seconds())
+            message = f"A worker on {worker.node} went missing. Its work is taken over within {lease}."
             yield StalenessWarning("late_polls", message, worker.at)
     before = connection.ops.adapt_datetimefield_value(now - LATE)
     if not fetch("SELECT 1 FROM tasks_bridge_watch WHERE poll_at < %s LIMIT 1", [before]):

@@ -221,6 +221,7 @@ def test_a_duration_is_exact_only_if_the_server_gives_or_announces_the_end(
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_in_simulation_no_healthy_task_is_abandoned_few_are_flagged_and_every_stuck_one_is():
     results = simulate(seed=1, runs=60)
     healthy, stuck = [r for r in results if not r.fault], [r for r in results if r.fault]

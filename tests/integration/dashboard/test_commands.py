@@ -38,6 +38,7 @@ def test_token_create_prints_only_the_token(lens):
         ({"TASKLENS_SECRET_KEY_FILE": "no-such-file"}, "TASKLENS_SECRET_KEY_FILE"),
     ],
 )
+@pytest.mark.slow
 def test_a_start_that_cannot_work_says_why_in_one_line(lens, env, words):
     done = lens.run("up", "--port", str(lens.port), env=env, check=False)
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
@@ -63,6 +64,7 @@ def test_a_wrong_secret_key_is_refused_and_destroys_nothing(lens):
     assert lens.run("token", "create", "after").stdout
 
 
+@pytest.mark.slow
 def test_manage_py_works_and_migrations_are_complete(tmp_path):
     env = {**os.environ, "TASKLENS_DATA_DIR": str(tmp_path), "DJANGO_SETTINGS_MODULE": "dashboard.settings"}
     for command in ("check --fail-level WARNING", "migrate", "makemigrations --check --dry-run"):

@@ -202,7 +202,9 @@ def test_a_stranger_gets_only_the_way_in(world):
     ("role", "servers"),
     # Those who may do least make no query that an admin doesn't.
     [
-        pytest.param(role, servers, marks=[pytest.mark.one_store] * ((role, servers) != ("admin", "")))
+        pytest.param(
+            role, servers, marks=[pytest.mark.one_store, pytest.mark.slow] * ((role, servers) != ("admin", ""))
+        )
         for role, servers in HOLDERS
     ],
 )

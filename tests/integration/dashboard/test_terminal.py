@@ -16,6 +16,7 @@ def remote(lens):
 
 
 @pytest.mark.parametrize("where", [pytest.param("remote", marks=pytest.mark.one_store), "local"])
+@pytest.mark.slow
 def test_a_server_is_added_and_its_tasks_are_listed_shown_cancelled_and_exported(lens, scripted, tmp_path, where):
     def run(*arguments, code=0):
         done = lens.run(*arguments, env=remote(lens) if where == "remote" else {}, check=False)

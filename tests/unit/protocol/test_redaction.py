@@ -224,6 +224,7 @@ def test_a_servers_own_names_apply_wherever_the_usual_ones_do():
         "-----BEGIN PRIVATE KEY-----",
     ],
 )
+@pytest.mark.slow
 def test_redaction_finishes_on_a_large_payload_of_repeats(piece):
     # Quadratic time would take hours here, and so fail on the suite's timeout.
     assert "hunter2" not in sanitise(piece * (limits.STORED_PAYLOAD // 8 // len(piece)) + "\n\npassword=hunter2")
