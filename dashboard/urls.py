@@ -5,7 +5,7 @@ from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.contrib.auth.decorators import login_not_required
 from django.urls import path
 
-from dashboard.accounts.single_sign_on import explaining_outages
+from dashboard.accounts.single_sign_on import handling_provider_errors
 from dashboard.api.metrics import metrics
 from dashboard.api.urls import urls as api_urls
 from dashboard.display import errors
@@ -120,8 +120,8 @@ urlpatterns = [
     path("account", account.account, name="account"),
     path("login", login_not_required(LoginView.as_view()), name="account_login"),
     path("login/<int:user_id>/<token>", account.sign_in_by_link, name="sign-in-link"),
-    path("login/<provider_id>/start", explaining_outages(oidc.login), name="openid_connect_login"),
-    path("login/<provider_id>/callback", explaining_outages(oidc.callback), name="openid_connect_callback"),
+    path("login/<provider_id>/start", handling_provider_errors(oidc.login), name="openid_connect_login"),
+    path("login/<provider_id>/callback", handling_provider_errors(oidc.callback), name="openid_connect_callback"),
     path("logout", account.sign_out, name="sign-out"),
     path("healthz", health.alive, name="healthz"),
     path("readyz", health.ready, name="readyz"),

@@ -67,7 +67,7 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         raise _failed(request, str(exception or error))
 
 
-def explaining_outages(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+def handling_provider_errors(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     @wraps(view)
     def guarded(request: HttpRequest, provider_id: str) -> HttpResponse:
         try:

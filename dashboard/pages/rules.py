@@ -11,11 +11,11 @@ from dashboard.display.permissions import denied_actions
 from dashboard.live.regions import Fragments, Region, Viewer, live, render_page
 from dashboard.resources.lookups import rule_or_404
 from tasks_bridge.actions.authorisation import Actor
-from tasks_bridge.alerts.outbox import hears
+from tasks_bridge.alerts.outbox import is_subscribed
 from tasks_bridge.models import Receiver, Rule, RuleAction, Topic
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.rules.enforcing import acted_in_last_hour, must_wait
-from tasks_bridge.rules.matching import matching_live, unspared
+from tasks_bridge.rules.matching import matching_live, without_exempt_tasks
 from tasks_bridge.search.paging import page_by_id
 from tasks_bridge.search.syntax import QueryError
 
@@ -29,7 +29,7 @@ def matching_now(allowed: AllowedServers, query: str, action: str) -> dict[str, 
         tasks = matching_live(allowed, query)
     except QueryError as error:
         return {"query_error": error.message}
-    due = unspared(tasks, query, cancels=action == RuleAction.CANCEL)
+    due = without_exempt_tasks(tasks, query, cancels=action == RuleAction.CANCEL)
     count, sample = due.count(), due.select_related("server").order_by("pk")[:_SAMPLE]
     return {"query": query, "count": count, "spared": tasks.count() - count, "sample": sample, "more": count - _SAMPLE}
 
@@ -53,7 +53,7 @@ def _rule(actor: Actor, pk: int, cursor: str) -> Fragments:
         "denied": denied_actions(actor),
         "why_not_change": actor.why_not_operate if rule.is_dry else actor.why_not_administer,
         "is_stale": must_wait(AllowedServers(rule.made_in), now),
-        "is_unheard": not any(hears(receiver, Topic.RULE, rule) for receiver in Receiver.objects.all()),
+        "is_unheard": not any(is_subscribed(receiver, Topic.RULE, rule) for receiver in Receiver.objects.all()),
         "in_last_hour": acted_in_last_hour([rule], now)[rule.pk],
         "page": page_by_id(rule.matches.select_related("task__server"), cursor, MATCHES_A_PAGE),
         "cursor": cursor,

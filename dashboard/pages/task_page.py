@@ -75,7 +75,7 @@ def _task(pk: int, actor: Actor) -> Fragments:
         "is_unreachable": Attention.UNREACHABLE in (task.evidence or {}),
         "poll_error": watch
         and watch.problem
-        and explanations.trouble_in_words(watch.trouble, watch.problem, watch.sees_as_agent is False),
+        and explanations.describe_trouble(watch.trouble, watch.problem, watch.sees_as_agent is False),
         "cancel": cancels.last() if task.cancel else None,
         "cancel_at": watch and watch.cancel_at,
         "questions": questions,

@@ -20,7 +20,7 @@ from tasks_bridge.common.formatting import span
 from tasks_bridge.models import HeldSession, OAuthValue, OnClose, Server, Watch
 from tasks_bridge.network import http
 from tasks_bridge.polling.claims import HEALTH_CHECK_LEASE
-from tasks_bridge.polling.urgent import hurry
+from tasks_bridge.polling.urgent import poll_now
 from tasks_bridge.protocol.sanitising import sanitise_name
 from tasks_bridge.recorder import commands
 from tasks_bridge.storage.access import Access, unseal_access
@@ -102,7 +102,7 @@ def set_thresholds(actor: Actor, server: Server, tool: str, thresholds: Mapping[
             locked.tool_thresholds = {**others, tool: limits} if limits else others
         else:
             locked.thresholds = limits
-        hurry(Watch.objects.filter(server=server))
+        poll_now(Watch.objects.filter(server=server))
         detail = ", ".join(f"{name} {value:g}" for name, value in limits.items()) or "defaults"
         actor.log("server.thresholds", server=server.name, target=tool, detail=detail)
 
@@ -148,7 +148,7 @@ def remove_server(actor: Actor, server: Server) -> None:
 
 def first_check(address: Access, bearer: str = "") -> HealthCheck:
     """Checks an address before it is stored. In the result's address, the final slash is corrected."""
-    health_check = HealthCheck(0, address.seal(), bearer=bearer, patience=_FIRST_CHECK_TIMEOUT, is_first=True)
+    health_check = HealthCheck(0, address.seal(), bearer=bearer, timeout_seconds=_FIRST_CHECK_TIMEOUT, is_first=True)
 
     async def run() -> None:
         async with http.new_session(decompress=True) as session:

@@ -96,7 +96,7 @@ class Monitor:
             str(uuid.uuid4()),
         )
         for receiver in self._receivers:
-            if receiver.pk not in self._notified and outbox.hears(receiver, Topic.TASKLENS):
+            if receiver.pk not in self._notified and outbox.is_subscribed(receiver, Topic.TASKLENS):
                 self._notified.add(receiver.pk)
                 start_thread("database alert", partial(self._notify, receiver, key, message))
 
@@ -149,7 +149,7 @@ def _about(server: Server, why: str, since: datetime | None) -> Item:
 @contextmanager
 def watching(*, reports_database: bool) -> Iterator[None]:
     monitor = Monitor()
-    threads = [PeriodicThread("alerts", monitor.try_to_check, EVERY, wake=outbox.filled)]
+    threads = [PeriodicThread("alerts", monitor.try_to_check, EVERY, wake=outbox.message_stored)]
     if reports_database:
         threads.append(PeriodicThread("database alerts", monitor.check_database, EVERY))
     for thread in threads:

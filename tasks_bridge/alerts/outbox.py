@@ -26,21 +26,21 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
 _REFUSED, _ATTEMPTS_IF_REFUSED = re.compile(r"(HTTP |error=)(400|413|422)\b"), 3
 
 # This event is set when this process has stored a message.
-filled = threading.Event()
+message_stored = threading.Event()
 
 
-def hears(receiver: Receiver, topic: str, rule: Rule | None = None) -> bool:
+def is_subscribed(receiver: Receiver, topic: str, rule: Rule | None = None) -> bool:
     return topic in receiver.topics and not (rule and receiver.rules and rule.pk not in receiver.rules)
 
 
 def announce(message: Message, rule: Rule | None = None) -> None:
     """Call this in the transaction that records the event, so that neither is kept without the other."""
-    put(message, (each for each in Receiver.objects.all() if hears(each, message.type.partition(".")[0], rule)))
+    put(message, (each for each in Receiver.objects.all() if is_subscribed(each, message.type.partition(".")[0], rule)))
 
 
 def put(message: Message, receivers: Iterable[Receiver]) -> list[Delivery]:
     fields = {"type": message.type, "title": message.title, "message": messages.encode(message).decode()}
-    transaction.on_commit(filled.set)
+    transaction.on_commit(message_stored.set)
     broadcast.after_commit()
     return Delivery.objects.bulk_create(
         Delivery(receiver=each, receiver_name=each.name, **fields) for each in receivers

@@ -26,7 +26,7 @@ class Sentence(NamedTuple):
         return f"{self.before}{elapsed}{self.after}"
 
 
-def state_in_words(task: Task, now: datetime) -> tuple[str, datetime]:
+def describe_state(task: Task, now: datetime) -> tuple[str, datetime]:
     """Returns a description of the task's state, and the time at which that state began.
 
     The description has none of the task's own messages, which may hold its data.
@@ -68,10 +68,10 @@ def _sentence(reason: Attention, figures: dict[str, Any], status: str) -> Senten
             return Sentence(reason, "Its request for input has gone unanswered for", since, ".")
         case Attention.CANCEL_IGNORED:
             return Sentence(reason, f"The server accepted a cancel, but still reports the task as {status}.")
-    return Sentence(reason, "Tasklens hasn't been able to read it for", since, f". {trouble_in_words(**figures)}")
+    return Sentence(reason, "Tasklens hasn't been able to read it for", since, f". {describe_trouble(**figures)}")
 
 
-def trouble_in_words(trouble: str, problem: str, agent_can_read: bool = False, **_: object) -> str:
+def describe_trouble(trouble: str, problem: str, agent_can_read: bool = False, **_: object) -> str:
     problem = problem.removesuffix(".")
     if agent_can_read and trouble not in PASSING_TROUBLES:
         return f"Its agent can, but the server refuses Tasklens ({problem}). What it shows is from the agent's polls."

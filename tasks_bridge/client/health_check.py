@@ -59,7 +59,7 @@ class HealthCheck:
     lists: bool = False
     expects_listed: bool = True
     is_beside_agents: bool = False
-    patience: float = rpc.TIMEOUT
+    timeout_seconds: float = rpc.TIMEOUT
     # Somebody is waiting for a server's first check, so listing tasks is left to the next.
     is_first: bool = False
 
@@ -135,7 +135,7 @@ class HealthCheck:
 
     async def _call(self, access: Access, method: str, params: Json) -> rpc.Reply:
         completed = access.completed(stored_access(self.address, self.bearer))
-        reply = await rpc.call(self._session, completed, method, params, timeout_seconds=self.patience)
+        reply = await rpc.call(self._session, completed, method, params, timeout_seconds=self.timeout_seconds)
         self.redirect = reply.location
         was_corrected = reply.url and reply.url.raw_path != URL(access.url, encoded=True).raw_path
         if was_corrected and not reply.location and access.url == self._stored.url:

@@ -15,7 +15,7 @@ from tasks_bridge import VERSION, limits
 from tasks_bridge.client import wrap_routing
 from tasks_bridge.network import http
 from tasks_bridge.protocol import requests, versions
-from tasks_bridge.protocol.credentials import SESSION_HEADER, combined, hiding, with_cookies
+from tasks_bridge.protocol.credentials import SESSION_HEADER, combined, redact_failure, with_cookies
 from tasks_bridge.protocol.facts import Failure, Trouble
 from tasks_bridge.protocol.failures import failure_in, retry_after
 from tasks_bridge.protocol.framing import Frame, SseFramer, framer_for
@@ -79,7 +79,7 @@ async def call(
         )
     headers = {"user-agent": f"tasklens/{VERSION}", **access.headers, **(extra_headers or {}), **headers}
     reply = await post(session, URL(access.url, encoded=True), headers.items(), body, sent_id, timeout_seconds)
-    reply.failure = reply.failure and hiding(reply.failure, access.headers)
+    reply.failure = reply.failure and redact_failure(reply.failure, access.headers)
     return reply
 
 

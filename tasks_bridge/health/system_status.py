@@ -76,10 +76,10 @@ def _process(heartbeat: Heartbeat, now: datetime) -> Process:
 
 def system(allowed: AllowedServers) -> System:
     now, watches = timezone.now(), allowed.rows(Watch)
-    latest = sorted(
+    heartbeats = sorted(
         Heartbeat.objects.order_by("node", "started_at"), key=lambda heartbeat: list(Role).index(Role(heartbeat.role))
     )
-    latest = [max(sharing, key=lambda heartbeat: heartbeat.at) for sharing in journals(latest)]
+    latest = [max(sharing, key=lambda heartbeat: heartbeat.at) for sharing in journals(heartbeats)]
     due = watches.filter(poll_at__lt=now - timedelta(seconds=TICK)).values_list("server__name")
     lags = [Lag(*row) for row in due.annotate(polls=Count("*"), since=Min("poll_at")).order_by("since")]
     return System(
@@ -90,6 +90,6 @@ def system(allowed: AllowedServers) -> System:
         backlog=sum(heartbeat.backlog for heartbeat in latest),
         set_aside=sum(heartbeat.set_aside for heartbeat in latest),
         unsent_actions=allowed.rows(Action).filter(due_at__isnull=False).count(),
-        processes=[_process(heartbeat, now) for heartbeat in latest],
+        processes=[_process(heartbeat, now) for heartbeat in heartbeats],
         outages=[Gap(*outage) for outage in reversed(outages(now)) if outage[1] < now][:OUTAGES_SHOWN],
     )

@@ -91,7 +91,7 @@ class Dispatcher:
             now, claimed_at = timezone.now(), time.monotonic()
             due = claims.what_is_due(now)
             if due.bulk_cancels:
-                bulk.unfold_next()
+                bulk.expand_next()
             for hold in close_sessions.claim_releases(now) if due.holds else ():
                 self._start(self._release(hold))
             if due.actions or due.bulk_cancels or due.holds:

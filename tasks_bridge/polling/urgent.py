@@ -16,7 +16,7 @@ _WHILE_VIEWED = 3.0
 _WHILE_FAILING = 10.0
 
 
-def hurry(watches: QuerySet[Watch]) -> None:
+def poll_now(watches: QuerySet[Watch]) -> None:
     """Makes these watches due at once, whatever the agent's polling interval or rate limit."""
     now = timezone.now()
     waiting = watches.filter(leased_until=None, poll_at__gt=now)
@@ -37,4 +37,4 @@ def keep_fresh(task: Task) -> None:
     if is_old and (watch.hurried_at is None or (now - watch.hurried_at).total_seconds() > pause):
         # A database that can be read but not written must still give its page.
         with contextlib.suppress(DatabaseError):
-            hurry(Watch.objects.filter(pk=watch.pk))
+            poll_now(Watch.objects.filter(pk=watch.pk))

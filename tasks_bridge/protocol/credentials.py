@@ -78,7 +78,7 @@ def credential_in(headers: Headers) -> str:
     return identity_in(tuple(header for header in headers if _CREDENTIAL.search(header[0])))
 
 
-def hiding(failure: Failure, headers: dict[str, str]) -> Failure:
+def redact_failure(failure: Failure, headers: dict[str, str]) -> Failure:
     """Redacts the request's secrets from a failure, because servers quote the session or token that they refuse."""
     message, error = failure.message, failure.error
     for name, value in headers.items():

@@ -189,7 +189,7 @@ class _Copier:
             describes = place.describes or key in _DESCRIPTIONS
             if describes and isinstance(item, dict) and Certainty.LIKELY <= certainty < Certainty.CONFIGURED:
                 # A form would offer a redacted default as if it were the real one.
-                item = {field: said for field, said in item.items() if field != "default"}
+                item = {keyword: item[keyword] for keyword in item if keyword != "default"}
             if key in fields.PARAMETER_FIELDS and isinstance(item, list):
                 item = fields.redact_parameters(value.get("sql") or value.get("query"), item, rules)
             if columns is None and isinstance(item, list):

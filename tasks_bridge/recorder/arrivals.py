@@ -24,7 +24,7 @@ def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | 
     namesakes = identity.namesakes(batch, observation.server, fact.wire_id)
     if any(tracked.task.birth == fact.birth for tracked in namesakes):
         return None
-    tracked = identity.find_forerunner(batch, observation, fact)
+    tracked = identity.find_seen_before_creation(batch, observation, fact)
     if tracked is None:
         _close_tasks_with_reused_id(batch, observation, fact, namesakes)
         tracked = batch.add_task(identity.new_task(observation.server, fact.wire_id, observation.at))

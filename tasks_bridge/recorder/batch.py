@@ -105,7 +105,7 @@ class Batch:
         self._last_steps: dict[Hashable, Callable[[], object]] = {}
         self._new_tasks: list[Tracked] = []
         self._tools: dict[tuple[int, str], Tool] = {}
-        self._norms: dict[tuple[int, str], stuck_tasks.Usual] = {}
+        self._usual_runs: dict[tuple[int, str], stuck_tasks.Usual] = {}
         self._actions: dict[int, Action] = {}
         self._links: list[tuple[Action, Task]] = []
         self._audit: list[tuple[AuditEntry, Task | None]] = []
@@ -179,10 +179,12 @@ class Batch:
 
     def usual(self, task: Task) -> stuck_tasks.Usual:
         key = (task.server_id, task.tool)
-        if key not in self._norms:
+        if key not in self._usual_runs:
             tool = self.tool(*key) if task.tool else None
-            self._norms[key] = stuck_tasks.usual(tool.durations, tool.upper_bounds) if tool else stuck_tasks.Usual()
-        return self._norms[key]
+            self._usual_runs[key] = (
+                stuck_tasks.usual(tool.durations, tool.upper_bounds) if tool else stuck_tasks.Usual()
+            )
+        return self._usual_runs[key]
 
     def actor_of(self, observation: Observation) -> str:
         """Returns the name that the audit log gives to the observation's agent."""

@@ -10,7 +10,7 @@ from tasks_bridge.storage.transactions import writing
 AT_ONCE = 2000
 
 
-def unfold_next() -> bool:
+def expand_next() -> bool:
     """Creates the next group of a bulk cancel's actions. Returns False if there was nothing to do."""
     waiting = BulkCancel.objects.filter(unfolding=True)
     with writing():

@@ -113,7 +113,7 @@ def apply_rule(rule: Rule, server_ids: set[int], task_ids: set[int], now: dateti
 def _apply_rule(batch: Batch, rule: Rule, tracked: Tracked, now: datetime) -> RuleMatch:
     task = tracked.task
     # The reason leaves out the rule's query, which may name servers that this task's readers can't see.
-    reason, since = explanations.state_in_words(task, now)
+    reason, since = explanations.describe_state(task, now)
     if rule.cancels and not rule.is_dry:
         cancels.request(batch, tracked, Action(actor=rule.actor, reason=reason))
     else:

@@ -90,7 +90,7 @@ def find(batch: Batch, observation: Observation, fact: TaskFact) -> Tracked | No
     return next(iter(created_then or [t for t in candidates if t.task.remote_created_at is None]), None)
 
 
-def find_forerunner(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
+def find_seen_before_creation(batch: Batch, observation: Observation, fact: Created) -> Tracked | None:
     """Returns the task, if a notification, a listing or another node showed it before its creation reached us."""
     created_at = created_at_of(fact.snapshot)
     for tracked in namesakes(batch, observation.server, fact.wire_id):

@@ -19,12 +19,12 @@ _STRIKE_WINDOW = 300
 _MAX_CREDENTIALS = 1000
 
 
-def giving_way_until(server: Server, credential: str) -> datetime | None:
+def backoff_until(server: Server, credential: str) -> datetime | None:
     limit = server.rate_limits.get(credential)
     return datetime.fromtimestamp(limit[0], UTC) if limit else None
 
 
-def is_giving_way(server: Server, now: datetime) -> bool:
+def is_backing_off(server: Server, now: datetime) -> bool:
     return any(until > now.timestamp() for until, _ in server.rate_limits.values())
 
 

@@ -187,13 +187,13 @@ def in_scope(batch: Batch, server: int, scope: str) -> list[Tracked]:
     return [t for t in batch.watched(server, Q(scope=scope)) if t.task.scope == scope]
 
 
-def session_closed(batch: Batch, server: int, scope: str, at: datetime, words: str) -> list[Tracked]:
+def session_closed(batch: Batch, server: int, scope: str, at: datetime, message: str) -> list[Tracked]:
     affected = [t for t in in_scope(batch, server, scope) if t.watch and not t.watch.session_closed]
     for tracked in affected:
         assert tracked.watch
         tracked.watch.session_closed, tracked.watch.doubt_at = True, at
         if not tracked.task.ended_at and not tracked.task.result_kind:
-            tracked.add_event(EventKind.SESSION_CLOSED, at, words)
+            tracked.add_event(EventKind.SESSION_CLOSED, at, message)
     return affected
 
 

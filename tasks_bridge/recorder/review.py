@@ -68,7 +68,7 @@ def end_lease(watch: Watch, observation: Observation) -> bool:
 
 def plan_poll(batch: Batch, watch: Watch, wanted_at: datetime, needed_at: datetime | None) -> None:
     """A poll gives way to the agent's rate limit, but not past the time by which a reading is needed."""
-    limited_until = rate_limits.giving_way_until(batch.servers[watch.server_id], watch.credential)
+    limited_until = rate_limits.backoff_until(batch.servers[watch.server_id], watch.credential)
     poll_at = max(wanted_at, limited_until or wanted_at)
     watch.poll_at, watch.needed_at = min(poll_at, needed_at or poll_at), needed_at
 

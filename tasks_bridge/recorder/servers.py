@@ -122,7 +122,7 @@ def health_checked(server: Server, observation: Observation, fact: HealthChecked
     if server.check_asked_at and server.check_asked_at <= observation.asked_at:
         server.check_asked_at = None
     # Our credential may be an agent's too, so health checks back off for any rate limit.
-    is_limited = rate_limits.is_giving_way(server, observation.at)
+    is_limited = rate_limits.is_backing_off(server, observation.at)
     next_in = max(fact.next_in, schedule.LONGEST_BACKOFF * is_limited)
     server.survey_at = observation.at + timedelta(seconds=0 if server.check_asked_at else next_in)
     contacted(server, observation, fact.failure)

@@ -12,7 +12,7 @@ from tasks_bridge import recorder
 from tasks_bridge.health.staleness import staleness_warnings
 from tasks_bridge.models import Rule, RuleMatch, Task, TaskEvent, Watch
 from tasks_bridge.models.allowed_servers import AllowedServers
-from tasks_bridge.polling.urgent import hurry
+from tasks_bridge.polling.urgent import poll_now
 from tasks_bridge.recorder import commands
 from tasks_bridge.rules import announcing
 from tasks_bridge.rules.matching import candidates
@@ -91,7 +91,7 @@ def _request_fresh_polls(rule: Rule) -> None:
         now = timezone.now()
         with writing():
             _as_loaded(rule).update(due_at=now + _AFTER_READING)
-            hurry(Watch.objects.filter(pk__in=stale))
+            poll_now(Watch.objects.filter(pk__in=stale))
 
 
 def _act(rule: Rule, found: dict[int, int]) -> bool:

@@ -38,7 +38,7 @@ def _cannot_be_evaluated(query: str) -> Q:
     return Q(is_failing, *unknown, _connector=Q.OR)
 
 
-def unspared(tasks: QuerySet[Task], query: str, *, cancels: bool) -> QuerySet[Task]:
+def without_exempt_tasks(tasks: QuerySet[Task], query: str, *, cancels: bool) -> QuerySet[Task]:
     awake = tasks.filter(snoozed_until=None)
     return awake.exclude(_cannot_be_evaluated(query)) if cancels else awake
 
@@ -57,4 +57,4 @@ def candidates(rule: Rule) -> QuerySet[Task]:
     else:
         tasks = _matching_lately(rule).exclude(watch__poll_at__lt=timezone.now() - LATE, watch__failures=0)
     done = RuleMatch.objects.filter(rule=rule, task=OuterRef("pk"), action=rule.action, is_dry=rule.is_dry)
-    return unspared(tasks, rule.query, cancels=rule.cancels).filter(~Exists(done))
+    return without_exempt_tasks(tasks, rule.query, cancels=rule.cancels).filter(~Exists(done))

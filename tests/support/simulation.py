@@ -81,7 +81,7 @@ class MemoryBatch(Batch):
         self.forget_tasks()
 
     def forget_tasks(self):
-        self.tasks, self._new_tasks, self.by_key, self._norms, self._last_steps = {}, [], defaultdict(list), {}, {}
+        self.tasks, self._new_tasks, self.by_key, self._usual_runs, self._last_steps = {}, [], defaultdict(list), {}, {}
         self.our_outages, self.servers[1].rate_limits = [], {}
 
     def load(self, which):

@@ -26,7 +26,9 @@ def start_wrap(folder, url, key, server, command, **options):
 
 class StdioAgent(Agent):
     def __init__(self, folder, lens, server, command, version):
-        self.process = start_wrap(folder, lens.url, lens.key, server, command, stderr=subprocess.DEVNULL)
+        folder.mkdir(exist_ok=True)
+        with (folder / "wrap.log").open("ab") as log:
+            self.process = start_wrap(folder, lens.url, lens.key, server, command, stderr=log)
         self.heard, self._replies = [], queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
         super().__init__("", version)

@@ -259,7 +259,7 @@ class HttpObserver(Observer):
                 self._note_owner(self._caller.session, fact.wire_id)
             if failure := getattr(fact, "failure", None):
                 failure = msgspec.structs.replace(failure, retry_after=self._retry_after)
-                fact = msgspec.structs.replace(fact, failure=credentials.hiding(failure, self._headers))
+                fact = msgspec.structs.replace(fact, failure=credentials.redact_failure(failure, self._headers))
             observations.append(Observation(self._server, fact, asked_at, at, self._caller))
             self.must_sync |= _must_be_durable(fact)
         if observations:

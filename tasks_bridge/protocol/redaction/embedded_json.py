@@ -15,7 +15,9 @@ _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 def redact(text: str, redact_value: Callable[[Any], Any], redact_text: Callable[[str], str]) -> str:
     """The text may hold several documents, as JSON Lines does. `redact_value` must keep an object's order."""
-    leading, later, position = [], [], 0
+    leading: list[str] = []
+    later: list[str] = []
+    position = 0
     while found := _START.search(text, position):
         gap, end = text[position : found.start()], _end_of_document(text, found.start())
         document = text[found.start() : end]

@@ -221,7 +221,7 @@ def test_a_new_key_takes_over_what_the_old_one_left_and_a_removed_server_stays_r
     lens.task(server, unreported, outcome="lost", tool="hang")
     lens.api.delete(f"/servers/{server}")
     second.start("hang")
-    time.sleep(5)
+    eventually(lambda: "was removed" in (tmp_path / "client" / "wrap.log").read_text(), 30)
     assert lens.api.get(f"/servers/{server}").status_code == 404
 
 
