@@ -14,7 +14,9 @@ def _header(allowed: AllowedServers) -> Fragments:
     count, warnings = stuck(allowed.rows(Task)).count(), staleness_warnings(allowed, timezone.now())
     return {
         "stuck-count": f"{count:,}" if count else "",
-        "blind": render_to_string("parts/staleness_warnings.html", {"warnings": warnings}).strip() if warnings else "",
+        "staleness": render_to_string("parts/staleness_warnings.html", {"warnings": warnings}).strip()
+        if warnings
+        else "",
     }
 
 

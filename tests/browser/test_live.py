@@ -164,15 +164,15 @@ def test_text_from_servers_and_agents_stays_text(lens, page, connect):
         expect(page.locator("#injected")).to_have_count(0)
 
 
-def test_every_page_says_when_tasklens_is_blind_and_for_how_long(open_page, tmp_path):
+def test_every_page_says_when_data_is_stale_and_for_how_long(open_page, tmp_path):
     with contextlib.closing(Cluster(tmp_path)) as cluster:
         node, worker, _ = cluster.add_node(), cluster.add("worker"), cluster.add("beat")
         page = open_page(node)
         visit(page, "/agents")
-        expect(page.locator("#blind")).to_be_empty()
+        expect(page.locator("#staleness")).to_be_empty()
         worker.stop()
-        expect(page.locator("#blind")).to_contain_text(re.compile(r"no worker is running.*may be \d+ s old"))
-        page.locator("#blind").get_by_role("link", name="System").click()
+        expect(page.locator("#staleness")).to_contain_text(re.compile(r"no worker is running.*may be \d+ s old"))
+        page.locator("#staleness").get_by_role("link", name="System").click()
         expect(page.get_by_role("row").filter(has_text="Worker")).to_contain_text("Missing")
         cluster.add("worker")
         expect(page.get_by_role("table", name="When Tasklens last wasn't watching")).to_be_visible()

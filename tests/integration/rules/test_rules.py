@@ -96,7 +96,7 @@ def test_a_cancel_waits_for_a_fresh_reading_which_may_acquit_the_task(story):
 
 
 @pytest.mark.parametrize("action", ["cancel", "notify"])
-def test_a_rule_spares_what_is_snoozed_or_out_of_its_scope_and_waits_while_tasklens_is_blind(story, action):
+def test_a_rule_spares_what_is_snoozed_or_out_of_its_scope_and_waits_while_data_is_stale(story, action):
     snooze_task(OPERATOR, hung(story, "snoozed"), 60, "")
     hung(Story("other", "other-bot"), "elsewhere"), hung(story, "plain")
     live("is:live", action, actor=Actor("ada", "admin", allowed=AllowedServers("billing")))
