@@ -97,7 +97,8 @@ class HttpObserver(Observer):
         for frame in self._request.finish() if last else ():
             self.conversation.size += len(frame.data)
             messages, unread = read_frame(frame, must_be_json=True)
-            self._report(unread)
+            if unread:
+                self._report(unread)
             for message in messages:
                 for fact in self.conversation.from_agent(message, whole=frame.whole):
                     if isinstance(fact, facts.RanInline):
@@ -217,7 +218,7 @@ class HttpObserver(Observer):
         # A reply that makes a task has the request's arguments redacted too.
         if frames and conversation.size + sum(len(frame.data) for frame in frames) > _MOST_READ_ON_THE_LOOP:
             self.reading = asyncio.create_task(self._read_on_a_thread(frames))
-        else:
+        elif frames:
             self._journal(self._facts_in(frames))
 
     async def _read_on_a_thread(self, frames: list[Frame]) -> None:
