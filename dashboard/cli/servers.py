@@ -14,6 +14,7 @@ from dashboard.cli.connection import WHERE, Api, with_api
 from dashboard.cli.tasks import json_option
 from dashboard.config.installation import own_command
 from tasks_bridge import limits
+from tasks_bridge.common.header_lines import parse_header_lines
 
 HAS_PROBLEM = 3
 _CHECK_TIMEOUT = 60
@@ -33,10 +34,11 @@ def add(api: Api, name: str, url: str, headers: tuple[str, ...]) -> None:
     """Add a Streamable HTTP server, and print its gateway URL. One that is down is added all the same."""
     from dashboard.cli import output
 
-    parts = [header.partition(":") for header in headers]
-    if not all(colon for _, colon, _ in parts):
-        raise click.BadParameter("Write it as 'Name: value'.", param_hint="--header")
-    server = api.post("/servers", name=name, url=url, headers={key.strip(): value for key, _, value in parts})
+    try:
+        named = parse_header_lines(headers)
+    except ValueError:
+        raise click.BadParameter("Write it as 'Name: value'.", param_hint="--header") from None
+    server = api.post("/servers", name=name, url=url, headers=named)
     if server["problem"]:
         fix = api.get(f"/servers/{server['name']}/findings")["items"][0]["fix"]
         output.note(f"It was added, but its check failed: {server['problem']}. {fix}")

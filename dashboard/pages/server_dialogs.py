@@ -14,6 +14,7 @@ from dashboard.resources.lookups import server_or_404
 from tasks_bridge.actions import servers as actions
 from tasks_bridge.attention import stuck_tasks
 from tasks_bridge.common.formatting import span
+from tasks_bridge.common.header_lines import parse_header_lines
 from tasks_bridge.models import OnClose, Task
 from tasks_bridge.protocol.sanitising import sanitise_name
 from tasks_bridge.storage.access import unseal_access
@@ -34,10 +35,10 @@ class HeadersField(forms.CharField):
     )
 
     def clean(self, value: Any) -> dict[str, str]:
-        lines = [line.partition(":") for line in super().clean(value).splitlines() if line.strip()]
-        if not all(colon for _, colon, _ in lines):
-            raise forms.ValidationError("Write each header on its own line, as “Name: value”.")
-        return {name.strip(): text.strip() for name, _, text in lines}
+        try:
+            return parse_header_lines(super().clean(value).splitlines())
+        except ValueError:
+            raise forms.ValidationError("Write each header on its own line, as “Name: value”.") from None
 
 
 class AddressForm(forms.Form):

@@ -23,6 +23,7 @@ TEST = "test"
 GIVE_UP_AFTER = timedelta(days=1)
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
 # These statuses are about the message and not the receiver, so it holds up the later ones for only a few attempts.
+# apprise gives a receiver's status only in the text of its log.
 _REFUSED, _ATTEMPTS_IF_REFUSED = re.compile(r"(HTTP |error=)(400|413|422)\b"), 3
 
 # This event is set when this process has stored a message.
