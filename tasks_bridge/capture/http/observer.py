@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial, wraps
+from itertools import dropwhile
 from typing import Concatenate, ParamSpec
 
 import msgspec
@@ -214,12 +215,16 @@ class HttpObserver(Observer):
             if frame.event_id and conversation.expects_reply:
                 key = (self._server, self._session, frame.event_id)
                 self._shared.resumable.remember(key, conversation, conversation.size)
-        frames = [frame for frame in frames if frame.data and (conversation.may_matter(frame.data) or not frame.whole)]
+        # A frame can make the next ones matter, so only the leading frames are dropped before any is read.
+        frames = list(dropwhile(lambda frame: not self._may_matter(frame), frames))
         # A reply that makes a task has the request's arguments redacted too.
         if frames and conversation.size + sum(len(frame.data) for frame in frames) > _MOST_READ_ON_THE_LOOP:
             self.reading = asyncio.create_task(self._read_on_a_thread(frames))
         elif frames:
             self._journal(self._facts_in(frames))
+
+    def _may_matter(self, frame: Frame) -> bool:
+        return bool(frame.data) and (self.conversation.may_matter(frame.data) or not frame.whole)
 
     async def _read_on_a_thread(self, frames: list[Frame]) -> None:
         try:
@@ -232,7 +237,7 @@ class HttpObserver(Observer):
 
     def _facts_in(self, frames: list[Frame]) -> Iterator[AnyFact]:
         privacy = self._exchange.upstream.privacy
-        for frame in frames:
+        for frame in filter(self._may_matter, frames):
             messages, unread = read_frame(frame, must_be_json=self._status < 400)
             yield from unread
             for message in messages:

@@ -300,3 +300,25 @@ def test_another_agent_is_served_while_a_large_reply_is_redacted(connect):
             served += "result" in other.request("ping")
     # If the loop were held up, only the few calls before and after that would get through.
     assert (reading.result(), served > 30) == ("completed", True)
+
+
+def test_a_question_in_the_same_chunk_as_its_announcement_is_seen(lens, connect):
+    server, name, agent = connect()
+    task = {
+        **server.snapshot(task_id := agent.start("work")),
+        "status": "input_required",
+        "statusMessage": "Your name?",
+    }
+    question = {"message": "Your name?", "requestedSchema": {"type": "object", "properties": {}}}
+    announcement = {"jsonrpc": "2.0", "method": "notifications/tasks/status", "params": task}
+
+    async def ask(_, request):
+        response = await open_stream(request)
+        await response.write(
+            sse(announcement) + sse({"jsonrpc": "2.0", "id": 0, "method": "elicitation/create", "params": question})
+        )
+        await server.loop.create_future()
+
+    server.on["GET"] = ask
+    with agent.http.stream("GET", agent.url):
+        assert eventually(lambda: "input_asked" in [event["kind"] for event in lens.task(name, task_id)["events"]])
