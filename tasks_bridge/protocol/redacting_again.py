@@ -37,9 +37,13 @@ def schema(stored: str, privacy: Privacy) -> str:
 
 
 def evidence(stored: dict[str, Any], privacy: Privacy) -> dict[str, Any]:
-    """Of the figures behind a flag, only a problem quotes the server. The rest are times and numbers."""
+    return with_problems_replaced(stored, lambda problem: text(problem, privacy))
+
+
+def with_problems_replaced(stored: dict[str, Any], replace: Callable[[str], str]) -> dict[str, Any]:
+    """Of the figures behind a task's flags, only a problem quotes the server. The rest are times and numbers."""
     return {
-        reason: {**figures, "problem": text(figures["problem"], privacy)} if figures.get("problem") else figures
+        reason: {**figures, "problem": replace(figures["problem"])} if figures.get("problem") else figures
         for reason, figures in stored.items()
     }
 

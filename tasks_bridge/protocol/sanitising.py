@@ -143,15 +143,14 @@ class _Copier:
         # A table's columns are named beside its rows, or in its first row.
         heading = [] if place.columns or not value else fields.heading(value[0], rules)
         is_row, is_pair = (place.is_item and len(value) == length for length in (len(place.columns), 2))
-        certainty = place.certainty
-        inner = _Place(certainty, place.inside, place.describes, place.columns, is_item=True)
+        inner = _Place(place.certainty, place.inside, place.describes, place.columns, is_item=True)
         for index, item in enumerate(value):
             if self.room <= 0:
                 return [*items, f"{CUT}: {len(value) - index:,} more items]"]
             named = place.columns[index] if is_row else Certainty.NONE
             if index and not place.describes and (is_pair or not is_row):
                 named = max(named, fields.after_name(value[index - 1], item, rules, is_pair=is_pair))
-            items.append(self.copy(item, depth, inner._replace(certainty=named) if named > certainty else inner))
+            items.append(self.copy(item, depth, inner._replace(certainty=named) if named > inner.certainty else inner))
             # Rows of two that start with a secret's name are pairs, not a table.
             if not index and heading and (len(heading) != 2 or not heading[0]):
                 inner = inner._replace(columns=heading)

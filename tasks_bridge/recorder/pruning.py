@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from tasks_bridge.models import Action, ActionKind, EventKind, Payload, SearchEntry, Step, Task, TaskEvent
 from tasks_bridge.protocol.privacy import ABSENT, ERASED, PRUNED
+from tasks_bridge.protocol.redacting_again import with_problems_replaced
 from tasks_bridge.recorder import summaries
 from tasks_bridge.recorder.batch import Tracked, open_batch
 from tasks_bridge.search import trigrams
@@ -64,7 +64,7 @@ def erase(tracked: Tracked, message: str) -> None:
     if task.note and not task.awaits_result:
         task.note = _ERASED_REASON
     if task.evidence:
-        task.evidence = {reason: _without_problem(figures) for reason, figures in task.evidence.items()}
+        task.evidence = with_problems_replaced(task.evidence, lambda _: _ERASED_REASON)
     if tracked.watch:
         tracked.watch.possible_error, tracked.watch.problem = "", tracked.watch.problem and _ERASED_REASON
     task.events.filter(_QUOTES_SERVER).update(message="")
@@ -75,10 +75,6 @@ def erase(tracked: Tracked, message: str) -> None:
         task.actions.filter(pk=unsent.pk).update(summary={**unsent.summary, "raw": ""})
     _drop_payloads([task.pk], ERASED)
     tracked.add_event(EventKind.ERASED, timezone.now(), message)
-
-
-def _without_problem(figures: dict[str, Any]) -> dict[str, Any]:
-    return {**figures, "problem": _ERASED_REASON} if figures.get("problem") else figures
 
 
 def _drop_payloads(ids: list[int], marker: str) -> None:
