@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tasks_bridge import limits
 from tasks_bridge.protocol import descriptions, facts, versions
-from tasks_bridge.protocol.digests import digest_of
+from tasks_bridge.protocol.digests import arguments_digest
 from tasks_bridge.protocol.jsontext import Json, member
 from tasks_bridge.protocol.labels import ONLY_BAGGAGE, LabelSources, labels_in
 from tasks_bridge.protocol.sanitising import CUT, is_whole, sanitise, sanitise_name
@@ -48,13 +48,16 @@ class AgentRequest:
     def progress_token(self) -> str:
         return wire_id_of(self.meta.get("progressToken"))
 
-    def describe(self, limit: int = limits.STORED_PAYLOAD, *, keeps_media: bool = True) -> facts.Call:
-        traceparent = self.meta.get("traceparent") or self._headers.get("traceparent")
-        trace = _TRACEPARENT.match(str(traceparent)) if traceparent else None
+    def stored_arguments(self, limit: int, *, keeps_media: bool) -> str:
         arguments = self.params.get("arguments")
         if not self.whole:
             arguments = {**member(arguments), "…": f"{CUT}: the request was too large, so this is only its start]"}
-        stored = "" if arguments is None else sanitise(arguments, limit, keeps_media=keeps_media)
+        return "" if arguments is None else sanitise(arguments, limit, keeps_media=keeps_media)
+
+    def describe(self, limit: int = limits.STORED_PAYLOAD, *, keeps_media: bool = True) -> facts.Call:
+        traceparent = self.meta.get("traceparent") or self._headers.get("traceparent")
+        trace = _TRACEPARENT.match(str(traceparent)) if traceparent else None
+        stored = self.stored_arguments(limit, keeps_media=keeps_media)
         return facts.Call(
             method=sanitise_name(self.method),
             name=self.name,
@@ -64,5 +67,5 @@ class AgentRequest:
             progress_token=self.progress_token,
             labels=labels_in(self._label_sources, self._headers, self.meta),
             parent_span=(trace and trace[2]) or "",
-            arguments_digest=digest_of(arguments) if self.whole and not is_whole(stored) else "",
+            arguments_digest=arguments_digest(self.params["arguments"]) if self.whole and not is_whole(stored) else "",
         )

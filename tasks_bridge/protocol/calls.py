@@ -160,7 +160,7 @@ class OpenCall:
         return facts.CallStarted(self.birth, request_id_text(self.request.id), described, self.retries)
 
     def _if_quick(self, is_quick: bool) -> Json:
-        arguments = self.request.describe(limits.QUICK_CALL_ARGUMENTS, keeps_media=False).arguments if is_quick else ""
+        arguments = self.request.stored_arguments(limits.QUICK_CALL_ARGUMENTS, keeps_media=False) if is_quick else ""
         return {"is_quick": is_quick, "arguments": arguments if CUT in arguments else ""}
 
     def _paused(self, result: Json) -> facts.CallPaused:

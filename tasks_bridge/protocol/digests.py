@@ -1,18 +1,20 @@
 """Tells apart arguments that look alike once they are redacted or cut."""
 
-import hashlib
+import hmac
+import marshal
 import os
 from typing import Any
 
-from tasks_bridge.protocol.jsontext import dump
-
 # It is never stored, so that a digest can't be used to guess a secret.
 _KEY = os.urandom(16)
+# Later versions write an object differently if something else refers to it.
+_MARSHAL_VERSION = 2
 
 
-def digest_of(arguments: Any) -> str:
+def arguments_digest(arguments: Any) -> str:
     """Returns empty text for a value that is nested too deeply to encode."""
     try:
-        return hashlib.blake2b(dump(arguments).encode(), digest_size=16, key=_KEY).hexdigest()
-    except RecursionError:
+        # This is several times as quick as JSON, and only this process compares what it writes.
+        return hmac.digest(_KEY, marshal.dumps(arguments, _MARSHAL_VERSION), "sha256")[:16].hex()
+    except ValueError:
         return ""

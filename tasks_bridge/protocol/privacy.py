@@ -10,7 +10,7 @@ import re2
 
 from tasks_bridge import limits
 from tasks_bridge.protocol import jsontext
-from tasks_bridge.protocol.digests import digest_of
+from tasks_bridge.protocol.digests import arguments_digest
 from tasks_bridge.protocol.facts import Call
 from tasks_bridge.protocol.failures import without_servers_words
 from tasks_bridge.protocol.redaction import Redactor
@@ -53,7 +53,7 @@ def _redactor(names: tuple[str, ...], patterns: tuple[str, ...]) -> Redactor:
 def _digest_if_changed(call: object, stored: object) -> str:
     """Arguments that the usual rules left whole have no digest yet."""
     if isinstance(call, Call) and not call.arguments_digest and call.arguments != stored and is_whole(call.arguments):
-        return digest_of(call.arguments)
+        return arguments_digest(call.arguments)
     return ""
 
 

@@ -7,11 +7,15 @@ from typing import Any
 
 import jiter
 
-# Each branch begins with a bracket, which lets the search skip other characters quickly.
-_START = re.compile(r'\{\s{0,200}"|\[(?:\s{0,40}\[){0,7}(?:\s{0,40}[\[{])?\s{0,200}"|\[(?<=\A\[)(?=[\d-])')
+# These are two expressions, because a search for one that begins with a single character is many times as quick.
+_STARTS = (
+    re.compile(r'\{\s{0,200}"'),
+    re.compile(r'\[(?:(?:\s{0,40}\[){0,7}(?:\s{0,40}[\[{])?\s{0,200}"|(?<=\A\[)(?=[\d-]))'),
+)
 # A string, which may have been cut short, a bracket, or any other value.
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^\s"\[\]{},:]++')
-_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
+_NEXT_BRACKET = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)*+([\[\]{}]|\Z)')
+_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1, "": 0}
 
 
 def redact(text: str, redact_value: Callable[[Any], Any], redact_text: Callable[[str], str]) -> str:
@@ -19,9 +23,11 @@ def redact(text: str, redact_value: Callable[[Any], Any], redact_text: Callable[
     leading: list[str] = []
     later: list[str] = []
     position = 0
-    while found := _START.search(text, position):
-        gap, end = text[position : found.start()], _end_of_document(text, found.start())
-        document = text[found.start() : end]
+    for start in sorted(found.start() for opening in _STARTS for found in opening.finditer(text)):
+        if start < position:
+            continue
+        gap, end = text[position:start], _end_of_document(text, start)
+        document = text[start:end]
         redacted = _redact_document(document, redact_value)
         if later or redacted is None or gap.strip():
             # Other text comes before it and may name it a secret, so it is read as text too.
@@ -34,10 +40,10 @@ def redact(text: str, redact_value: Callable[[Any], Any], redact_text: Callable[
 
 def _end_of_document(text: str, position: int) -> int:
     depth = 0
-    for token in _TOKEN.finditer(text, position):
-        depth += _DEPTH.get(token[0], 0)
+    for found in _NEXT_BRACKET.finditer(text, position):
+        depth += _DEPTH[found[1]]
         if not depth:
-            return token.end()
+            return found.end()
     return len(text)
 
 

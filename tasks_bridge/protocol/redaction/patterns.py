@@ -56,7 +56,7 @@ _PEM_START = rf"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----{_PEM_HEADERS}{_NEW_LIN
 
 _TOKENS = [
     # OpenAI, Anthropic and others that copied the prefix.
-    Pattern("sk-", r"\b(sk-(?:ant-|proj-)[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)"),
+    Pattern(r"sk-[\w-]{20}", r"\b(sk-(?:ant-|proj-)[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)"),
     Pattern("k_live_|k_test_|whsec_", r"\b((?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9+/=]{16,})"),  # Stripe
     Pattern("gh[pousr]_|github_pat_", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})"),
     Pattern("gl(?:pat|rt|dt|ptt)-", r"(gl(?:pat|rt|dt|ptt)-[\w-]{20,})"),  # GitLab
@@ -73,14 +73,14 @@ _TOKENS = [
         r"pypi-age|dckr_pat_|hvs\.|atatt|glsa_|tvly-|age-secret-key-",
         r"\b((?:pypi-AgE|dckr_pat_|hvs\.|ATATT|glsa_|tvly-|AGE-SECRET-KEY-)[\w=-]{24,})",
     ),
-    Pattern(r"sg\.", r"\b(SG\.[\w-]{16,}\.[\w-]{16,})"),  # SendGrid
+    Pattern(r"sg\.[\w-]{16}", r"\b(SG\.[\w-]{16,}\.[\w-]{16,})"),  # SendGrid
     Pattern("dapi", r"\b(dapi[0-9a-f]{32})"),  # Databricks
     Pattern(":aa", r"\d{8}:(AA[\w-]{32,})"),  # Telegram
     Pattern("tl_", r"(tl_(?:key|token)_[\w-]{20,})"),  # Tasklens
     Pattern("eyj", r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w.-]*[\w-]|eyJ[\w-]{8,}\.eyJ[\w-]{8,})"),  # JWT
     Pattern("bearer", r"\b(?i:bearer) +([\w.~+/=-]{12,})", Certainty.POSSIBLE),
     Pattern("bearer", r"\b(?i:bearer) +([A-Za-z._~+/-]*\d[\w.~+/=-]{8,})"),
-    Pattern("basic ", r"\bBasic +([A-Za-z0-9+/]{12,}=*)", Certainty.UNLIKELY),
+    Pattern(r"basic +[a-z0-9+/\\]{12}", r"\bBasic +([A-Za-z0-9+/]{12,}=*)", Certainty.UNLIKELY),
     # A private key, whole or cut short. Text that only mentions the first line has no body.
     Pattern(
         "private key",
@@ -92,15 +92,15 @@ _TOKENS = [
 _URLS = [
     Pattern("sig=|signature=|hmac=", rf"(?i)[?&;](?:[\w-]*-)?(?:sig|signature|hmac){_QUERY_VALUE}", Certainty.LIKELY),
     Pattern(
-        "key=|code=|appid=|sid=|sessionid=",
+        "[?&;](?:key|code|appid|sid|j?sessionid|phpsessid)=",
         rf"(?i)[?&;](?:key|code|appid|sid|j?sessionid|phpsessid){_QUERY_VALUE}",
         Certainty.POSSIBLE,
     ),
-    Pattern(r"hooks\.slack\.com/", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]+)"),
-    Pattern("/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]+)"),
-    Pattern("hook", r"(?:://hooks?\.|/(?:web)?hooks?/)(?:[\w./-]*/)?([\w-]{16,})", Certainty.POSSIBLE),
+    Pattern(r"hooks\.slack\.com", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]+)"),
+    Pattern("discord", r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]+)"),
+    Pattern(r"hooks?[./\\]", r"(?:://hooks?\.|/(?:web)?hooks?/)(?:[\w./-]*/)?([\w-]{16,})", Certainty.POSSIBLE),
     Pattern("/bot", r"/bot\d{6,}:([\w-]{16,})"),
-    Pattern("/incomingwebhook/", r"/IncomingWebhook/([\w/-]+)"),
+    Pattern("incomingwebhook", r"/IncomingWebhook/([\w/-]+)"),
     # Go's MySQL driver, and Oracle.
     Pattern(r"@tcp\(|@unix\(", r"\w:(\S+)@(?:tcp|unix)\("),
     Pattern("jdbc:oracle:|sqlplus", r"(?:jdbc:oracle:\w+:|sqlplus(?: -\w+)* )\w+/([^\s@]+)"),

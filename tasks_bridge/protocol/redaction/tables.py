@@ -11,7 +11,8 @@ from tasks_bridge.protocol.redaction.patterns import Span
 
 CertaintyOf = Callable[[str], Certainty]
 
-_INSERT = re2.compile(rb"(?i)\bINTO\s+[^\s(]+\s*\(([^()]+)\)\s*VALUES\s*")
+# RE2 skips quickly to a literal start, which a word boundary before it would prevent.
+_INSERT = re2.compile(rb"(?i)INTO\s+[^\s(]+\s*\(([^()]+)\)\s*VALUES\s*")
 _SQL_TOKEN = re.compile(r"""'((?:[^'\\]|\\.|'')*+)'|"([^"]*+)"|(\d++)(?=\s*[,)])|\s++|[(),]|[^'"(),;]++""")
 # Lists of names in code look like headings, so one must start the text, have no spaces, or have bars in it.
 _HEADING = re2.compile(

@@ -18,7 +18,9 @@ _FLAGS = "secure|sensitive|masked"
 # JSON may write any character so, and then no other marker would see it.
 _ESCAPED_ASCII = r"\\u00[0-7]"
 _SHORT = 40
-_TO_LOWER_ASCII = bytes(range(128)).lower() + b"?" * 128
+# A long text that has a marker mostly has one within this many characters.
+_START = 2000
+_TO_ASCII = bytes(range(128)) + b"?" * 128
 
 
 class Redactor:
@@ -26,14 +28,14 @@ class Redactor:
 
     def __init__(self, own_names: Sequence[str] = (), own_patterns: Sequence[Any] = ()) -> None:
         self._own_names, self.own_patterns = frozenset(name.casefold() for name in own_names), own_patterns
-        stems = "|".join([names.STEMS, *(re2.escape(_lower_ascii(name).decode()) for name in own_names)])
+        stems = "|".join([names.STEMS, *(re2.escape(_ascii(name).decode()) for name in own_names)])
         assignments = Assignments(stems, self.certainty_of)
         self._finders = [assignments.spans, self._in_tables, urls.spans, *(pattern.spans for pattern in PATTERNS)]
         # One pass over a text says which finders can find anything in it.
         self._markers = re2.Set.SearchSet()
         first = f"{stems}|{_FLAGS}|{_ESCAPED_ASCII}"
         for marker in (first, stems, urls.MARKER, *(pattern.marker for pattern in PATTERNS)):
-            self._markers.Add(marker.encode())
+            self._markers.Add(f"(?i){marker}".encode())
         self._markers.Compile()
         # Most strings are the same keys and statuses again, and a call into RE2 costs more than a look-up.
         self._redact_short = lru_cache(maxsize=16384)(self._redact)
@@ -45,17 +47,17 @@ class Redactor:
 
     def may_hold_secret(self, text: str) -> bool:
         """False only if no rule can hide anything in the text, or in the value that it is the JSON of."""
-        return bool(self.own_patterns or self._markers.Match(_lower_ascii(text)))
+        if self.own_patterns or (len(text) > 2 * _START and self._markers.Match(_ascii(text[:_START]))):
+            return True
+        return bool(self._markers.Match(_ascii(text)))
 
     def redact(self, text: str) -> str:
         return self._redact_short(text) if len(text) <= _SHORT else self._redact(text)
 
     def spans(self, text: str) -> Iterator[Span]:
         """Where the usual rules and the server's names find secrets. The spans may overlap."""
-        if marked := self._markers.Match(_lower_ascii(text)):
-            ascii_text = _ascii(text)
-            for index in marked:
-                yield from self._finders[index](text, ascii_text)
+        for index in self._markers.Match(ascii_text := _ascii(text)) or ():
+            yield from self._finders[index](text, ascii_text)
 
     def _redact(self, text: str) -> str:
         for pattern in self.own_patterns:
@@ -78,12 +80,9 @@ def hide(text: str, spans: Iterable[Span]) -> str:
 
 def _ascii(text: str) -> bytes:
     """It has one byte for each character, so a position in it is a position in the text."""
-    return text.encode("ascii", "replace")
-
-
-def _lower_ascii(text: str) -> bytes:
-    """Most text with accents is stored as Latin-1, and then this is four times as quick as `_ascii`."""
-    return text.encode("latin-1", "replace").translate(_TO_LOWER_ASCII)
+    # Most text with accents is stored as Latin-1, and then this is four times as quick as encoding it as ASCII.
+    encoded = text.encode("latin-1", "replace")
+    return encoded if text.isascii() else encoded.translate(_TO_ASCII)
 
 
 USUAL = Redactor()
