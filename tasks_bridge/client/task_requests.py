@@ -1,7 +1,7 @@
 """Sends our requests about one task: a poll, a cancel or an answer."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 import aiohttp
@@ -42,6 +42,7 @@ class RemoteTask:
     bearer: str
     due_at: datetime
     credential: str = ""
+    replicas: list[str] | None = None
     # A needed poll is sent even while we back off for a rate limit.
     is_needed: bool = False
     # This is False while the result is left to the agent.
@@ -68,9 +69,25 @@ class RemoteTask:
     ) -> posting.Reply:
         if (access := self.opened(used)) is None:
             return posting.Reply(timezone.now(), timezone.now(), _NOT_CONNECTED)
-        return await rpc.call(
-            session, access, method, {"taskId": jsontext.parse(self.wire_id), **params}, timeout_seconds=timeout_seconds
-        )
+        params = {"taskId": jsontext.parse(self.wire_id), **params}
+        reply = await rpc.call(session, access, method, params, timeout_seconds=timeout_seconds)
+        if not (self.replicas and _was_not_sent(reply)):
+            return reply
+        deadline = reply.asked_at + timedelta(seconds=timeout_seconds)
+        for url in self.replicas:
+            if url != access.url and (seconds_left := (deadline - timezone.now()).total_seconds()) > 0:
+                other = await rpc.call(session, replace(access, url=url), method, params, timeout_seconds=seconds_left)
+                if _was_not_sent(other):
+                    continue
+                if not (other.failure and (other.failure.is_gone or other.failure.kind is Trouble.UNAUTHORISED)):
+                    return other
+                # This replica may only have restarted, so its refusal of a poll mustn't close the task as lost.
+                reply = reply if method == "tasks/get" else other
+        return reply
+
+
+def _was_not_sent(reply: posting.Reply) -> bool:
+    return bool(reply.failure and reply.failure.kind is Trouble.DOWN and not reply.failure.may_have_arrived)
 
 
 async def poll(session: aiohttp.ClientSession, remote_task: RemoteTask) -> list[Observation]:

@@ -36,6 +36,8 @@ class Watch(models.Model):
     # After a 401, these hold the agent's newer credential, which is adopted only if it can read this task.
     trial_access = models.TextField(default="")
     trial_identity = models.TextField(default="")
+    # These are the URLs of the sidecars that have seen this caller with the task, newest first. They hold no secret.
+    replicas = models.JSONField(null=True)
 
     # Claiming a poll postpones this time, so the task of a dead worker falls due again.
     poll_at = models.DateTimeField(db_index=True)

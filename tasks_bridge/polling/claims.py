@@ -83,7 +83,7 @@ def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
     is_needed = Q(needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
     reads_result = Q(server__keeps_results=True) | Q(owns_result=True) | Q(result_due_at__lte=now + HORIZON)
     flags = [Case(When(condition, then=True), default=False) for condition in (is_needed, reads_result)]
-    columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential")
+    columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential", "replicas")
     return [RemoteTask(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)]
 
 

@@ -9,7 +9,7 @@ from tasks_bridge.protocol.facts import Call, CallStarted, Created, Route, Seen
 from tasks_bridge.protocol.labels import cut_for_storing
 from tasks_bridge.protocol.privacy import ABSENT
 from tasks_bridge.protocol.sanitising import is_whole
-from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, readings, sessions
+from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, readings, replicas, sessions
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.reachability import adopt_access, start_watching
 from tasks_bridge.recorder.tracked import Tracked
@@ -60,6 +60,7 @@ def created(batch: Batch, observation: Observation, fact: Created) -> Tracked | 
         tracked.add_event(EventKind.CREATED, observation.at, fact.snapshot.message, fact.snapshot.raw)
     else:
         readings.first(batch, tracked, observation, fact.snapshot, EventKind.CREATED)
+    replicas.note(tracked, observation, fact.snapshot)
     return tracked
 
 
@@ -136,6 +137,7 @@ def found(batch: Batch, observation: Observation, fact: Seen) -> Tracked | None:
     tracked = batch.add_task(task)
     start_watching(tracked, observation, fact.wire_id)
     readings.first(batch, tracked, observation, fact.snapshot, EventKind.FOUND)
+    replicas.note(tracked, observation, fact.snapshot)
     return tracked
 
 

@@ -35,6 +35,8 @@ def start_watching(tracked: Tracked, observation: Observation, wire_id: str) -> 
 
 
 def adopt_access(watch: Watch, caller: Caller) -> None:
+    if caller.identity != watch.identity:
+        watch.replicas = None
     watch.access, watch.identity, watch.credential = caller.access, caller.identity, caller.credential
     watch.trial_access = watch.trial_identity = ""
 

@@ -5,7 +5,7 @@ from tasks_bridge.models import EventKind, Outcome
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Progressed, Route, Seen, Snapshot
 from tasks_bridge.protocol.snapshots import SUBMITTED
-from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, progress, reachability
+from tasks_bridge.recorder import cancels, durations, endings, identity, inputs, progress, reachability, replicas
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.tracked import Tracked
 
@@ -35,8 +35,10 @@ def seen(batch: Batch, tracked: Tracked, observation: Observation, fact: Seen) -
     if fact.route is Route.PUSHED:
         batch.servers[task.server_id].pushes_status = True
     else:
-        identity.note_created_at(task, snapshot, observation.at)
         reachability.read_worked(batch, tracked, observation, fact.route)
+        if fact.route is Route.READ:
+            replicas.note(tracked, observation, snapshot)
+        identity.note_created_at(task, snapshot, observation.at)
     if task.status in TERMINAL_STATUSES:
         _after_the_end(batch, tracked, observation, fact)
     elif snapshot.is_terminal or not _is_stale(tracked, observation, fact):

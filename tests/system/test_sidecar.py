@@ -151,8 +151,13 @@ def test_replicas_share_a_name_and_each_reaches_its_own_tasks(lens, scripted, st
     assert waiting.result(20)[-1]["result"]["isError"]
 
     # Replicas may share their tasks, and one may go for good.
-    assert first.process.stop(signal.SIGTERM) == 0
+    seen_by_both = Agent(first.url, NEW).start("task")
     servers[1].tasks |= servers[0].tasks
+    assert Agent(second.url, NEW).status(seen_by_both) == "working"
+    assert first.process.stop(signal.SIGTERM) == 0
+    await_polls(servers[1], seen_by_both, 1)
+    lens.cancel(lens.task(first.name, seen_by_both))
+    lens.task(first.name, seen_by_both, outcome="cancelled")
     eventually(lambda: lens.sql("SELECT 1 FROM tasks_bridge_watch WHERE problem LIKE 'Its sidecar isn''t%'"))
     assert Agent(second.url, NEW).status(ids[0]) == "working"
     await_polls(servers[1], ids[0], 1)
