@@ -15,6 +15,7 @@ from tasks_bridge.client.call_cancels import HeldCall
 from tasks_bridge.client.task_requests import RemoteTask
 from tasks_bridge.models import Action, ActionKind
 from tasks_bridge.protocol.facts import Failure, Trouble
+from tasks_bridge.protocol.failures import NO_OWN_CONNECTION
 from tasks_bridge.storage import encryption
 
 _WAIT_FOR_CONNECTION = timedelta(seconds=8)
@@ -52,7 +53,7 @@ async def _launch(session: aiohttp.ClientSession, action: Action) -> Observation
     if timezone.now() - action.changed_at < _WAIT_FOR_CONNECTION:
         await asyncio.sleep(0.3)
         return _unsent(action, NotSent())
-    why = f"Tasklens couldn't connect under its own name. {server.check_problem}"
+    why = f"{NO_OWN_CONNECTION} {server.check_problem}"
     return _unsent(action, Replied(Failure(Trouble.REJECTED, why.strip())))
 
 

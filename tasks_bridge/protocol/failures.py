@@ -12,6 +12,8 @@ from tasks_bridge.protocol.snapshots import number
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
+# This begins the failure of a run that couldn't be sent. What the server said to the health check follows it.
+NO_OWN_CONNECTION = "Tasklens couldn't connect under its own name."
 
 _TASK_UNKNOWN = re.compile(
     r"task(?: ?id)?:? (?:\S+ )?(?:was |is )?(?:not found|does not exist|(?:has )?expired)|(?:unknown|no such) task",

@@ -9,6 +9,8 @@ from tasks_bridge.attention import stuck_tasks
 from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Action, ActionKind, Attention, Cancel, EventKind
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
+from tasks_bridge.protocol.failures import without_servers_words
+from tasks_bridge.recorder import failed_actions
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.tracked import Tracked
 from tasks_bridge.stats import meters
@@ -53,7 +55,8 @@ def replied(batch: Batch, tracked: Tracked, observation: Observation, fact: Canc
         action.due_at = at + timedelta(seconds=schedule.after_failure(action.attempts, None, failure.retry_after))
         action.detail = f"Trying again. {failure.message}"
     elif failure.may_pass or failure.kind in (Trouble.UNAUTHORISED, Trouble.SESSION_GONE, Trouble.REDIRECTED):
-        set_state(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw)
+        cause = failed_actions.cause_of(failure)
+        set_state(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw, cause=cause)
     else:
         # "Already finished" and "won't" share an error code. The next reading tells them apart.
         action.detail, action.changed_at = _refusal(failure), at
@@ -78,7 +81,7 @@ def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: Can
             else f"{actor} asked to cancel, in vain"
         )
         tracked.add_event(EventKind.CANCEL, at, f"{message}. {action.detail}".strip(), fact.raw)
-        batch.audit_action(action, tracked.task, at)
+        failed_actions.audit(batch, action, task, at, failed_actions.cause_of(fact.failure) if fact.failure else "")
         return
     tracked.cancel, task.cancel_may_work = action, True
     message = f"{actor} asked to cancel, and the server accepted the request."
@@ -99,7 +102,7 @@ def follow_status(batch: Batch, tracked: Tracked, observation: Observation) -> N
     elif observation.asked_at < action.changed_at:
         return
     elif _awaits_verdict(action):
-        set_state(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
+        _settle_refusal(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
     elif action.state == Cancel.ACKNOWLEDGED and seconds_until_ignored(batch, tracked, observation.at) <= 0:
         _ignored(batch, tracked, observation.at)
 
@@ -120,7 +123,7 @@ def reopen(batch: Batch, tracked: Tracked) -> bool:
 
 def follow_failed_read(batch: Batch, tracked: Tracked, at: datetime) -> None:
     if tracked.cancel and _awaits_verdict(tracked.cancel):
-        set_state(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
+        _settle_refusal(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
     elif tracked.cancel and tracked.cancel.state == Cancel.ACKNOWLEDGED and _is_out_of_reach(batch, tracked, at):
         set_state(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and can't be read since.")
 
@@ -167,9 +170,23 @@ def _refusal(failure: Failure) -> str:
     return f"The server said: {failure.message}"
 
 
+def _settle_refusal(batch: Batch, tracked: Tracked, state: Cancel, at: datetime, refusal: str) -> None:
+    """`refusal` is as `_refusal` worded it, in an earlier transaction."""
+    cause = without_servers_words(refusal.partition(" said: ")[2], is_rpc_error=True)
+    set_state(batch, tracked, state, at, refusal, cause=cause)
+
+
 def set_state(
-    batch: Batch, tracked: Tracked, state: Cancel, at: datetime, detail: str, message: str = "", raw: str = ""
+    batch: Batch,
+    tracked: Tracked,
+    state: Cancel,
+    at: datetime,
+    detail: str,
+    message: str = "",
+    raw: str = "",
+    cause: str = "",
 ) -> None:
+    """If `detail` may quote the server, give a `cause` for the audit log that doesn't."""
     action = tracked.cancel
     assert action
     is_first = not action.state
@@ -180,6 +197,6 @@ def set_state(
     if state != Cancel.REQUESTED:
         action.due_at = None
     if is_first or state != Cancel.ACKNOWLEDGED:
-        batch.audit_action(action, tracked.task, at)
+        failed_actions.audit(batch, action, tracked.task, at, cause)
     if state not in (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED):
         tracked.cancel = None

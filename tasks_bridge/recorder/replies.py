@@ -12,7 +12,7 @@ from tasks_bridge.protocol.descriptions import software_name
 from tasks_bridge.protocol.facts import Call, CallEnded, CallStarted, InputAnswered, Trouble
 from tasks_bridge.protocol.failures import without_servers_words
 from tasks_bridge.protocol.requests import CLIENT_INFO
-from tasks_bridge.recorder import arrivals, call_endings, endings, inputs
+from tasks_bridge.recorder import arrivals, call_endings, endings, failed_actions, inputs
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.tracked import Tracked
 
@@ -55,7 +55,7 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
     action, at, failure = batch.action(observation.action or 0), observation.at, fact.failure
     if action is None or action.state != Step.REQUESTED:
         return []
-    action.detail = failure.message if failure else ""
+    action.detail, cause = (failure.message, failed_actions.cause_of(failure)) if failure else ("", "")
     # After a timeout or a dropped connection, the server may have acted all the same.
     failed = failure and (Step.UNKNOWN if failure.may_have_arrived else Step.FAILED)
     if action.kind == ActionKind.ANSWER:
@@ -64,12 +64,13 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
             "", "", action.summary["raw"], failure, is_declined=action.summary.get("declines", False)
         )
         inputs.answered(tracked, at, answer, action.actor)
-        _settle(batch, action, tracked.task, failed or Step.ACKNOWLEDGED, at)
+        _settle(batch, action, tracked.task, failed or Step.ACKNOWLEDGED, at, cause)
         return [tracked]
     if failure and failure.kind is Trouble.SESSION_GONE:
         server = batch.servers[action.server_id]
         server.check_asked_at = server.survey_at = at
         action.detail = "Tasklens's session had ended, so the tool didn't run. A new one is being opened: try again."
+        cause = action.detail
     if fact.resume and fact.input_requests == "{}":
         _send_again(batch, action, fact.resume, at)
         return []
@@ -81,7 +82,7 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
     }
     action.summary = {**action.summary, **reply}
     call = _record_call(batch, action, observation, fact)
-    _settle(batch, action, call, failed or (Step.INPUT_REQUIRED if fact.resume else Step.RETURNED), at)
+    _settle(batch, action, call, failed or (Step.INPUT_REQUIRED if fact.resume else Step.RETURNED), at, cause)
     action.params = fact.resume
     return []
 
@@ -96,6 +97,6 @@ def _send_again(batch: Batch, action: Action, resume: str, at: datetime) -> None
         action.params, action.attempts, action.changed_at, action.due_at = resume, 0, at, at + timedelta(seconds=1)
 
 
-def _settle(batch: Batch, action: Action, task: Task | None, state: Step, at: datetime) -> None:
+def _settle(batch: Batch, action: Action, task: Task | None, state: Step, at: datetime, cause: str = "") -> None:
     action.state, action.changed_at, action.due_at, action.params = state, at, None, ""
-    batch.audit_action(action, task, at, action.summary.get("tool", ""))
+    failed_actions.audit(batch, action, task, at, cause, action.summary.get("tool", ""))
