@@ -140,8 +140,10 @@ class ToolList(models.Model):
 
     server = models.ForeignKey(Server, models.CASCADE, db_index=False)
     caller = models.TextField()
-    # This has a digest of each tool's input schema, by the tool's name.
+    # This has a digest of each tool's description, task mode and input schema, by the tool's name.
     digests = models.JSONField()
+    # This has each tool's `details_digest`, where that is known.
+    details = models.JSONField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["server", "caller"], name="one_tool_list_a_caller")]

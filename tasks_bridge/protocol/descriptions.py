@@ -1,5 +1,7 @@
 """Reads what clients and servers say about themselves and their tools."""
 
+import hashlib
+import json
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -85,4 +87,14 @@ def _read_tool(tool: Json) -> ToolInfo:
         description=sanitise_text(tool.get("description")),
         mode=mode if mode in TOOL_MODES else "",
         input_schema=sanitise(member(tool, "inputSchema"), describes=True),
+        details_digest=_details_digest(tool),
     )
+
+
+def _details_digest(tool: Json) -> int | None:
+    """Nothing shows these fields, so only a digest of them is kept."""
+    try:
+        text = json.dumps([tool.get(key) or None for key in ("title", "annotations", "outputSchema")], sort_keys=True)
+    except RecursionError:
+        return None
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest())

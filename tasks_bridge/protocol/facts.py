@@ -114,6 +114,8 @@ class ToolInfo(Value, frozen=True):
     description: str = ""
     mode: str = ""
     input_schema: str = ""
+    # This stands for the title, annotations and output schema. Earlier releases didn't read them.
+    details_digest: int | None = None
 
 
 class Fact(Value, frozen=True, tag=True):

@@ -88,7 +88,7 @@ TABLES = {
         Table(Habit, "server", {"tool": again.name}, "tool"),
         Table(Runaway, "server", {"tool": again.name}, "tool"),
         Table(Meter, None, {"label": again.name}, "label"),
-        Table(ToolList, "server", {"digests": _by_redacted_name}),
+        Table(ToolList, "server", dict.fromkeys(("digests", "details"), _by_redacted_name)),
         Table(ServerChange, "server", _texts("message")),
     )
 }

@@ -1,7 +1,7 @@
 """Records a change of a server's version or tools, and names it in the cause of the tasks that were lost then."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db.models import Q
@@ -25,7 +25,7 @@ def version_changed(batch: Batch, server: int, at: datetime, before: str, after:
     return _record(batch, server, at, f"Its version went from {before} to {after}.")
 
 
-def compare_tools(batch: Batch, server: Server, observation: Observation, tools: Iterable[ToolInfo]) -> None:
+def compare_tools(batch: Batch, server: Server, observation: Observation, tools: Sequence[ToolInfo]) -> None:
     """A list is compared only with the same caller's last, since others may be offered other tools and schemas."""
     if observation.caller and server.own_access and server.checked_at and not server.check_trouble:
         # Our own listing would tell the same change again.
@@ -33,21 +33,30 @@ def compare_tools(batch: Batch, server: Server, observation: Observation, tools:
     caller = f"{observation.caller.agent} {observation.caller.protocol}" if observation.caller else ""
     after = {tool.name: _digest(tool) for tool in tools}
     last, _ = ToolList.objects.get_or_create(server=server, caller=caller, defaults={"digests": after})
-    if (before := last.digests) == after:
+    before, details_before = last.digests, last.details or {}
+    # Earlier releases neither stored nor report the details, so they are compared only where both sides have them.
+    details = {name: digest for name, digest in details_before.items() if after.get(name) == before.get(name)}
+    details |= {tool.name: tool.details_digest for tool in tools if tool.details_digest is not None}
+    if (before, details_before) == (after, details):
         return
-    last.digests = after
+    last.digests, last.details = after, details
     last.save()
     names = {
         "added": after.keys() - before.keys(),
         "removed": before.keys() - after.keys(),
-        "changed": {name for name in after.keys() & before.keys() if after[name] != before[name]},
+        "changed": _differing(before, after) | _differing(details_before, details),
     }
     parts = [
         f"Tools {what}: {', '.join(sorted(found)[:_MOST_NAMED])}{' and more' * (len(found) > _MOST_NAMED)}."
         for what, found in names.items()
         if found
     ]
-    _record(batch, server.pk, observation.at, " ".join(parts))
+    if parts:
+        _record(batch, server.pk, observation.at, " ".join(parts))
+
+
+def _differing(before: dict[str, int], after: dict[str, int]) -> set[str]:
+    return {name for name in before.keys() & after.keys() if before[name] != after[name]}
 
 
 def _digest(tool: ToolInfo) -> int:
