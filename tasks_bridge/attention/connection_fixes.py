@@ -14,6 +14,11 @@ def _is_in_container() -> bool:
     return has_mark or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
+def fix_for_proxy(server: Server) -> str:
+    host = urlsplit(server.url).hostname
+    return f"Check HTTPS_PROXY and HTTP_PROXY. If the server needs no proxy, add {host} to NO_PROXY."
+
+
 def fix_for(server: Server) -> str:
     problem, host = server.problem, urlsplit(server.url).hostname or ""
     if problem.startswith(http.UNTRUSTED):
@@ -21,7 +26,7 @@ def fix_for(server: Server) -> str:
             return f"Give the server a certificate that is valid now, and for the name {host}."
         return f"If a private authority signed the certificate of {host}, set SSL_CERT_FILE to its file, and restart."
     if problem.startswith(http.NO_PROXY):
-        return f"Check HTTPS_PROXY and HTTP_PROXY. If the server needs no proxy, add {host} to NO_PROXY."
+        return fix_for_proxy(server)
     if "TASKLENS_ALLOWED_LINK_LOCAL" in problem:
         return "Podman gives its host such an address. If you trust this one, add it to that setting, and restart."
     if problem.startswith(http.NO_CONNECTION) and settings.is_loopback(host) and _is_in_container():

@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
-from tasks_bridge.attention.connection_fixes import fix_for
+from tasks_bridge.attention.connection_fixes import fix_for, fix_for_proxy
 from tasks_bridge.attention.findings import Finding
 from tasks_bridge.attention.task_tips import task_tips
 from tasks_bridge.common.formatting import counted
 from tasks_bridge.models import Kind, OnClose, Server, Tally
+from tasks_bridge.network.http import MAY_BE_PROXY
 from tasks_bridge.protocol import versions
 from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.sanitising import sanitise_name
@@ -37,6 +38,9 @@ def health(server: Server) -> Finding:
         return Finding("bad", "wrong_url", "Wrong URL", detail, _CHECK_THE_URL, server.failed_at)
     if server.problem:
         return Finding("bad", "unreachable", "Unreachable", f"{server.problem}.", fix_for(server), server.failed_at)
+    if server.check_trouble == Trouble.UNAUTHORISED and server.check_problem.endswith(MAY_BE_PROXY):
+        fix = f"{fix_for_proxy(server)} If the server itself refuses, edit it and give it a header, or set up OAuth."
+        return Finding("warn", "unauthorised", "Refused", f"{server.check_problem}.", fix, server.check_failed_at)
     if server.check_trouble == Trouble.UNAUTHORISED:
         # Without a credential of its own, Tasklens expects to be refused.
         has_credential = server.bearer or unseal_access(server.address).headers

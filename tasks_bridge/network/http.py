@@ -31,6 +31,8 @@ CONNECT_TIMEOUT = 5
 _KEEP_ALIVE = 1.5
 # These begin the messages of failures that have a fix of their own.
 UNTRUSTED, NO_PROXY, NO_CONNECTION = "TLS failed: the certificate", "The proxy", "Can't connect"
+# This ends the message of a refusal that nothing shows to be the server's.
+MAY_BE_PROXY = "The proxy may have sent this, and not the server"
 _LOOK_UP_TIMEOUT, _LOOK_UP_EVERY = 0.5, 60
 _is_to_proxy = ContextVar("is_to_proxy", default=False)
 MASK = "…"
@@ -105,11 +107,15 @@ async def _by_proxy(
         request.update_proxy(proxy, None, None)
     _is_to_proxy.set(bool(proxy))
     response = await send(request)
-    if proxy and response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-        # Without TLS there is no tunnel to refuse, so the proxy's refusal would pass for the server's reply.
+    if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED and may_be_from_proxy(response):
         response.close()
         raise aiohttp.ClientHttpProxyError(response.request_info, (), status=response.status)
     return response
+
+
+def may_be_from_proxy(response: aiohttp.ClientResponse) -> bool:
+    """Without TLS there is no tunnel to refuse, so a proxy refuses with a reply. Give it the task's latest response."""
+    return _is_to_proxy.get() and response.url.scheme == "http"
 
 
 def new_session(*, decompress: bool, only_public: bool = False, by_proxy: bool = True) -> aiohttp.ClientSession:

@@ -129,6 +129,10 @@ async def _read(
     reply.failure = failure_in(
         response.status, reply.message, frames[-1].data if frames else b"", in_session=in_session
     )
+    is_from_server = reply.challenge or (reply.failure and reply.failure.error)
+    if reply.failure and response.status == 403 and not is_from_server and http.may_be_from_proxy(response):
+        message = f"{reply.failure.message.removesuffix('.')}. {http.MAY_BE_PROXY}"
+        reply.failure = msgspec.structs.replace(reply.failure, message=message)
     if reply.failure and (wait := retry_after(response.headers.get("retry-after", ""), datetime.now(UTC))):
         reply.failure = msgspec.structs.replace(reply.failure, retry_after=wait)
     if reply.message and not response.content.is_eof():

@@ -8,10 +8,12 @@ import os
 import pytest
 from aiohttp import web
 from requests.utils import should_bypass_proxies
+from yarl import URL
 
-from tasks_bridge.attention import connection_fixes
+from tasks_bridge.attention import connection_fixes, server_findings
 from tasks_bridge.models import Server
-from tasks_bridge.network import http, settings
+from tasks_bridge.network import http, posting, settings
+from tasks_bridge.storage.access import Access
 from tests.support.agent import NEW, Agent
 from tests.support.certificates import self_signed, serving_context
 from tests.support.processes import eventually, free_port
@@ -123,6 +125,47 @@ def test_a_proxy_that_wants_a_password_is_named_for_a_server_without_tls(environ
         asyncio.run(ask())
     failure = http.network_failure(refusal.value)
     assert (failure.message, failure.may_have_arrived) == (f"{http.NO_PROXY} refused the connection: HTTP 407", False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_proxied", "is_in_doubt"),
+    [
+        ({"text": "<html>Access denied"}, True, True),
+        ({}, True, True),
+        ({"text": "Forbidden"}, False, False),
+        ({"headers": {"WWW-Authenticate": "Bearer"}}, True, False),
+        ({"text": '{"jsonrpc": "2.0", "error": {"code": -32001}}', "content_type": "application/json"}, True, False),
+    ],
+)
+def test_a_403_that_may_be_the_proxys_says_so(environment, scripted, reply, is_proxied, is_in_doubt):
+    proxy = scripted(NEW)
+    proxy.on["POST"] = lambda *_: web.Response(status=403, **reply)
+    environment(HTTP_PROXY=f"127.0.0.1:{proxy.port}")
+    url = f"http://{HOST}/mcp" if is_proxied else proxy.url
+
+    async def ask():
+        async with http.new_session(decompress=True) as session:
+            return await posting.post(session, URL(url), (), b"{}", 1)
+
+    failure = asyncio.run(ask()).failure
+    server = Server(url=url, address=Access(url).seal(), check_trouble=failure.kind, check_problem=failure.message)
+    finding = server_findings.health(server)
+    assert ("proxy may have sent" in finding.detail, "NO_PROXY" in finding.fix) == (is_in_doubt, is_in_doubt)
+
+
+def test_a_407_through_a_tunnel_is_the_servers_own(environment, scripted, tmp_path):
+    server = scripted(NEW, serving_context(*self_signed(tmp_path, f"DNS:{HOST}")))
+    server.on["POST"] = lambda *_: web.Response(status=407)
+    environment(HTTPS_PROXY=Proxy(server.loop).url)
+
+    async def ask():
+        async with (
+            http.new_session(decompress=True) as session,
+            session.post(f"https://{HOST}:{server.port}/mcp", json={}, ssl=False) as response,
+        ):
+            return response.status
+
+    assert asyncio.run(ask()) == 407
 
 
 def test_a_sidecar_reaches_tasklens_by_the_proxy_for_its_scheme(start_tasklens, start_sidecar, scripted):
