@@ -13,7 +13,8 @@ from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.protocol.sanitising import sanitise_text
 from tasks_bridge.rules.announcing import announce_matches
 from tasks_bridge.rules.enforcing import newest_ids
-from tasks_bridge.rules.matching import check_can_cancel, query_of
+from tasks_bridge.rules.matching import query_of
+from tasks_bridge.rules.query_checks import check_can_act
 from tasks_bridge.rules.visibility import RuleView
 from tasks_bridge.search.contradictions import check_consistent
 from tasks_bridge.search.finding import matching, matching_stored
@@ -41,8 +42,7 @@ def check_query(allowed: AllowedServers, query: str, does: str) -> None:
     """Raises QueryError for a mistake in a query that has just been entered."""
     matching(allowed, query)
     check_consistent(query)
-    if does == RuleAction.CANCEL:
-        check_can_cancel(query)
+    check_can_act(allowed, query, cancels=does == RuleAction.CANCEL)
 
 
 def _checked(

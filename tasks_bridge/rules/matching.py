@@ -4,10 +4,10 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from tasks_bridge.health.staleness import LATE
-from tasks_bridge.models import Cancel, Kind, Outcome, Rule, RuleMatch, Task
+from tasks_bridge.models import Rule, RuleMatch, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.models.choices import CANCEL_UNDER_WAY
-from tasks_bridge.protocol.facts import TERMINAL_STATUSES, Trouble
+from tasks_bridge.protocol.facts import Trouble
 from tasks_bridge.protocol.privacy import ERASED, NOT_STORED
 from tasks_bridge.search import kinds
 from tasks_bridge.search.finding import matching_stored
@@ -24,35 +24,6 @@ _UNKNOWN = (
     ({"agent"}, Q(agent=None)),
     ({"client"}, Q(client="")),
 )
-# A cancel rule takes no task that has one of the first values, and every task that it takes has one of the second.
-_NEVER_CANCELLED: dict[str, set[str]] = {
-    "is": {"ended", "snoozed"},
-    "outcome": {"any", *Outcome.values},
-    "status": set(TERMINAL_STATUSES),
-    "attention": {"unreachable"},
-    "cancel": {*CANCEL_UNDER_WAY, Cancel.CONFIRMED, Cancel.RELEASED, Cancel.TOO_LATE},
-}
-_ALWAYS_CANCELLED = (
-    {("is", "live")},
-    {("is", "notable")},
-    {("outcome", "none")},
-    {("kind", kind) for kind in Kind.values},
-)
-
-
-def check_can_cancel(query: str) -> None:
-    """Raises QueryError if a cancel rule with this query could never act."""
-    for term in parse(query):
-        values = {value.casefold() for value in term.values}
-        if term.negated:
-            is_futile = any(every <= {(term.field, value) for value in values} for every in _ALWAYS_CANCELLED)
-        else:
-            is_futile = term.field in ("ended", "error") or values <= _NEVER_CANCELLED.get(term.field, set())
-        if is_futile:
-            raise term.error(
-                f"With {query[term.start : term.end]}, this rule could never cancel anything: it takes only what is "
-                "live, reachable and not snoozed. To hear of such tasks, choose notify."
-            )
 
 
 def query_of(rule: Rule) -> str:
