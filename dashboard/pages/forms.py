@@ -95,13 +95,19 @@ def attempt(form: forms.BaseForm, perform: Callable[[dict[str, Any]], HttpRespon
     except Refused as refusal:
         field = getattr(form, "field_for", {}).get(refusal.field, refusal.field)
         if field in form.fields:
-            # A refusal starts with the input's name in the API, and a form shows it under that input.
-            form.add_error(field, re.sub(rf"^{re.escape(refusal.field)}(?= (must|was) )", "This", str(refusal)))
+            form.add_error(field, _without_input_name(refusal))
         else:
             form.add_error(None, str(refusal))
     except QueryError as error:
         form.add_error("query" if "query" in form.fields else None, error.message)
     return None
+
+
+def _without_input_name(refusal: Refused) -> str:
+    """A refusal starts with the input's name in the API, or a place in it. A form shows it under that input."""
+    name = re.escape(refusal.field)
+    message = re.sub(rf"^{name}(?= (must|was) )", "This", str(refusal))
+    return re.sub(rf" (of|in) {name}(?= must |: )", "", message, count=1)
 
 
 def dialog(

@@ -1,7 +1,7 @@
 """Checks a value against a server's JSON Schema, which is as untrusted as anything else that it sends."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from functools import partial
 from typing import Any
@@ -102,13 +102,16 @@ def _without_dialects(schema: Any) -> Any:
     return [_without_dialects(item) for item in schema] if isinstance(schema, list) else schema
 
 
+def _place(path: Sequence[str | int]) -> str:
+    """Names a value from the inside out, as in "name in item 2 of rows". People count from one."""
+    words = [f"item {step + 1} of" if isinstance(step, int) else f"{step} in" for step in path]
+    place = " ".join(reversed(words)).rpartition(" ")[0] or "The input"
+    return f"I{place[1:]}" if path and isinstance(path[-1], int) else place
+
+
 def _describe(error: jsonschema.ValidationError) -> str:
     """The library's own message quotes the value, which may be a secret."""
-    name, rule, limit = (
-        ".".join(map(str, error.absolute_path)) or "The input",
-        str(error.validator),
-        error.validator_value,
-    )
+    name, rule, limit = _place(error.absolute_path), str(error.validator), error.validator_value
     if rule in ("required", "additionalProperties"):
         return f"{name}: {error.message[:300]}"
     options = limit if isinstance(limit, list) else [limit]
