@@ -16,8 +16,9 @@ from tasks_bridge.gateway.app import PREFIXES, Gateway
 from tasks_bridge.gateway.report_socket import ReportSockets
 from tasks_bridge.ingest import gateway_journal
 lazy from dashboard.assistant import endpoint
-lazy from dashboard.config.request_handler import RequestHandler, with_static_files
+lazy from dashboard.config.request_handler import RequestHandler
 lazy from dashboard.config.request_limits import with_limits
+lazy from dashboard.config.static_files import with_static_files
 lazy from dashboard.live.consumer import socket_application
 
 logger = logging.getLogger(__name__)

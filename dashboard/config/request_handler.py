@@ -1,17 +1,13 @@
-"""Runs Django's requests on threads that are reused, and serves the static files ahead of them."""
+"""Runs Django's requests on threads that are reused."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from wsgiref.headers import Headers
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.conf import settings
-from django.contrib.staticfiles.finders import get_finders
 from django.core.handlers.asgi import ASGIHandler
 from django.db import connection, connections
 from django.http import HttpRequest, HttpResponseBase
-from servestatic import ServeStaticASGI
 
 _MOST_IDLE_THREADS = 4
 
@@ -55,16 +51,3 @@ class RequestHandler(ASGIHandler):
 def _retire(thread: ThreadPoolExecutor) -> None:
     thread.submit(connections.close_all)
     thread.shutdown(wait=False)
-
-
-def _forbid_sniffing(headers: Headers, path: str, url: str) -> None:
-    headers["X-Content-Type-Options"] = "nosniff"
-
-
-def with_static_files(application: Any) -> ServeStaticASGI:
-    """ServeStatic's middleware is asynchronous, and would split the chain."""
-    files = ServeStaticASGI(application, add_headers_function=_forbid_sniffing)
-    for finder in get_finders():
-        for storage in finder.storages.values():  # type: ignore[attr-defined]
-            files.add_files(storage.location, settings.STATIC_URL)
-    return files

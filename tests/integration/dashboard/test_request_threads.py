@@ -68,3 +68,16 @@ def test_a_static_file_that_nobody_reads_is_let_go(monkeypatch):
 
     asyncio.run(asyncio.wait_for(Application(Part.PAGES)(scope, asyncio.Future, send), 20))
     assert not any(file.path.endswith("app.js") for file in psutil.Process().open_files())
+
+
+@pytest.mark.parametrize(("scheme", "expected"), [(b"https", b"max-age=60"), (b"http", None)])
+def test_a_static_file_has_hsts_where_a_page_would(settings, scheme, expected):
+    settings.SECURE_HSTS_SECONDS, settings.SECURE_PROXY_SSL_HEADER = 60, ("HTTP_X_FORWARDED_PROTO", "https")
+    headers, sent = [(b"x-forwarded-proto", scheme)], []
+    scope = {"type": "http", "method": "GET", "path": "/static/js/app.js", "headers": headers, "query_string": b""}
+
+    async def send(message):
+        sent.append(message)
+
+    asyncio.run(Application(Part.PAGES)(scope, asyncio.Future, send))
+    assert dict(sent[0]["headers"]).get(b"strict-transport-security") == expected

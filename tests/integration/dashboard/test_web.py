@@ -101,9 +101,11 @@ def test_names_are_unique_and_removing_keeps_history(lens, connect):
     assert lens.task(name, "task-1", outcome="lost", tool="work")["id"] == task["id"]
 
 
-def test_static_files_need_no_sign_in_and_are_not_sniffed(lens):
+def test_static_files_need_no_sign_in_and_have_the_security_headers(lens):
     stranger = http_client(base_url=lens.url)
     script = stranger.get("/static/js/app.js")
-    assert (script.status_code, script.headers["x-content-type-options"]) == (200, "nosniff")
-    assert stranger.get("/static/js/app.js", headers={"If-None-Match": script.headers["etag"]}).status_code == 304
-    assert stranger.get("/static/js/missing.js").status_code == 404
+    unchanged = stranger.get("/static/js/app.js", headers={"If-None-Match": script.headers["etag"]})
+    names = ("x-content-type-options", "referrer-policy", "cross-origin-opener-policy", "strict-transport-security")
+    for response, status in ((script, 200), (unchanged, 304), (stranger.get("/static/js/missing.js"), 404)):
+        assert response.status_code == status
+        assert [response.headers.get(name) for name in names] == ["nosniff", "same-origin", "same-origin", None]
