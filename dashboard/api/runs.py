@@ -11,7 +11,7 @@ from dashboard.resources.serializers import TaskItem, parsed, task_item
 from tasks_bridge.actions import answers, launches
 from tasks_bridge.actions.authorisation import Conflict
 from tasks_bridge.models import Step
-from tasks_bridge.protocol.jsontext import Json, member, parse
+from tasks_bridge.protocol.jsontext import Json
 
 router = Router(tags=["runs and answers"])
 
@@ -42,15 +42,8 @@ class Answer(Input):
     content: Json = {}
     message: str | None = None
 
-    def check_still_asked(self, input_requests: str) -> None:
-        """A server may ask another question under the same key."""
-        asked = member(parse(input_requests or "{}"), self.key, "params")
-        if self.message is not None and asked.get("message") != self.message:
-            raise Conflict("That question isn't open any more.", "message")
-
-    @property
-    def accepted(self) -> Json | None:
-        return self.content if self.action == "accept" else None
+    def answer(self) -> answers.Answer:
+        return answers.Answer(self.key, self.content if self.action == "accept" else None, self.message)
 
 
 class RunItem(Schema):
@@ -95,9 +88,7 @@ def get_run(request: Request, id: int) -> HttpResponse:
 
 @router.post("/runs/{int:id}/answer", response={202: RunItem})
 def answer_run(request: Request, id: int, body: Answer) -> HttpResponse:
-    launch = run_or_404(request.auth, id)
-    body.check_still_asked(launch.summary.get("input_requests") or "")
-    launches.answer_launch(request.auth, launch, body.key, body.accepted)
+    launches.answer_launch(request.auth, run_or_404(request.auth, id), body.answer())
     return _run(request, id, 202)
 
 
@@ -122,6 +113,5 @@ def rerun_task(request: Request, id: int, body: Rerun = Rerun()) -> HttpResponse
 def answer_task(request: Request, id: int, body: Answer) -> HttpResponse:
     """`key` is one of the task's `input_requests`."""
     task = task_or_404(request.auth, id)
-    body.check_still_asked(task.payload.input_requests)
-    answers.answer_task(request.auth, task, body.key, body.accepted)
+    answers.answer_task(request.auth, task, body.answer())
     return respond(task_item(request.auth.allowed, task), 202)

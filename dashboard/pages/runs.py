@@ -1,5 +1,6 @@
 """These pages run a tool, for the first time or again."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -117,9 +118,4 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
     launch = run_or_404(actor_of(request), pk)
     asked = launch.summary.get("input_requests") or ""
-    return answer_dialog(
-        request,
-        asked,
-        lambda key, content: launches.answer_launch(actor_of(request), launch, key, content),
-        launch=launch,
-    )
+    return answer_dialog(request, asked, partial(launches.answer_launch, actor_of(request), launch), launch=launch)

@@ -1,6 +1,7 @@
 """These dialogs act on one task."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -17,7 +18,6 @@ from tasks_bridge import limits
 from tasks_bridge.actions import answers, tasks
 from tasks_bridge.actions.authorisation import Conflict
 from tasks_bridge.models import Task
-from tasks_bridge.protocol.jsontext import Json
 from tasks_bridge.protocol.questions import questions_in
 from tasks_bridge.rules.names import RuleNames
 from tasks_bridge.storage.access import SIDECAR, STDIO
@@ -110,27 +110,22 @@ def follow(request: HttpRequest) -> HttpResponse:
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
     task = task_or_404(actor_of(request), pk)
     return answer_dialog(
-        request,
-        task.payload.input_requests,
-        lambda key, content: answers.answer_task(actor_of(request), task, key, content),
-        task=task,
+        request, task.payload.input_requests, partial(answers.answer_task, actor_of(request), task), task=task
     )
 
 
 def answer_dialog(
-    request: HttpRequest, input_requests: str, send: Callable[[str, Json | None], None], **about: object
+    request: HttpRequest, input_requests: str, send: Callable[[answers.Answer], None], **about: object
 ) -> HttpResponse:
     wanted = request.GET.get("question")
     question = next((q for q in questions_in(input_requests) if q.is_elicitation and wanted in (None, q.ref)), None)
     if question is None:
-        raise Conflict(
-            "That question isn't open any more." if wanted else "It asks nothing that an operator can answer."
-        )
+        raise Conflict(answers.NOT_OPEN if wanted else "It asks nothing that an operator can answer.")
     declines = "decline" in request.POST
     form = forms.Form(request.POST) if declines else SchemaForm(question.schema, posted(request))
 
     def perform(_: object) -> HttpResponse:
-        send(question.key, form.values() if isinstance(form, SchemaForm) else None)
+        send(answers.Answer(question.key, form.values() if isinstance(form, SchemaForm) else None, ref=question.ref))
         return done("Declined." if declines else "Your answer is on its way.")
 
     return dialog(

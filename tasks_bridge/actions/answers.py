@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from typing import NamedTuple
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
@@ -26,17 +27,29 @@ _ONLY_THE_AGENT = (
 _ONLY_THE_CALLER = (
     "An ordinary call's question goes to its agent, which alone can answer it. You can still cancel the call."
 )
+NOT_OPEN = "That question isn't open any more."
+
+
+class Answer(NamedTuple):
+    key: str
+    # None declines.
+    content: Json | None
+    # A server may ask another question under the same key, so either of these can say which one was read.
+    message: str | None = None
+    ref: str | None = None
 
 
 def why_not_answerable(task: Task) -> str:
     return _ONLY_THE_CALLER if task.is_call else "" if versions.lets_others_answer(task.protocol) else _ONLY_THE_AGENT
 
 
-def checked_response(input_requests: str, key: str, content: Json | None) -> Json:
-    """Returns the response that accepts with `content` or, if that is None, declines."""
-    question = next((question for question in questions_in(input_requests) if question.key == key), None)
-    if question is None:
-        raise Conflict("That question isn't open any more.", "key")
+def checked_response(input_requests: str, answer: Answer) -> Json:
+    """Returns the response to send. Read `input_requests` under the lock that the answer is stored under."""
+    question, content = next((q for q in questions_in(input_requests) if q.key == answer.key), None), answer.content
+    if answer.message is not None and not (question and question.has_message(answer.message)):
+        raise Conflict(NOT_OPEN, "message")
+    if question is None or answer.ref not in (None, question.ref):
+        raise Conflict(NOT_OPEN, "key")
     if not question.is_elicitation or (content is not None and question.kind != "form"):
         raise Refused("Tasklens shows this kind of request, but never opens or runs it.", "key")
     if content is None:
@@ -58,27 +71,27 @@ def answered_keys(task: Task) -> set[str]:
 
 
 @action("task.answer", Role.OPERATOR)
-def answer_task(actor: Actor, task: Task, key: str, content: Json | None) -> None:
+def answer_task(actor: Actor, task: Task, answer: Answer) -> None:
     if why := why_not_answerable(task):
         raise Conflict(why)
     with recorder.lock_servers([task.server_id]):
-        responses = {key: checked_response(Payload.objects.get(pk=task.pk).input_requests, key, content)}
-        if key in answered_keys(task):
+        responses = {answer.key: checked_response(Payload.objects.get(pk=task.pk).input_requests, answer)}
+        if answer.key in answered_keys(task):
             raise Conflict("That question has been answered already.", "key")
-        answer = Action(
+        request = Action(
             kind=ActionKind.ANSWER,
             server_id=task.server_id,
             actor=actor.name,
             address=actor.address,
             params=encryption.seal(json.dumps(responses)),
             summary={
-                "key": json.dumps(key),
+                "key": json.dumps(answer.key),
                 "raw": task.server.privacy.raw(sanitise_raw(responses)),
-                "declines": content is None,
+                "declines": answer.content is None,
             },
             state=Step.REQUESTED,
-            detail="Declines the request." if content is None else "Gives the input.",
+            detail="Declines the request." if answer.content is None else "Gives the input.",
             due_at=timezone.now(),
         )
-        commands.request_answer(task, answer)
+        commands.request_answer(task, request)
         tasks.dispatch_after_commit()

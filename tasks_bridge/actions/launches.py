@@ -10,7 +10,7 @@ from django.utils import timezone
 lazy from mcp.shared import inbound
 
 from tasks_bridge import limits, tasks
-from tasks_bridge.actions.answers import checked_response
+from tasks_bridge.actions.answers import Answer, checked_response
 from tasks_bridge.actions.authorisation import ONLY_WHAT_IS_SEEN, Actor, Conflict, Refused, Role, action
 from tasks_bridge.actions.servers import ask_for_check
 from tasks_bridge.actions.validation import checked_length, checked_reason
@@ -120,17 +120,17 @@ def launch_tool(actor: Actor, server: Server, name: str, arguments: Json, option
 
 
 @action("task.answer", Role.OPERATOR)
-def answer_launch(actor: Actor, launch: Action, key: str, content: Json | None) -> None:
+def answer_launch(actor: Actor, launch: Action, answer: Answer) -> None:
     """Once every question has its answer, the call is sent again."""
     with writing():
         launch = Action.objects.select_for_update().get(pk=launch.pk)
         if launch.state != Step.INPUT_REQUIRED:
             raise Conflict("This run isn't waiting for input.")
-        response = checked_response(launch.summary["input_requests"], key, content)
+        response = checked_response(launch.summary["input_requests"], answer)
         wanted = Launch.unseal(launch.params)
-        responses = {**wanted.resumed.get("inputResponses", {}), key: response}
+        responses = {**wanted.resumed.get("inputResponses", {}), answer.key: response}
         launch.params = replace(wanted, resumed={**wanted.resumed, "inputResponses": responses}).seal()
-        still_open = {k: v for k, v in json.loads(launch.summary["input_requests"]).items() if k != key}
+        still_open = {k: v for k, v in json.loads(launch.summary["input_requests"]).items() if k != answer.key}
         launch.summary["input_requests"] = jsontext.dump(still_open)
         if not still_open:
             launch.state, launch.attempts = Step.REQUESTED, 0

@@ -27,6 +27,10 @@ class Question(NamedTuple):
     def is_elicitation(self) -> bool:
         return self.kind in ("form", "url")
 
+    def has_message(self, message: str) -> bool:
+        """Compares the message as it is stored, because `self.message` may be cut short."""
+        return member(jsontext.parse(self.request), "params").get("message") == message
+
 
 def questions_in(input_requests: str) -> list[Question]:
     return [_read(key, member(request)) for key, request in jsontext.parse(input_requests or "{}").items()]

@@ -1,10 +1,15 @@
 """Running tools, answering questions and cancelling in bulk, through the API."""
 
 import asyncio
+import json
 import signal
 
 import pytest
 
+from dashboard.accounts.actors import COMMAND_LINE
+from tasks_bridge.actions.answers import Answer, answer_task
+from tasks_bridge.actions.authorisation import Conflict
+from tasks_bridge.protocol.questions import questions_in
 from tests.support.agent import NEW, OLD
 from tests.support.processes import eventually
 from tests.support.scripted import DONE
@@ -115,13 +120,25 @@ def test_an_answer_is_checked_and_sent_once(lens, connect):
     attempts = [
         {"key": "other"},
         {"key": "q", "content": {"age": -1}},
-        {"key": "q", "content": {"age": 0}},
+        {"key": "q", "content": {"age": 0}, "message": "Height?"},
+        {"key": "q", "content": {"age": 0}, "message": "Age?"},
         {"key": "q", "action": "decline"},
     ]
-    assert [lens.api.post(path, json=body).status_code for body in attempts] == [409, 400, 202, 409]
+    assert [lens.api.post(path, json=body).status_code for body in attempts] == [409, 400, 409, 202, 409]
     (update,) = eventually(lambda: server.ours("tasks/update"))
     assert update.params["inputResponses"] == {"q": {"action": "accept", "content": {"age": 0}}}
     assert update.headers["mcp-name"] == "task-1"
+
+
+@pytest.mark.parametrize("named_by", ["message", "ref"])
+def test_an_answer_is_refused_if_its_question_changes_just_before_it_is_stored(story, named_by):
+    story.create()
+    task = story.poll(1, status="input_required", input_requests=json.dumps({"q": QUESTION}))
+    (question,) = questions_in(task.payload.input_requests)
+    story.poll(2, status="input_required", input_requests=task.payload.input_requests.replace("Age?", "Height?"))
+    with pytest.raises(Conflict, match="isn't open any more"):
+        answer_task(COMMAND_LINE, task, Answer("q", {"age": 3}, **{named_by: getattr(question, named_by)}))
+    assert not task.actions.exists()
 
 
 @pytest.mark.parametrize("body", [{}, {"q": " "}, {"q": "-server:misspelt"}, {"query": "tool:work"}, {"q": "tool:"}])
