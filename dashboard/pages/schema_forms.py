@@ -8,7 +8,7 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from dashboard.pages.stale_forms import digest_of
+from dashboard.pages.stale_forms import digest_of, shown_before
 from tasks_bridge.actions.launches import is_incomplete
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.jsontext import Json, member
@@ -16,7 +16,7 @@ from tasks_bridge.protocol.redaction import is_secret_name
 from tasks_bridge.protocol.sanitising import sanitise_name, sanitise_text
 
 MOST_FIELDS = 40
-WHOLE, BASIS, LAYOUT = "json", "basis", "layout"
+WHOLE, BASIS = "json", "basis"
 _ABSENT: Any = sentinel("_ABSENT")
 _ENTER_AGAIN = "This was redacted or cut when it was stored. Enter the real value."
 
@@ -165,28 +165,16 @@ class SchemaForm(forms.Form):
             if described.get("default") is not None and isinstance(field := self.fields[f"f{index}"], JsonField):
                 field.widget.attrs["placeholder"] = f"left empty: {sanitise_name(jsontext.dump(described['default']))}"
 
-    @property
-    def layout(self) -> str:
-        """A page sends this back, to show which schema its fields were made for."""
-        return json.dumps([digest_of(self._schema), self._fields_by_digest])
-
-    @property
-    def _fields_by_digest(self) -> dict[str, str]:
-        return {digest_of(name, self._described[name]): field for name, field in self.field_for.items()}
-
     def refuse_if_stale(self) -> bool:
         """Fields go by position, so after a change of schema, each unchanged argument's value moves to its new one."""
-        if self.data.get(LAYOUT, self.layout) == self.layout:
+        fields = {digest_of(name, self._described[name]): field for name, field in self.field_for.items()}
+        if (before := shown_before(self, {"schema": digest_of(self._schema), **fields})) is None:
             return False
         sent = self.data
         assert isinstance(sent, QueryDict)
-        try:
-            earlier = {digest: sent.getlist(field) for digest, field in json.loads(str(sent[LAYOUT]))[1].items()}
-        except ValueError, TypeError, LookupError, AttributeError:
-            earlier = {}
         self.data = moved = sent.copy()
-        for digest, field in self._fields_by_digest.items():
-            moved.setlist(field, earlier.get(digest, []))
+        for digest, field in fields.items():
+            moved.setlist(field, sent.getlist(str(before.get(digest))))
         self.add_error(None, "This tool's arguments have just changed, so nothing was done. Check them again.")
         return True
 
@@ -200,6 +188,8 @@ class SchemaForm(forms.Form):
                 values[name] = self._earlier[name]
         form = SchemaForm(self._schema, None, values, as_json=not self.as_json)
         form.initial, form.basis = other_inputs, json.dumps(values)
+        # Nothing was sent for the new form, so this only gives its page what to send back.
+        form.refuse_if_stale()
         return form
 
     def clean(self) -> None:

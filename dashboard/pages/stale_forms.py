@@ -28,18 +28,24 @@ def editing[Form: forms.BaseForm](form: Form, *state: object) -> Form:
     """Call it once the form has all its fields. `state` is what they don't show, but the decision depends on."""
     present: dict[str, Any] = {name: _untouched(form, name) for name in form.fields}
     present[_SHOWN] = digest_of(*state)
-    vars(form)[_SHOWN] = shown = json.dumps(present)
-    if form.data.get(_SHOWN, shown) != shown:
-        _merge(form, present)
+    if (before := shown_before(form, present)) is not None:
+        _merge(form, before, present)
     return form
 
 
-def _merge(form: forms.BaseForm, present: dict[str, Any]) -> None:
-    assert isinstance(form.data, QueryDict)
+def shown_before(form: forms.BaseForm, present: dict[str, Any]) -> dict[str, Any] | None:
+    """Has the form's page send `present` back. Returns what the page did send, if that differs."""
+    vars(form)[_SHOWN] = shown = json.dumps(present)
+    if (sent := form.data.get(_SHOWN, shown)) == shown:
+        return None
     try:
-        before = dict(json.loads(str(form.data[_SHOWN])))
+        return dict(json.loads(sent))
     except ValueError, TypeError:
-        before = {}
+        return {}
+
+
+def _merge(form: forms.BaseForm, before: dict[str, Any], present: dict[str, Any]) -> None:
+    assert isinstance(form.data, QueryDict)
     form.data, clashes = (data := form.data.copy()), []
     for name in form.fields:
         typed = _normalised(data.getlist(name))
