@@ -62,10 +62,13 @@ def _acting(context: Context) -> Iterator[Actor]:
         reconnect()
 
 
+def _as_json(value: Any) -> str:
+    # The SDK can't encode half of a surrogate pair.
+    return json.dumps(value, cls=DjangoJSONEncoder, ensure_ascii=False).encode(errors="replace").decode()
+
+
 def _brief(item: dict[str, Any], length: int) -> dict[str, Any]:
-    texts = {
-        name: json.dumps(value, cls=DjangoJSONEncoder) for name, value in item.items() if value not in (None, [], {})
-    }
+    texts = {name: _as_json(value) for name, value in item.items() if value not in (None, [], {})}
     cut = f"… [cut at {length:,} characters]"
     return {
         name: json.loads(text) if len(text) <= length or name == "attention_details" else text[:length] + cut
@@ -75,11 +78,7 @@ def _brief(item: dict[str, Any], length: int) -> dict[str, Any]:
 
 def _reply(actor: Actor, **content: Any) -> dict[str, Any]:
     warnings = [each.words for each in staleness_warnings(actor.allowed, timezone.now())]
-    reply = json.dumps(
-        {**content, **({"warnings": warnings} if warnings else {})}, cls=DjangoJSONEncoder, ensure_ascii=False
-    )
-    # The SDK can't encode half of a surrogate pair.
-    return dict(json.loads(reply.encode(errors="replace")))
+    return {**content, "warnings": warnings} if warnings else content
 
 
 @server.tool(annotations=_READS)
