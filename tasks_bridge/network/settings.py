@@ -6,6 +6,8 @@ import os
 import ssl
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import certifi
@@ -68,14 +70,25 @@ def proxies() -> dict[str, URL]:
 
 @lru_cache(maxsize=1024)
 def proxy_for(scheme: str, host: str, port: int | None) -> URL | None:
-    return None if skips_proxy(host, port) else proxies().get(scheme)
+    return None if _skips_proxy(host, port) else proxies().get(scheme)
+
+
+def proxy_for_socket(socket_url: str) -> str | Literal[True] | None:
+    """True leaves it to `websockets`, which can also use a SOCKS proxy, and reads the system's settings."""
+    url = urlsplit(socket_url)
+    if _skips_proxy(url.hostname or "", url.port):
+        return None
+    with contextlib.suppress(ValueError):
+        if known := proxies():
+            return str(known.get(url.scheme.replace("ws", "http"), "")) or None
+    return True
 
 
 def _exempt() -> list[str]:
     return [entry.removeprefix("*.") for entry in getproxies_environment().get("no", "").replace(",", " ").split()]
 
 
-def skips_proxy(host: str, port: int | None) -> bool:
+def _skips_proxy(host: str, port: int | None) -> bool:
     """Python reads names and ports in NO_PROXY. Clusters also list networks, and some write `*.example.com`."""
     entries = _exempt()
     if "*" in entries or is_loopback(host):

@@ -105,6 +105,22 @@ def test_which_hosts_skip_the_proxy(environment, no_proxy, host, is_direct):
     assert settings.proxy_for("http", host, 80) is None
 
 
+@pytest.mark.parametrize(
+    ("variables", "url", "expected"),
+    [
+        ({"HTTP_PROXY": "plain:1", "HTTPS_PROXY": "secure:2"}, f"ws://{HOST}", "http://plain:1"),
+        ({"HTTP_PROXY": "plain:1", "HTTPS_PROXY": "secure:2"}, f"wss://{HOST}", "http://secure:2"),
+        ({"HTTPS_PROXY": "secure:2"}, f"ws://{HOST}", None),
+        ({"HTTPS_PROXY": "socks5://proxy"}, f"wss://{HOST}", True),
+        ({"HTTPS_PROXY": "socks5://proxy"}, "wss://127.0.0.1", None),
+        ({}, f"wss://{HOST}", True),
+    ],
+)
+def test_which_proxy_a_socket_to_tasklens_takes(environment, variables, url, expected):
+    environment(**variables)
+    assert settings.proxy_for_socket(url) == expected
+
+
 def test_other_libraries_skip_the_proxy_for_the_same_hosts(environment):
     environment(ALL_PROXY="http://proxy.example:3128", NO_PROXY="*.corp.example")
     settings.check()

@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
 from websockets.exceptions import (
@@ -29,25 +28,11 @@ from tasks_bridge.capture.journal import Batch, drain
 from tasks_bridge.capture.reporting import wire
 from tasks_bridge.capture.reporting.spool import Spool
 from tasks_bridge.common.threads import start_thread
-from tasks_bridge.network.settings import proxies, proxy_for, skips_proxy
+from tasks_bridge.network.settings import proxy_for_socket
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 # A sidecar carries many agents' calls, and large batches cost Tasklens far less.
 _BETWEEN_REPORTS = 0.1
-
-
-def _proxy_for(socket_url: str) -> str | Literal[True] | None:
-    """True leaves it to `websockets`, which also reads the system's settings."""
-    url = urlsplit(socket_url)
-    try:
-        has_variables = bool(proxies())
-    except ValueError:
-        # It may be a SOCKS proxy, which `websockets` can use.
-        has_variables = False
-    if not has_variables:
-        return None if skips_proxy(url.hostname or "", url.port) else True
-    proxy = proxy_for(url.scheme.replace("ws", "http"), url.hostname or "", url.port)
-    return str(proxy) if proxy else None
 
 
 class Uplink:
@@ -100,7 +85,7 @@ class Uplink:
             **({wire.IS_SIDECAR: "1"} if self._is_sidecar else {}),
         }
         try:
-            proxy = _proxy_for(self._url)
+            proxy = proxy_for_socket(self._url)
             with connect(
                 self._url, additional_headers=headers, max_size=2 * limits.REQUEST_BODY, proxy=proxy
             ) as socket:
