@@ -3,7 +3,6 @@
 import difflib
 import operator
 import re
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -121,26 +120,19 @@ def check_commas(term: Term) -> None:
         raise term.error("Write numbers without commas. A comma separates two values.")
 
 
-def check_exclusions(allowed: AllowedServers, terms: Iterable[Term]) -> None:
+def check_excluded_path(allowed: AllowedServers, term: Term) -> None:
     """Raises QueryError for an excluded path that no task has, because a misspelt one would spare nothing."""
-    for term in terms:
-        if term.negated and (path := path_of(term.field)):
-            _check_near_misses(term)
-            with_path = allowed.rows(Task).filter(match(path, "*", is_quoted=False, is_negated=False))
-            if not with_path.order_by("-pk").values("pk")[:1]:
-                close = difflib.get_close_matches(term.field, recent_paths(allowed), 1)
-                hint = f" Did you mean {close[0]}?" if close else ""
-                raise term.error(f"No task has {term.field}, so this would leave nothing out.{hint}")
+    if path := path_of(term.field):
+        with_path = allowed.rows(Task).filter(match(path, "*", is_quoted=False, is_negated=False))
+        if not with_path.order_by("-pk").values("pk")[:1]:
+            close = difflib.get_close_matches(term.field, recent_paths(allowed), 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise term.error(f"No task has {term.field}, so this would leave nothing out.{hint}")
 
 
-def _check_near_misses(term: Term) -> None:
-    for value, is_quoted in zip(term.values, term.quoted, strict=True):
-        is_lone_number = value.isdigit() and len(term.values) == 1
-        if not (is_quoted or is_lone_number or _RANGE.fullmatch(value.lower())) and _NEAR_MISS.search(value):
-            raise term.error(
-                f"“{value}” would be left out only as that very text. If you mean that, put it in quotes. "
-                "Otherwise write a prefix such as eu*, or numbers such as >40000 or 1..5."
-            )
+def is_near_miss(term: Term, value: str) -> bool:
+    is_meant = (value.isdigit() and len(term.values) == 1) or _RANGE.fullmatch(value.lower())
+    return bool(path_of(term.field) and not is_meant and _NEAR_MISS.search(value))
 
 
 def recent_paths(allowed: AllowedServers) -> dict[str, dict[str, None]]:

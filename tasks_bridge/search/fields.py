@@ -282,13 +282,20 @@ def term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
 
 def check_entered(allowed: AllowedServers, query: str) -> None:
     """Raises QueryError for an exclusion that is probably a mistake. A stored rule isn't checked again."""
-    for term in parse(query):
-        if term.negated and not term.field and not term.quoted[0] and _LOOKS_LIKE_SYNTAX.search(term.values[0]):
-            raise term.error(
-                f"“{term.values[0]}” would be left out only as that very text. If you mean that, put it in quotes. "
-                "Otherwise write a field and a colon, as in -args.env:prod or -tool:export*."
-            )
-    arguments.check_exclusions(allowed, parse(query))
+    for term in (term for term in parse(query) if term.negated):
+        for value, is_quoted in zip(term.values, term.quoted, strict=True):
+            if not is_quoted and (instead := _probably_meant(term, value)):
+                raise term.error(
+                    f"“{value}” would be left out only as that very text. If you mean that, put it in quotes. "
+                    f"Otherwise write {instead}."
+                )
+        arguments.check_excluded_path(allowed, term)
+
+
+def _probably_meant(term: Term, value: str) -> str:
+    if not term.field and _LOOKS_LIKE_SYNTAX.search(value):
+        return "a field and a colon, as in -args.env:prod or -tool:export*"
+    return "a prefix such as eu*, or numbers such as >40000 or 1..5" if arguments.is_near_miss(term, value) else ""
 
 
 def condition_for(allowed: AllowedServers, query: str) -> Q:
