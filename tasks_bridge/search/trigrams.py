@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db import connection
-from django.db.models import Q
+from django.db.models import BooleanField, Case, Q, When
 
-from tasks_bridge.search.planning import has_more_than, is_selective, starting_from
+from tasks_bridge.models import Task
+from tasks_bridge.search.planning import few, has_more_than, is_sparse, listed_in, probe, starting_from
 from tasks_bridge.storage.rows import fetch, listed
 
 TABLE = "tasks_bridge_trigrams"
@@ -21,13 +22,19 @@ _TEXTS = """SELECT id, folded, text, paths FROM tasks_bridge_task
     LEFT JOIN tasks_bridge_searchentry entry ON entry.task_id = id WHERE outcome != '' AND id"""
 _MATCHING = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH %s"
 _SAMPLE = 500
-_IN_SAMPLE = f"{_MATCHING} AND rowid > (SELECT max(id) FROM tasks_bridge_task) - {_SAMPLE}"
+_NEWEST_ID = "SELECT coalesce(max(id), 0) FROM tasks_bridge_task"
+_IN_SAMPLE = f"SELECT count(*) FROM ({_MATCHING} AND rowid > ({_NEWEST_ID}) - {_SAMPLE})"
+# The second list of matches reaches this many times as far back as the first.
+_FURTHER = 8
+_OR_LIVE = "{} UNION ALL SELECT task_id FROM tasks_bridge_watch"
 _STARTING = f"SELECT doc FROM {TABLE}_terms WHERE term >= %s AND term <= %s"
-_CONTAINING = f"SELECT rowid FROM {TABLE} WHERE string_to_array(words, ' ') @> string_to_array(%s, ' ')"
-_RARE_IN_SAMPLE = f"""
-    WITH sample AS MATERIALIZED (SELECT left(words, 4000) AS words FROM {TABLE} ORDER BY rowid DESC LIMIT 100)
-    SELECT wanted FROM unnest(%s::text[]) AS wanted
+_CONTAINS = "string_to_array(words, ' ') @> string_to_array(%s, ' ')"
+_CONTAINING = f"SELECT rowid FROM {TABLE} WHERE {_CONTAINS}"
+_NEWEST_WORDS = f"""WITH sample AS MATERIALIZED
+    (SELECT left(words, 4000) AS words FROM {TABLE} ORDER BY rowid DESC LIMIT 100)"""
+_RARE_IN_SAMPLE = f"""{_NEWEST_WORDS} SELECT wanted FROM unnest(%s::text[]) AS wanted
     WHERE (SELECT count(*) FROM sample WHERE strpos(words, wanted) > 0) <= 10"""
+_IS_COMMON = f"{_NEWEST_WORDS} SELECT count(*) > 3 FROM sample WHERE {_CONTAINS}"
 
 
 def _trigrams(words: Iterable[str]) -> list[str]:
@@ -73,7 +80,7 @@ def merge() -> None:
 
 def index_from(first: int = 0) -> None:
     """Indexes tasks that were inserted without the recorder, from the id `first` on."""
-    ((last,),) = fetch("SELECT coalesce(max(id), 0) FROM tasks_bridge_task")
+    ((last,),) = fetch(_NEWEST_ID)
     for start in range(first, last + 1, _AT_ONCE):
         _add("BETWEEN %s AND %s", [start, start + _AT_ONCE - 1])
 
@@ -95,14 +102,39 @@ def _ended_with(words: list[str]) -> Iterator[tuple[str, list[str]]]:
         yield _STARTING, [longest, longest + 2 * "\U0010ffff"]
     else:
         # SQLite steps through every trigram's list for each candidate, though a common one rules out few.
-        phrases = [*map(_phrase, trigrams)]
-        telling = [phrase for phrase in phrases if not has_more_than(_SAMPLE // 10, _IN_SAMPLE, [phrase])]
-        yield from ((_MATCHING, [" ".join(some)]) for some in (telling, phrases) if some)
+        counts = {phrase: probe(_IN_SAMPLE, [phrase]) for phrase in map(_phrase, trigrams)}
+        rare, uncommon = ([each for each in counts if counts[each] <= _SAMPLE * share] for share in (0.1, 0.7))
+        yield from ((_MATCHING, [" ".join(some)]) for some in (rare, uncommon or [*counts]) if some)
+
+
+def _newer_listed(matching: list[str]) -> Q:
+    """Rules out the newer tasks that don't match. Most searches have found enough before they reach the others."""
+    most, newest = few(Task), probe(_NEWEST_ID)
+    edge = probe(f"{_MATCHING} ORDER BY rowid DESC LIMIT 1 OFFSET {most}", matching) or 0
+    if newest - edge < 2 * most:
+        # The list would rule out too few to be worth making.
+        return Q()
+
+    def among(ids: str) -> Q:
+        return listed_in(_OR_LIVE.format(f"{_MATCHING} AND rowid {ids}"), matching)
+
+    # SQLite makes a list when it first needs it, so only a search that has other filters pays for the longer one.
+    further = newest - _FURTHER * (newest - edge)
+    older = Q(pk__lte=further) | among(f"BETWEEN {further} AND {edge}")
+    return Q(Case(When(pk__gt=edge, then=among(f"> {edge}")), default=older, output_field=BooleanField()))
 
 
 def may_hold(text: str) -> Q:
     """Returns a condition that every task holding `text` meets."""
-    for ended, wanted in _ended_with(words) if (words := text.split()) else ():
-        if is_selective(ended, wanted):
-            return starting_from(f"{ended} UNION ALL SELECT task_id FROM tasks_bridge_watch", wanted)
-    return Q()
+    if not (words := text.split()):
+        return Q()
+    for ended, wanted in _ended_with(words):
+        if not has_more_than(few(Task), ended, wanted):
+            return starting_from(_OR_LIVE.format(ended), wanted)
+    # Only this query can give the newest matches without finding them all.
+    if ended == _MATCHING:
+        return _newer_listed(wanted)
+    # PostgreSQL is slow to count common text, which a sample shows at once.
+    if ended == _CONTAINING and probe(_IS_COMMON, wanted):
+        return Q()
+    return listed_in(_OR_LIVE.format(ended), wanted) if is_sparse(Task, ended, wanted) else Q()

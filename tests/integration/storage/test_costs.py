@@ -35,7 +35,8 @@ from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.polling.dispatcher import Dispatcher
 from tasks_bridge.protocol import facts, sanitising
 from tasks_bridge.protocol.privacy import Privacy
-from tasks_bridge.search import facets, paging, planning
+from tasks_bridge.search import arguments, facets, paging, planning
+from tasks_bridge.search.finding import finder
 from tasks_bridge.storage.access import Access
 from tests.support.agent import NEW
 from tests.support.messages import json_values
@@ -82,7 +83,7 @@ PATHS = [
 def steps(work):
     """Hundreds of SQLite's instructions."""
     counted = []
-    planning._has_more_than.cache_clear()
+    planning._probe.cache_clear()
     connection.connection.set_progress_handler(lambda: counted.append(1), 100)
     work()
     connection.connection.set_progress_handler(None, 0)
@@ -92,8 +93,8 @@ def steps(work):
 def add_history(story, numbers):
     observations = []
     for number in numbers:
-        arguments = {"order": "needle" if number == 7 else f"order {number}"}
-        observations.append(story.creation(f"t{number}", number / 1000, f"tool_{number % 3}", arguments))
+        order = "needle" if number == 7 else f"order {number}"
+        observations.append(story.creation(f"t{number}", number / 1000, f"tool_{number % 3}", {"order": order}))
         observations.append(story.sighting(5, f"t{number}", status="completed", result=RESULT))
     recorder.record(observations)
     audit.append([AuditEntry(at=story.start, actor="someone", action="task.cancel") for _ in numbers])
@@ -130,6 +131,24 @@ def test_twenty_times_the_history_makes_no_page_or_batch_work_harder(story, brow
     add_history(story, range(300, 6000))
     large = measured(2)
     assert {name: (small[name], large[name]) for name in small if large[name] > 1.5 * small[name] + 30} == {}
+
+
+@pytest.mark.one_store
+def test_an_argument_that_is_neither_rare_nor_common_is_not_looked_for_in_every_row(story, monkeypatch):
+    monkeypatch.setattr(planning, "MOST_SELECTIVE_MATCHES", 5)
+    planning._probe.cache_clear()
+    observations, read = [], []
+    for number in range(300):
+        name = "amount" if number % 25 == 0 else "size"
+        observations.append(story.creation(f"t{number}", number, "tool_1", {name: number}))
+        observations.append(story.sighting(400, f"t{number}", status="completed", result=RESULT))
+    recorder.record(observations)
+    connection.connection.create_function("has_number", -1, lambda paths, *_: read.append(paths) or True)
+    try:
+        assert len(finder(AllowedServers(), "args.amount:>=0", paging.Sort.NEWEST, "", 50).page().ids) == 12
+    finally:
+        arguments.add_sqlite_functions(connection)
+    assert len(read) == 12
 
 
 def test_the_list_page_makes_a_fixed_number_of_queries(story, browser, django_assert_max_num_queries):

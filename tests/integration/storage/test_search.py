@@ -9,13 +9,13 @@ from tasks_bridge import limits, recorder
 from tasks_bridge.models import Task
 from tasks_bridge.models.allowed_servers import ALL_SERVERS
 from tasks_bridge.protocol import facts
-from tasks_bridge.search import facets, syntax
+from tasks_bridge.search import facets, planning, syntax
 from tasks_bridge.search.fields import FIELDS
 from tasks_bridge.search.finding import finder, matching
 from tasks_bridge.search.paging import BadCursor, Sort
 from tasks_bridge.search.suggestions import suggest
 from tasks_bridge.search.syntax import QueryError
-from tests.support.story import Story
+from tests.support.story import RESULT, Story
 
 with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 
@@ -139,6 +139,41 @@ def test_any_query_is_refused_or_narrows_the_match(tasks, query):
         assert 0 <= error.start <= error.end <= len(query) + len("is:live ")
     else:
         assert found <= set(matching(ALL_SERVERS, "is:live"))
+
+
+def test_a_search_finds_the_same_tasks_however_common_its_text_is(story, monkeypatch):
+    monkeypatch.setattr(planning, "MOST_SELECTIVE_MATCHES", 3)
+    planning._probe.cache_clear()
+    everyone = range(360)
+    holding = {
+        "always": everyone,
+        "often": everyone[::5],
+        "seldom": everyone[::40],
+        "once": [7],
+        "lately": everyone[340:],
+        "formerly": everyone[20:60],
+        "zq": everyone[3::50],
+    }
+    observations = []
+    for number in everyone:
+        words = " ".join(word for word, numbers in holding.items() if number in numbers)
+        observations.append(story.creation(str(number), number, f"tool_{number % 2}", {"text": words}))
+        # Every seventh stays live, and so is in no index.
+        if number % 7:
+            lasts = 900 if number in holding["seldom"] else 1
+            observations.append(story.sighting(number + lasts, str(number), status="completed", result=RESULT))
+    recorder.record(observations)
+    expected = {word: [*numbers] for word, numbers in holding.items()}
+    expected |= {f"tool:tool_1 {word}": [n for n in numbers if n % 2] for word, numbers in holding.items()}
+    expected["often seldom"], expected["duration:800s..1000s is:ended"] = (
+        [*holding["seldom"]],
+        [number for number in holding["seldom"] if number % 7],
+    )
+    for query, numbers in expected.items():
+        ids = finder(ALL_SERVERS, query, Sort.OLDEST, "", len(everyone)).page().ids
+        found = Task.objects.in_bulk(ids)
+        assert [int(found[pk].task_id) for pk in ids] == numbers, query
+        assert facets.facet_counts(ALL_SERVERS, query)["total"].total == len(numbers), query
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=30))
