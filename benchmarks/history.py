@@ -25,6 +25,8 @@ QUERIES = [
     *("server:server-4 tool:tool_9", "tool:tool_2 object", "args.order:order-777", "id:no-such-id", "source:api"),
     *("client:claude", "cancel:any", "duration:>25s", "ended:>20d", "changed:>20d", "-outcome:succeeded,failed", "zq"),
     *("label.user.id:u1", "label.user.id:u777", "error:new", f"trace:{'0123abcd' * 4}"),
+    *("lambda", "metaclass", "outcome:failed generator", "label.user.id:u20", "duration:>3s", "order-7"),
+    "-server:server-0,server-1,server-2,server-3,server-4",
 ]
 PATHS = [
     *(f"/tasks?q={query}" for query in QUERIES),

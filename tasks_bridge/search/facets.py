@@ -11,7 +11,7 @@ from tasks_bridge.models import Attention, Tally, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.arguments import path_of
 from tasks_bridge.search.fields import FIELDS, check_entered, term_condition
-from tasks_bridge.search.finding import indexed_condition, stuck
+from tasks_bridge.search.finding import TALLIED, indexed_condition, is_tallied, stuck
 from tasks_bridge.search.syntax import Term, parse, quote
 from tasks_bridge.storage.rows import Prepared
 
@@ -20,7 +20,6 @@ COUNTED_AT_MOST = 2000
 FACETS = ("kind", "is", "attention", "status", "outcome", "server", "agent", "tool")
 # These facets are three views of one thing, so a choice in any of them replaces a choice in the others.
 _STATE = ("is", "status", "outcome")
-_COLUMNS = ("server", "tool", "agent", "status", "outcome", "kind")
 _NAMED = """name, sum(tasks) FROM (SELECT {0}, sum(tasks) AS tasks FROM alike GROUP BY 1) AS sums
     JOIN tasks_bridge_{0} ON id = {0} GROUP BY 2"""
 # Five facets are sums of these few rows, so the many are sorted once for them all.
@@ -46,24 +45,18 @@ class Counts(NamedTuple):
         return self.by_value.total()
 
 
-def _is_tallied(term: Term) -> bool:
-    return term.field in _COLUMNS or (
-        term.field == "is" and {"snoozed", "stuck"}.isdisjoint(map(str.casefold, term.values))
-    )
-
-
 class _Sums:
     """Counts, in one query, the facets that share their terms."""
 
     def __init__(self, allowed: AllowedServers, terms: dict[Term, Q], facets: list[str]) -> None:
-        self._facets, self._is_tallied = facets, all(map(_is_tallied, terms))
+        self._facets, self._is_tallied = facets, all(map(is_tallied, terms))
         if self._is_tallied:
-            alike = Prepared(allowed.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*_COLUMNS, "count"))
+            alike = Prepared(allowed.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*TALLIED, "count"))
         else:
             newest = allowed.rows(Task).filter(*terms.values()).order_by("-created_at")
-            alike = Prepared(newest.values_list(*_COLUMNS, Value(1))[:COUNTED_AT_MOST])
+            alike = Prepared(newest.values_list(*TALLIED, Value(1))[:COUNTED_AT_MOST])
         sums = " UNION ALL ".join(f"SELECT '{facet}', {_SUMS[facet]}" for facet in sorted({*facets, "total"}))
-        self._query = alike.inside(f"WITH alike({', '.join(_COLUMNS)}, tasks) AS ({{}}), {_STATES} {sums}")
+        self._query = alike.inside(f"WITH alike({', '.join(TALLIED)}, tasks) AS ({{}}), {_STATES} {sums}")
 
     def count(self) -> dict[str, Counts]:
         found: dict[str, Counter[str]] = defaultdict(Counter)

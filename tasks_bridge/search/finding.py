@@ -1,15 +1,21 @@
 """Finds the tasks that match a query."""
 
+from datetime import datetime
 from functools import cache
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from tasks_bridge.models import Task
+from tasks_bridge.models import Tally, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search import paging
-from tasks_bridge.search.fields import check_entered, condition_for
+from tasks_bridge.search.fields import check_entered, condition_for, term_condition
 from tasks_bridge.search.planning import by_own_index
+from tasks_bridge.search.syntax import Term, parse
+from tasks_bridge.storage.rows import Prepared
+
+# A tally counts the tasks that are alike in these fields.
+TALLIED = ("server", "tool", "agent", "status", "outcome", "kind")
 
 
 def matching(allowed: AllowedServers, query: str) -> QuerySet[Task]:
@@ -25,7 +31,23 @@ def matching_stored(allowed: AllowedServers, query: str) -> QuerySet[Task]:
 
 def finder(allowed: AllowedServers, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Finder:
     """Returns a finder for one page of matches. Raises QueryError or BadCursor if either is invalid."""
-    return paging.Finder(matching(allowed, query), sort, cursor, size, timezone.now())
+    tasks, now = matching(allowed, query), timezone.now()
+    return paging.Finder(tasks, sort, cursor, size, now, only_if=_any_tally(allowed, query, now))
+
+
+def _any_tally(allowed: AllowedServers, query: str, now: datetime) -> Prepared | None:
+    """No index shows that an exclusion, or two filters together, match nothing. The tallies show it at once."""
+    terms = [*filter(is_tallied, parse(query))]
+    if len(terms) < 2 and not any(term.negated for term in terms):
+        return None
+    conditions = (term_condition(allowed, term, now) for term in terms)
+    return Prepared(allowed.rows(Tally).filter(*conditions, count__gt=0).values_list("pk")[:1])
+
+
+def is_tallied(term: Term) -> bool:
+    return term.field in TALLIED or (
+        term.field == "is" and {"snoozed", "stuck"}.isdisjoint(map(str.casefold, term.values))
+    )
 
 
 def stuck(tasks: QuerySet[Task]) -> QuerySet[Task]:

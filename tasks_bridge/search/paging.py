@@ -60,8 +60,11 @@ _ORDERS = {
 class Finder:
     """Finds one page of tasks. Its queries are compiled once, and can be run repeatedly."""
 
-    def __init__(self, tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: datetime) -> None:
-        self._sort, self._size = sort, size
+    def __init__(
+        self, tasks: QuerySet[Task], sort: Sort, cursor: str, size: int, now: datetime, only_if: Prepared | None = None
+    ) -> None:
+        """`only_if` is a quick query that has a row whenever any task matches."""
+        self._sort, self._size, self._only_if = sort, size, only_if
         try:
             after, self._now = _read_cursor(cursor, sort) if cursor else (None, now)
             self._orders = _orders(tasks, sort, after, size + 1, self._now)
@@ -74,6 +77,8 @@ class Finder:
         return repr([(rows.sql, rows.parameters) for rows, _ in self._orders])
 
     def places(self) -> list[Place]:
+        if self._only_if and not self._only_if.fetch():
+            return []
         places = [Place(key_of(value), pk) for rows, key_of in self._orders for value, pk in rows.fetch()]
         return sorted(places, reverse=True) if len(self._orders) > 1 else places
 

@@ -58,6 +58,8 @@ QUERIES = [
         "kind:call",
         "kind:call is:notable",
         "kind:task tool:tool_1",
+        "-server:billing",
+        "-tool:tool_*",
     ),
     *(
         "zq",
