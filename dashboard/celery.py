@@ -8,6 +8,8 @@ from celery import Celery
 from celery.beat import Scheduler
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+# Celery would run Django's checks and ignore what they find. They import every page, which no worker needs.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 from django.conf import settings
 from django.utils import timezone

@@ -1,6 +1,7 @@
 """Calls the API: a running Tasklens's, or this installation's own, inside this process."""
 
 import contextlib
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -11,7 +12,7 @@ lazy import httpx2
 lazy from django.conf import settings
 lazy from django.core.handlers.wsgi import WSGIHandler
 
-from dashboard.cli.setup import demo_option, prepare_database, with_django
+from dashboard.cli.setup import demo_option, importing, prepare_database, with_django
 from dashboard.config.installation import own_url
 from tasks_bridge import DEFAULT_URL
 lazy from dashboard.accounts.actors import COMMAND_LINE, LOCAL_ACTOR
@@ -96,7 +97,9 @@ def _local_client() -> Any:
     import dashboard.celery  # noqa: F401
 
     prepare_database()
-    handler = WSGIHandler()
+    with importing():
+        handler = WSGIHandler()
+        importlib.import_module(settings.ROOT_URLCONF)
 
     def application(environ: dict[str, Any], start_response: Any) -> Any:
         return handler({**environ, LOCAL_ACTOR: COMMAND_LINE}, start_response)

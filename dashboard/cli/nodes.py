@@ -1,6 +1,5 @@
 """Starts the processes of `tasklens up`, `web` and `gateway`."""
 
-import gc
 import importlib
 import logging
 import os
@@ -11,7 +10,7 @@ from functools import partial
 lazy from django.conf import settings
 lazy from django.db import OperationalError
 
-from dashboard.cli.setup import prepare_database, with_django
+from dashboard.cli.setup import importing, prepare_database, with_django
 from dashboard.processes import listening
 from dashboard.processes.lifecycle import Lifecycle
 from dashboard.processes.supervisor import Service, supervise
@@ -32,12 +31,17 @@ def run_everything(host: str, port: int) -> None:
     services = _one_for_each(*Part, is_whole=True)
     if settings.DEMO:
         services.append(Service("demo", partial(_run_demo, listening.local_url(listener))))
-    _supervise(services, listener, greeter(listener), all_die_with_us=True)
+    # Making the link imports every route.
+    with importing():
+        greet = greeter(listener)
+    _supervise(services, listener, greet, all_die_with_us=True)
 
 
 def run_web(host: str, port: int, workers: int) -> None:
     listener = listening.listen(host, port, at_once=False)
-    greet = greeter(listener, has_database=_prepare_shared_database())
+    has_database = _prepare_shared_database()
+    with importing():
+        greet = greeter(listener, has_database=has_database)
     service = Service("web", partial(_run_parts, tuple(Part), False), listens=True)
     if workers == 1:
         service.run(Lifecycle(greet), listener)
@@ -79,9 +83,9 @@ def _supervise(
     services: list[Service], listener: socket.socket, greet: Callable[[], None], *, all_die_with_us: bool
 ) -> None:
     # What is imported before the fork is in memory only once.
-    importlib.import_module("dashboard.processes.parts")
-    disconnect()
-    gc.freeze()
+    with importing():
+        importlib.import_module("dashboard.processes.parts")
+        disconnect()
     supervise(services, listener, greet, all_die_with_us=all_die_with_us)
 
 

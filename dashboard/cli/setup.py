@@ -42,10 +42,21 @@ def demo_option(about: str = "Use the demo's data.") -> Callable[[Callable[..., 
     return click.option("--demo", is_flag=True, expose_value=False, callback=_use_demo, help=about)
 
 
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What is imported stays for good, so the collector needn't walk it, either meanwhile or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def with_django(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
-        # Imports and batches make many objects, of which few are garbage.
+        # Batches make many objects, of which few are garbage.
         gc.set_threshold(20_000)
         os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
         # The journal and the database hold agents' arguments and results.
@@ -54,14 +65,12 @@ def with_django(command: Callable[..., None]) -> Callable[..., None]:
         allow_many_files()
         _share_freed_memory()
         try:
-            # A forked process has its parent's.
-            if not apps.ready:
-                django.setup()
+            with importing():
+                # A forked process has its parent's.
+                if not apps.ready:
+                    django.setup()
         except ImproperlyConfigured as error:
             raise click.ClickException(str(error)) from None
-
-        # The collector would keep walking all that was imported.
-        gc.freeze()
 
         try:
             command(*args, **kwargs)
