@@ -11,6 +11,7 @@ from django.db import connection
 from django.db.backends.signals import connection_created
 from hypothesis import HealthCheck, settings
 
+from dashboard.cli.setup import importing
 from tests.support.agent import NEW, OLD
 from tests.support.cluster import Cluster
 from tests.support.empty_stores import empty_sqlite
@@ -64,6 +65,13 @@ def pytest_xdist_auto_num_workers():
     """Tests mostly wait, so each core takes three workers, if there is the memory for their processes."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(2, min(3 * cores, psutil.virtual_memory().total // BYTES_A_WORKER, 16))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests stay to the end, so the garbage collector needn't keep walking them."""
+    with importing():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -26,6 +26,13 @@ def browser():
         yield Chromium(playwright)
 
 
+def sign_in_as_admin(lens, page):
+    """The page gets the cookie, without rendering the overview that the link leads to."""
+    admin = next(user["id"] for user in lens.get("/users")["items"] if user["name"] == "admin")
+    link = lens.post(f"/users/{admin}/link")["link"].removesuffix("?confirm")
+    assert page.request.get(link, max_redirects=0, timeout=PATIENCE_MS).status == 302
+
+
 @pytest.fixture
 def open_page(browser):
     """Opens a signed-in page. A script error or a breach of the content security policy fails the test."""
@@ -40,11 +47,10 @@ def open_page(browser):
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-        admin = next(user["id"] for user in lens.get("/users")["items"] if user["name"] == "admin")
-        page.goto(link or lens.post(f"/users/{admin}/link")["link"].removesuffix("?confirm"))
         if link is None:
-            # The empty overview reloads itself when the first task comes, which would interrupt a test's own steps.
-            page.goto("/account")
+            sign_in_as_admin(lens, page)
+        # The empty overview reloads itself when the first task comes, which would interrupt a test's own steps.
+        page.goto(link or "/account")
         return page
 
     yield open_

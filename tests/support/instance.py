@@ -11,11 +11,10 @@ import sys
 import uuid
 from pathlib import Path
 
-import httpx2
 import psutil
 import psycopg
 
-from tests.support.agent import Agent
+from tests.support.agent import Agent, http_client
 from tests.support.empty_stores import empty_sqlite
 from tests.support.processes import ROOT, Process, eventually, free_port
 from tests.support.services import Redis, new_database
@@ -107,7 +106,7 @@ class Tasklens:
             return cursor.fetchall() if cursor.description else None
 
     def client(self, token):
-        return httpx2.Client(base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=30)
+        return http_client(base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {token}"})
 
     def get(self, path, **params):
         response = self.api.get(path, params=params)
@@ -139,8 +138,7 @@ class Tasklens:
         def find():
             found = [task for task in self.tasks(f"server:{server}") if task["task_id"] == task_id]
             assert found, f"task {task_id} hasn't appeared"
-            task = self.get(f"/tasks/{found[0]['id']}")
-            assert {name: task[name] for name in expected} == expected, task
+            task = self._in_full(found[0], expected)
             assert "outcome" not in expected or "note" in expected or task["note"] != "Result not read yet.", task
             return task
 
@@ -152,11 +150,16 @@ class Tasklens:
         def find():
             found = self.tasks(f"server:{server} kind:call {query}")
             assert found, "no call has appeared"
-            call = self.get(f"/tasks/{found[0]['id']}")
-            assert {name: call[name] for name in expected} == expected, call
-            return call
+            return self._in_full(found[0], expected)
 
         return eventually(find, timeout, every=0.05)
+
+    def _in_full(self, listed, expected):
+        """Reading it in full takes twice the work of listing it, so that waits until the list's values are right."""
+        assert all(listed[name] == expected[name] for name in expected.keys() & listed.keys()), (expected, listed)
+        task = self.get(f"/tasks/{listed['id']}")
+        assert {name: task[name] for name in expected} == expected, task
+        return task
 
     def await_health_check(self, server):
         """Brings the server's next routine check forward, and returns its health after it."""

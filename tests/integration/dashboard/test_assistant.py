@@ -4,8 +4,8 @@ import asyncio
 
 import httpx2
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
+lazy from mcp import Client
+lazy from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.agent import NEW, http_client
 from tests.support.instance import unique

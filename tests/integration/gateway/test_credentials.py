@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
+lazy from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
 
 from tests.support.agent import NEW, OLD, http_client
 from tests.support.instance import unique
