@@ -12,6 +12,7 @@ from tests.support.processes import PEERS_CACHE, ROOT, Process, free_port, need
 PEERS = ["sdk1", "sdk1-old", "fastmcp2-old", "fastmcp2", "fastmcp3", "fastmcp4", "ts1", "ts1-old", "everything", "ts2"]
 # The test extra installs uv beside Python; the peers' script is much faster with it.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+QUICK_START = {"PYTHONPATH": str(ROOT / "tests/peers/startup")}
 
 
 def python_with(name, *packages):
