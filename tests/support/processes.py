@@ -29,6 +29,12 @@ def need(program):
     return shutil.which(program) or pytest.skip(f"{program} isn't installed")
 
 
+def output_of(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout.strip()
+
+
 def free_port():
     """One that nobody else takes before its server starts, or while that restarts."""
     for _ in range(1000):

@@ -3,68 +3,26 @@
 import contextlib
 import os
 import re
-import shutil
 import subprocess
-import tomllib
 
 import psutil
 import pytest
 
 from tests.support.agent import NEW, Agent, http_client
-from tests.support.peers import python_with
-from tests.support.processes import PEERS_CACHE, PYTHON_VERSION, ROOT, Process, eventually, free_port, need
+from tests.support.image_parts import debian, python_for_usr_local, wheels
+from tests.support.processes import ROOT, Process, eventually, free_port, need, output_of
 
 pytestmark = [pytest.mark.one_store, pytest.mark.long, pytest.mark.timeout(900)]
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
-# buildah copies the whole tree at each step.
-NOT_IN_SLIM_IMAGES = ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale", "usr/share/man")
 
 
-def output_of(*command, **options):
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    return done.stdout.strip()
+def buildah_in(folder, driver):
+    return [need("buildah"), "--storage-driver", driver, "--root", folder / "images", "--runroot", folder / "run"]
 
 
-def debian():
-    """A small tree of this machine's own release, from its own mirror."""
-    targets = output_of(need("apt-get"), "indextargets", "--format", "$(CODENAME) $(REPO_URI)", "Label: Debian")
-    release, mirror = min(line.split() for line in targets.splitlines())
-    tree = PEERS_CACHE / f"debian-minbase-{release}"
-    if not tree.exists():
-        draft = tree.with_suffix(f".{os.getpid()}")
-        output_of(need("debootstrap"), "--variant=minbase", release, draft, mirror)
-        for unused in NOT_IN_SLIM_IMAGES:
-            shutil.rmtree(draft / unused)
-        draft.rename(tree)
-    return tree
-
-
-def python_for_usr_local():
-    """Debian's own Python is too old."""
-    folder = PEERS_CACHE / f"image-python-{PYTHON_VERSION}"
-    if not folder.exists():
-        draft = PEERS_CACHE / f"image-python-{os.getpid()}"
-        create = [need("micromamba"), "create", "--yes", "--quiet", "-p", draft, "--relocate-prefix", "/usr/local"]
-        output_of(*create, "-c", "conda-forge", f"python={PYTHON_VERSION}")
-        draft.rename(folder)
-    return folder
-
-
-def wheels():
-    project, folder = tomllib.loads((ROOT / "pyproject.toml").read_text()), PEERS_CACHE / "image-wheels"
-    wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
-    pip = [
-        python_with("pip", "pip"),
-        "-m",
-        "pip",
-        "download",
-        "--only-binary=:all:",
-        "--python-version",
-        PYTHON_VERSION,
-    ]
-    output_of(*pip, "-c", ROOT / "constraints.txt", "-d", folder, *wanted)
-    return folder
+def overlays_work(folder):
+    """In many containers they don't, and buildah must copy the whole tree at each step."""
+    return subprocess.run([*buildah_in(folder, "overlay"), "containers"], capture_output=True).returncode == 0
 
 
 @pytest.fixture
@@ -72,7 +30,7 @@ def buildah(tmp_path, monkeypatch):
     if os.geteuid():
         pytest.skip("debootstrap needs root")
     monkeypatch.setenv("BUILDAH_ISOLATION", "chroot")
-    command = [need("buildah"), "--storage-driver", "vfs", "--root", tmp_path / "images", "--runroot", tmp_path / "run"]
+    command = buildah_in(tmp_path, "overlay" if overlays_work(tmp_path / "trial") else "vfs")
     yield command
     output_of(*command, "rm", "--all")
     output_of(*command, "rmi", "--all", "--force")
@@ -80,8 +38,10 @@ def buildah(tmp_path, monkeypatch):
 
 def test_the_image_runs_tasklens_and_a_sidecar_as_its_own_user(buildah, tmp_path, scripted):
     base = output_of(*buildah, "from", "scratch")
-    output_of(*buildah, "add", base, debian(), "/")
-    output_of(*buildah, "add", base, python_for_usr_local(), "/usr/local")
+    # `buildah add` takes several times as long as a copy.
+    root = output_of(*buildah, "mount", base)
+    output_of("cp", "-a", f"{debian()}/.", root)
+    output_of("cp", "-a", f"{python_for_usr_local()}/.", f"{root}/usr/local")
     path = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     output_of(*buildah, "config", "--env", path, "--env", "PIP_NO_INDEX=1", "--env", "PIP_FIND_LINKS=/wheels", base)
     output_of(*buildah, "commit", "--rm", base, re.match(r"FROM (\S+)", DOCKERFILE)[1])
