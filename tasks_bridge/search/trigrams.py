@@ -28,13 +28,16 @@ _IN_SAMPLE = f"SELECT count(*) FROM ({_MATCHING} AND rowid > ({_NEWEST_ID}) - {_
 _FURTHER = 8
 _OR_LIVE = "{} UNION ALL SELECT task_id FROM tasks_bridge_watch"
 _STARTING = f"SELECT doc FROM {TABLE}_terms WHERE term >= %s AND term <= %s"
-_CONTAINS = "string_to_array(words, ' ') @> string_to_array(%s, ' ')"
-_CONTAINING = f"SELECT rowid FROM {TABLE} WHERE {_CONTAINS}"
-_NEWEST_WORDS = f"""WITH sample AS MATERIALIZED
-    (SELECT left(words, 4000) AS words FROM {TABLE} ORDER BY rowid DESC LIMIT 100)"""
-_RARE_IN_SAMPLE = f"""{_NEWEST_WORDS} SELECT wanted FROM unnest(%s::text[]) AS wanted
+# The subquery hides the trigrams from PostgreSQL, which would read the whole table for those that it thinks common.
+_CONTAINING = f"SELECT rowid FROM {TABLE} WHERE string_to_array(words, ' ') @> (SELECT string_to_array(%s, ' '))"
+_RARE_IN_SAMPLE = f"""
+    WITH sample AS MATERIALIZED (SELECT left(words, 4000) AS words FROM {TABLE} ORDER BY rowid DESC LIMIT 100)
+    SELECT wanted FROM unnest(%s::text[]) AS wanted
     WHERE (SELECT count(*) FROM sample WHERE strpos(words, wanted) > 0) <= 10"""
-_IS_COMMON = f"{_NEWEST_WORDS} SELECT count(*) > 3 FROM sample WHERE {_CONTAINS}"
+# These hundred tasks are far apart, so that a short burst of like calls doesn't make its text look common.
+_IS_COMMON = f"""WITH sample AS MATERIALIZED (SELECT left(words, 4000) AS words FROM {TABLE}
+    WHERE rowid = ANY(ARRAY(SELECT ({_NEWEST_ID}) - generate_series(0, 99) * 499)))
+    SELECT count(*) > 5 FROM sample WHERE string_to_array(words, ' ') @> string_to_array(%s, ' ')"""
 
 
 def _trigrams(words: Iterable[str]) -> list[str]:
@@ -89,9 +92,8 @@ def _phrase(trigram: str) -> str:
     return '"' + trigram.replace('"', '""') + '"'
 
 
-def _ended_with(words: list[str]) -> Iterator[tuple[str, list[str]]]:
-    """Yields queries for the ended tasks that may hold the words, the cheapest first."""
-    trigrams, longest = list(dict.fromkeys(_trigrams(words)))[-_MAX_TRIGRAMS:], max(words, key=len)
+def _ended_with(trigrams: list[str], longest: str) -> Iterator[tuple[str, list[str]]]:
+    """Yields queries for the ended tasks that may hold a text, the cheapest first. `longest` is its longest word."""
     if connection.vendor != "sqlite":
         # PostgreSQL looks each candidate up in every trigram's list, though a common one rules out few.
         telling = [trigram for (trigram,) in fetch(_RARE_IN_SAMPLE, [trigrams])] if len(trigrams) > 1 else []
@@ -128,13 +130,14 @@ def may_hold(text: str) -> Q:
     """Returns a condition that every task holding `text` meets."""
     if not (words := text.split()):
         return Q()
-    for ended, wanted in _ended_with(words):
+    trigrams, longest = list(dict.fromkeys(_trigrams(words)))[-_MAX_TRIGRAMS:], max(words, key=len)
+    # PostgreSQL finds every match before it gives the first, so common text is better told by a sample.
+    if connection.vendor != "sqlite" and probe(_IS_COMMON, [" ".join(trigrams) or longest]):
+        return Q()
+    for ended, wanted in _ended_with(trigrams, longest):
         if not has_more_than(few(Task), ended, wanted):
             return starting_from(_OR_LIVE.format(ended), wanted)
     # Only this query can give the newest matches without finding them all.
     if ended == _MATCHING:
         return _newer_listed(wanted)
-    # PostgreSQL is slow to count common text, which a sample shows at once.
-    if ended == _CONTAINING and probe(_IS_COMMON, wanted):
-        return Q()
     return listed_in(_OR_LIVE.format(ended), wanted) if is_sparse(Task, ended, wanted) else Q()
