@@ -138,3 +138,12 @@ def _classify(status: int, code: object, rpc_error: str | None, in_session: bool
     if code == INVALID_PARAMS and not _REQUEST_INVALID.search(rpc_error):
         return Trouble.NOT_FOUND
     return Trouble.REJECTED
+
+
+def cause_for_audit(failure: Failure) -> str:
+    """Keeps an HTTP status, a JSON-RPC code, or Tasklens's own words."""
+    if failure.kind is Trouble.REDIRECTED:
+        return "The server redirects to another URL"
+    if failure.message.startswith(NO_OWN_CONNECTION):
+        return NO_OWN_CONNECTION
+    return without_servers_words(failure.message, is_rpc_error=bool(failure.error))

@@ -104,9 +104,10 @@ def _without_dialects(schema: Any) -> Any:
 
 def _place(path: Sequence[str | int]) -> str:
     """Names a value from the inside out, as in "name in item 2 of rows". People count from one."""
-    words = [f"item {step + 1} of" if isinstance(step, int) else f"{step} in" for step in path]
-    place = " ".join(reversed(words)).rpartition(" ")[0] or "The input"
-    return f"I{place[1:]}" if path and isinstance(path[-1], int) else place
+    words = [f"item {step + 1} of" if isinstance(step, int) else f"{step} in" for step in reversed(path)]
+    if path and isinstance(path[-1], int):
+        words[0] = words[0].capitalize()
+    return " ".join(words).rpartition(" ")[0] or "The input"
 
 
 def _describe(error: jsonschema.ValidationError) -> str:

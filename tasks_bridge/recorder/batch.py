@@ -220,7 +220,8 @@ class Batch:
         server = {"server": self.servers[server_id].name} if server_id else {}
         self._audit.append((new_row(AuditEntry, **server, **fields), task))
 
-    def audit_action(self, action: Action, task: Task | None, at: datetime, target: str = "") -> None:
+    def audit_action(self, action: Action, task: Task | None, at: datetime, target: str = "", cause: str = "") -> None:
+        """If the action's detail may quote the server, give a `cause` that doesn't. Erasing can't reach the log."""
         self.audit(
             action.server_id,
             task,
@@ -231,7 +232,7 @@ class Batch:
             target=target or (task and (task.tool or task.task_id)) or "",
             reason=action.reason,
             result=action.state,
-            detail=action.detail,
+            detail=cause or action.detail,
         )
 
     def save(self) -> None:

@@ -9,8 +9,7 @@ from tasks_bridge.attention import stuck_tasks
 from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Action, ActionKind, Attention, Cancel, EventKind
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
-from tasks_bridge.protocol.failures import without_servers_words
-from tasks_bridge.recorder import failed_actions
+from tasks_bridge.protocol.failures import cause_for_audit, without_servers_words
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.tracked import Tracked
 from tasks_bridge.stats import meters
@@ -55,7 +54,7 @@ def replied(batch: Batch, tracked: Tracked, observation: Observation, fact: Canc
         action.due_at = at + timedelta(seconds=schedule.after_failure(action.attempts, None, failure.retry_after))
         action.detail = f"Trying again. {failure.message}"
     elif failure.may_pass or failure.kind in (Trouble.UNAUTHORISED, Trouble.SESSION_GONE, Trouble.REDIRECTED):
-        cause = failed_actions.cause_of(failure)
+        cause = cause_for_audit(failure)
         set_state(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw, cause=cause)
     else:
         # "Already finished" and "won't" share an error code. The next reading tells them apart.
@@ -81,7 +80,7 @@ def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: Can
             else f"{actor} asked to cancel, in vain"
         )
         tracked.add_event(EventKind.CANCEL, at, f"{message}. {action.detail}".strip(), fact.raw)
-        failed_actions.audit(batch, action, task, at, failed_actions.cause_of(fact.failure) if fact.failure else "")
+        batch.audit_action(action, task, at, cause=cause_for_audit(fact.failure) if fact.failure else "")
         return
     tracked.cancel, task.cancel_may_work = action, True
     message = f"{actor} asked to cancel, and the server accepted the request."
@@ -197,6 +196,6 @@ def set_state(
     if state != Cancel.REQUESTED:
         action.due_at = None
     if is_first or state != Cancel.ACKNOWLEDGED:
-        failed_actions.audit(batch, action, tracked.task, at, cause)
+        batch.audit_action(action, tracked.task, at, cause=cause)
     if state not in (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED):
         tracked.cancel = None

@@ -10,9 +10,9 @@ from tasks_bridge.models import Action, ActionKind, EventKind, Step, Task
 from tasks_bridge.protocol.calls import RecordCalls
 from tasks_bridge.protocol.descriptions import software_name
 from tasks_bridge.protocol.facts import Call, CallEnded, CallStarted, InputAnswered, Trouble
-from tasks_bridge.protocol.failures import without_servers_words
+from tasks_bridge.protocol.failures import cause_for_audit, without_servers_words
 from tasks_bridge.protocol.requests import CLIENT_INFO
-from tasks_bridge.recorder import arrivals, call_endings, endings, failed_actions, inputs
+from tasks_bridge.recorder import arrivals, call_endings, endings, inputs
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.tracked import Tracked
 
@@ -55,7 +55,7 @@ def replied(batch: Batch, observation: Observation, fact: Replied) -> list[Track
     action, at, failure = batch.action(observation.action or 0), observation.at, fact.failure
     if action is None or action.state != Step.REQUESTED:
         return []
-    action.detail, cause = (failure.message, failed_actions.cause_of(failure)) if failure else ("", "")
+    action.detail, cause = (failure.message, cause_for_audit(failure)) if failure else ("", "")
     # After a timeout or a dropped connection, the server may have acted all the same.
     failed = failure and (Step.UNKNOWN if failure.may_have_arrived else Step.FAILED)
     if action.kind == ActionKind.ANSWER:
@@ -99,4 +99,4 @@ def _send_again(batch: Batch, action: Action, resume: str, at: datetime) -> None
 
 def _settle(batch: Batch, action: Action, task: Task | None, state: Step, at: datetime, cause: str = "") -> None:
     action.state, action.changed_at, action.due_at, action.params = state, at, None, ""
-    failed_actions.audit(batch, action, task, at, cause, action.summary.get("tool", ""))
+    batch.audit_action(action, task, at, action.summary.get("tool", ""), cause)

@@ -2,16 +2,15 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from tasks_bridge import limits
 from tasks_bridge.models import Cancel, Kind, Source, Tally
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.models.choices import CANCEL_UNDER_WAY
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES
 from tasks_bridge.search import ranges
-from tasks_bridge.search.contradictions import check_consistent
-from tasks_bridge.search.syntax import QueryError, Term, parse, quote
+from tasks_bridge.search.contradictions import first_contradiction
+from tasks_bridge.search.syntax import Term, parse
 
 _LIVE_STATUSES = ("working", "input_required")
 _NOT_CANCELLED_AGAIN = sorted({*CANCEL_UNDER_WAY, Cancel.CONFIRMED, Cancel.RELEASED, Cancel.TOO_LATE})
@@ -34,56 +33,50 @@ _NEVER_CANCELS = (
 def check_can_act(allowed: AllowedServers, query: str, *, cancels: bool) -> None:
     """Raises QueryError at the term that leaves the rule nothing to act on. The query must otherwise be valid."""
     terms, never = parse(query), _NEVER_MATCHES
-    found = _first_impossible(terms, _EVERY_TASK, is_live=False)
+    found = _first_impossible(terms, parse(_EVERY_TASK), is_live=False)
     if cancels and not found:
-        given, never = f"{_EVERY_TASK} {_EVERY_CANCELLED_TASK} {_live_statuses(allowed, terms)}", _NEVER_CANCELS
+        given = (*parse(_EVERY_TASK), *parse(_EVERY_CANCELLED_TASK), _any_live_status(allowed, terms))
         needs_an_end = (term for term in terms if term.field in ("ended", "error") and not term.negated)
-        found = next(needs_an_end, None) or _first_impossible(terms, given, is_live=True)
+        found, never = next(needs_an_end, None) or _first_impossible(terms, given, is_live=True), _NEVER_CANCELS
     if found:
         raise found.error(f"With {query[found.start : found.end]}, this rule could never {never}")
 
 
-def _live_statuses(allowed: AllowedServers, terms: tuple[Term, ...]) -> str:
+def _any_live_status(allowed: AllowedServers, terms: Sequence[Term]) -> Term:
     """A server may have a status of its own, which counts once a task has had it or the query asks for it."""
     seen = allowed.rows(Tally).exclude(status="").values_list("status", flat=True).distinct()
     named = (value for term in terms if term.field == "status" and not term.negated for value in term.values)
-    term = "status:" + ",".join(map(quote, sorted({*_LIVE_STATUSES, *seen, *named})))
-    # The term must leave room for the rule's own.
-    return term if len(term) < limits.QUERY_LENGTH // 4 else ""
+    statuses = tuple({*_LIVE_STATUSES, *seen, *named})
+    return Term("status", statuses, negated=False, start=0, end=0, quoted=(True,) * len(statuses))
 
 
-def _first_impossible(terms: tuple[Term, ...], given: str, *, is_live: bool) -> Term | None:
-    """Adds the terms to `given`, a query that every task in question matches, and finds the first contradiction."""
-    queries, term_at = defaultdict[str, str](lambda: given), dict[tuple[str, int], Term]()
+def _first_impossible(terms: Sequence[Term], given: Sequence[Term], *, is_live: bool) -> Term | None:
+    """Returns the first term that contradicts `given`, which every task in question matches."""
+    by_subject = defaultdict[str, list[Term]](list)
     for term in terms:
-        for subject, text in _restated(term, is_live):
-            if len(queries[subject]) + len(text) < limits.QUERY_LENGTH:
-                term_at[subject, len(queries[subject]) + 1] = term
-                queries[subject] += f" {text}"
-    for subject, query in queries.items():
-        try:
-            check_consistent(query)
-        except QueryError as error:
-            return term_at[subject, error.start]
-    return None
+        if subject := _subject_of(term, is_live):
+            by_subject[subject] += _restated(term)
+    contradictions = (first_contradiction([*given, *restated]) for restated in by_subject.values())
+    return next((found[-1] for found in contradictions if found), None)
 
 
-def _restated(term: Term, is_live: bool) -> Iterator[tuple[str, str]]:
-    """Yields the term's meaning in the fields of `given`, with a subject. Only terms of one subject are compared."""
-    if (field := term.field) in _TIMES:
-        # A task may have no end or duration, and then passes any exclusion of one.
-        may_lack = field == "ended" or (field == "duration" and not is_live)
-        if (term.negated and may_lack) or not _are_lengths(term.values):
-            return
-        is_age = field == "created" or (field == "duration" and is_live)
-        subject, field = "age" if is_age else field, "age"
-    elif field in _CHOICES:
-        subject = "choices"
-    else:
-        return
-    values = [*map(quote, term.values)]
-    for text in (f"-{field}:{value}" for value in values) if term.negated else [f"{field}:{','.join(values)}"]:
-        yield subject, text
+def _subject_of(term: Term, is_live: bool) -> str:
+    """Only terms of one subject are compared. One with none is left out."""
+    if term.field not in _TIMES:
+        return "choices" if term.field in _CHOICES else ""
+    # A task may have no end or duration, and then passes any exclusion of one.
+    may_lack = term.field == "ended" or (term.field == "duration" and not is_live)
+    if (term.negated and may_lack) or not _are_lengths(term.values):
+        return ""
+    return "age" if term.field == "created" or (term.field == "duration" and is_live) else term.field
+
+
+def _restated(term: Term) -> list[Term]:
+    """Every length of time is compared as an age is, and an exclusion of several values as one of each."""
+    term = term._replace(field="age") if term.field in _TIMES else term
+    if not term.negated:
+        return [term]
+    return [term._replace(values=(value,), quoted=(False,)) for value in term.values]
 
 
 def _are_lengths(values: tuple[str, ...]) -> bool:

@@ -63,14 +63,21 @@ _PROPERTIES = {
 
 def check_consistent(query: str) -> None:
     """Raises QueryError at the first term that contradicts earlier ones. The query must otherwise be valid."""
+    if terms := first_contradiction(parse(query)):
+        written = " ".join(query[each.start : each.end] for each in terms)
+        may_mean_either = terms[0].field in _PROPERTIES and not any(each.negated for each in terms)
+        hint = " For either of two values, put a comma between them." * may_mean_either
+        raise terms[-1].error(f"These terms can't all be true, so nothing could ever match: {written}.{hint}")
+
+
+def first_contradiction(terms: Iterable[Term]) -> list[Term]:
+    """Returns the terms about one field, up to the first that can't be true with the others. There may be none."""
     by_field = defaultdict[str, list[Term]](list)
-    for term in map(_normalised, parse(query)):
-        (terms := by_field[term.field]).append(term)
-        if len(terms) > 1 and not _can_agree(terms):
-            written = " ".join(query[each.start : each.end] for each in terms)
-            has_no_minus = not any(each.negated for each in terms)
-            hint = " For either of two values, put a comma between them." * (has_no_minus and term.field in _PROPERTIES)
-            raise term.error(f"These terms can't all be true, so nothing could ever match: {written}.{hint}")
+    for term in map(_normalised, terms):
+        (alike := by_field[term.field]).append(term)
+        if len(alike) > 1 and not _can_agree(alike):
+            return alike
+    return []
 
 
 def _normalised(term: Term) -> Term:
