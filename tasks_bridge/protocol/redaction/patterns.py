@@ -56,7 +56,7 @@ _PEM_START = rf"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----{_PEM_HEADERS}{_NEW_LIN
 
 _TOKENS = [
     # OpenAI, Anthropic and others that copied the prefix.
-    Pattern(r"sk-[\w-]{20}", r"\b(sk-(?:ant-|proj-)[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)"),
+    Pattern(r"sk-[\w-]{6}", r"\b(sk-(?:ant-|proj-)[\w-]{20,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*)"),
     Pattern("k_live_|k_test_|whsec_", r"\b((?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9+/=]{16,})"),  # Stripe
     Pattern("gh[pousr]_|github_pat_", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})"),
     Pattern("gl(?:pat|rt|dt|ptt)-", r"(gl(?:pat|rt|dt|ptt)-[\w-]{20,})"),  # GitLab

@@ -16,7 +16,7 @@ from tasks_bridge.protocol.redaction.values import REDACTED
 # These words mark a field as secret from beside it.
 _FLAGS = "secure|sensitive|masked"
 # JSON may write any character so, and then no other marker would see it.
-_ESCAPED_ASCII = r"\\u00[0-7]"
+_ESCAPED_ASCII, _ESCAPED = r"\\u00[0-7]", r"\\u[0-9a-f]{4}"
 _SHORT = 40
 # A long text that has a marker mostly has one within this many characters.
 _START = 2000
@@ -32,10 +32,10 @@ class Redactor:
         assignments = Assignments(stems, self.certainty_of)
         self._finders = [assignments.spans, self._in_tables, urls.spans, *(pattern.spans for pattern in PATTERNS)]
         # One pass over a text says which finders can find anything in it.
-        self._markers = re2.Set.SearchSet()
-        first = f"{stems}|{_FLAGS}|{_ESCAPED_ASCII}"
+        self._markers = re2.Set.SearchSet(_marker_options())
+        first = f"{stems}|{_FLAGS}|{_ESCAPED_ASCII if all(map(str.isascii, own_names)) else _ESCAPED}"
         for marker in (first, stems, urls.MARKER, *(pattern.marker for pattern in PATTERNS)):
-            self._markers.Add(f"(?i){marker}".encode())
+            self._markers.Add(marker.encode())
         self._markers.Compile()
         # Most strings are the same keys and statuses again, and a call into RE2 costs more than a look-up.
         self._redact_short = lru_cache(maxsize=16384)(self._redact)
@@ -67,6 +67,14 @@ class Redactor:
 
     def _in_tables(self, text: str, ascii_text: bytes) -> Iterator[Span]:
         return tables.spans(text, ascii_text, self.certainty_of)
+
+
+def _marker_options() -> re2.Options:
+    options = re2.Options()
+    options.case_sensitive, options.encoding = False, re2.Options.Encoding.LATIN1
+    # The default is too little for the most and longest names that a server may have.
+    options.max_mem *= 8
+    return options
 
 
 def hide(text: str, spans: Iterable[Span]) -> str:

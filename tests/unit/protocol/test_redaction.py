@@ -190,6 +190,18 @@ def test_secrets_in_name_value_pairs_and_command_lines():
     assert json.loads(sanitise({"text": json.dumps(given)})) == {"text": expected}
 
 
+@pytest.mark.parametrize("name", ["kündigung", "пароль", "SSN"])
+def test_a_servers_own_name_is_found_in_json_text_that_escapes_it(name):
+    stored = Privacy(secret_names=[name]).payload(json.dumps({"text": json.dumps({name: "4711-abc"})}))
+    assert json.loads(json.loads(stored)["text"]) == {name: "[redacted]"}
+
+
+def test_a_server_can_have_the_most_and_longest_names():
+    names = [f"{number}{'ks' * 249}" for number in range(100)]
+    stored = Privacy(secret_names=names).payload(json.dumps({names[7]: "4711-abc", "text": f"{names[8]}=4711-abc"}))
+    assert "4711-abc" not in stored
+
+
 def test_a_servers_own_names_apply_wherever_the_usual_ones_do():
     given = {"text": '{"ssn": ["x"]}', "line": "SSN=x", "pair": {"name": "ssn", "value": "x"}, "n": 123456789}
     stored = Privacy(secret_names=["ssn"], secret_patterns=[r"\Q123456789"]).payload(json.dumps(given))
