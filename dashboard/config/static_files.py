@@ -1,4 +1,4 @@
-"""Serves the static files ahead of Django, with the security headers that its pages have."""
+"""Serves the static files ahead of Django, with the headers of its SecurityMiddleware."""
 
 import io
 from functools import partial

@@ -15,11 +15,13 @@ from tasks_bridge.protocol.credentials import scrubbed
 from tasks_bridge.protocol.facts import AnyFact, CancelReplied, Failure, ReadFailed, ResultRead, Seen, Trouble
 from tasks_bridge.protocol.jsontext import Json
 from tasks_bridge.protocol.sanitising import sanitise_raw
+from tasks_bridge.recorder.identity import created_at_of
 from tasks_bridge.storage.access import Access, stored_access, unseal_access
 
 RESULT_TIMEOUT = 20.0
 # A poll this long still ends within its lease, even after the longest wait in a queue.
 _LONGEST_POLL = 30.0
+_SHORTEST_TIMEOUT = 1.0
 _NOT_CONNECTED = Failure(Trouble.DOWN, "Tasklens has no connection of its own to this server yet; check the server")
 _TOO_LARGE = Failure(Trouble.REJECTED, "It is too large for Tasklens to read")
 
@@ -43,21 +45,30 @@ class RemoteTask:
     due_at: datetime
     credential: str = ""
     replicas: list[str] | None = None
+    # Without a session, only this tells the task from another that has its id.
+    created_at: datetime | None = None
     # A needed poll is sent even while we back off for a rate limit.
     is_needed: bool = False
     # This is False while the result is left to the agent.
     reads_result: bool = False
     action: int | None = None
+    # This is the URL of the replica that has taken the usual one's place.
+    _replica: str = ""
 
     def observed(self, fact: AnyFact | Replied, reply: posting.Reply, used: str) -> Observation:
-        renewed = unseal_access(used).with_cookies(reply.set_cookies).seal() if used and reply.set_cookies else ""
+        renewed = ""
+        if used and (reply.set_cookies or self._replica):
+            renewed = self._via_replica(unseal_access(used)).with_cookies(reply.set_cookies).seal()
         times, access = (reply.asked_at, reply.at), self.opened(used)
         fact = scrubbed(fact, access.secrets) if access else fact
         return Observation(self.server, fact, *times, task=self.task, action=self.action, used=used, renewed=renewed)
 
     def opened(self, used: str) -> Access | None:
         sealed = used or self.own_access
-        return _decrypted_access(sealed, self.address, self.bearer) if sealed else None
+        return self._via_replica(_decrypted_access(sealed, self.address, self.bearer)) if sealed else None
+
+    def _via_replica(self, access: Access) -> Access:
+        return replace(access, url=self._replica) if self._replica else access
 
     async def ask(
         self,
@@ -69,21 +80,26 @@ class RemoteTask:
     ) -> posting.Reply:
         if (access := self.opened(used)) is None:
             return posting.Reply(timezone.now(), timezone.now(), _NOT_CONNECTED)
-        params = {"taskId": jsontext.parse(self.wire_id), **params}
-        reply = await rpc.call(session, access, method, params, timeout_seconds=timeout_seconds)
-        if not (self.replicas and _was_not_sent(reply)):
-            return reply
-        deadline = reply.asked_at + timedelta(seconds=timeout_seconds)
-        for url in self.replicas:
-            if url != access.url and (seconds_left := (deadline - timezone.now()).total_seconds()) > 0:
-                other = await rpc.call(session, replace(access, url=url), method, params, timeout_seconds=seconds_left)
-                if _was_not_sent(other):
-                    continue
-                if not (other.failure and (other.failure.is_gone or other.failure.kind is Trouble.UNAUTHORISED)):
-                    return other
-                # This replica may only have restarted, so its refusal of a poll mustn't close the task as lost.
-                reply = reply if method == "tasks/get" else other
+        deadline = timezone.now() + timedelta(seconds=timeout_seconds)
+
+        async def send(to: Access, method: str, **params: Json) -> posting.Reply:
+            seconds_left = max((deadline - timezone.now()).total_seconds(), _SHORTEST_TIMEOUT)
+            about_task = {"taskId": jsontext.parse(self.wire_id), **params}
+            return await rpc.call(session, to, method, about_task, timeout_seconds=seconds_left)
+
+        reply = await send(access, method, **params)
+        for url in (self.replicas or ()) if _was_not_sent(reply) else ():
+            if url != access.url and timezone.now() < deadline:
+                # A replica may have restarted since it saw the task, and may even have given its id to another.
+                reading = await send(other := replace(access, url=url), "tasks/get")
+                if self._is_shown_by(reading):
+                    self._replica = url
+                    return reading if method == "tasks/get" else await send(other, method, **params)
         return reply
+
+    def _is_shown_by(self, reading: posting.Reply) -> bool:
+        seen = None if reading.failure else snapshots.read_get_reply(self.wire_id, reading.message, whole=reading.whole)
+        return isinstance(seen, Seen) and self.created_at in (None, created_at_of(seen.snapshot))
 
 
 def _was_not_sent(reply: posting.Reply) -> bool:

@@ -84,7 +84,9 @@ def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
     reads_result = Q(server__keeps_results=True) | Q(owns_result=True) | Q(result_due_at__lte=now + HORIZON)
     flags = [Case(When(condition, then=True), default=False) for condition in (is_needed, reads_result)]
     columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential", "replicas")
-    return [RemoteTask(*row) for row in Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)]
+    created_at = Case(When(task__scope__startswith="@", then="task__remote_created_at"))
+    rows = Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, created_at, *flags)
+    return [RemoteTask(*row) for row in rows]
 
 
 def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[RemoteTask]:

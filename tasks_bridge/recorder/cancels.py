@@ -18,6 +18,7 @@ ATTEMPTS = 3
 FAILED = (Cancel.REFUSED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
 # A cancel gets this state if somebody else was already cancelling its task, as is common in a bulk cancel.
 ALREADY_REQUESTED = "already_requested"
+_SAID, _NOT_OFFERED = "The server said: ", "This server doesn't offer cancelling."
 
 
 def request(batch: Batch, tracked: Tracked, action: Action) -> Action:
@@ -165,13 +166,14 @@ def _awaits_verdict(action: Action) -> bool:
 
 def _refusal(failure: Failure) -> str:
     if failure.kind is Trouble.UNSUPPORTED:
-        return f"This server doesn't offer cancelling. It said: {failure.message}"
-    return f"The server said: {failure.message}"
+        return f"{_NOT_OFFERED} It said: {failure.message}"
+    return _SAID + failure.message
 
 
 def _settle_refusal(batch: Batch, tracked: Tracked, state: Cancel, at: datetime, refusal: str) -> None:
     """`refusal` is as `_refusal` worded it, in an earlier transaction."""
-    cause = without_servers_words(refusal.partition(" said: ")[2], is_rpc_error=True)
+    is_offered = not refusal.startswith(_NOT_OFFERED)
+    cause = without_servers_words(refusal.removeprefix(_SAID), is_rpc_error=True) if is_offered else _NOT_OFFERED
     set_state(batch, tracked, state, at, refusal, cause=cause)
 
 

@@ -11,7 +11,7 @@ from tasks_bridge.models import Attention, Tally, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.arguments import path_of
 from tasks_bridge.search.fields import FIELDS, check_entered, term_condition
-from tasks_bridge.search.finding import TALLIED, indexed_condition, is_tallied, stuck
+from tasks_bridge.search.finding import TALLIED_FIELDS, indexed_condition, is_tallied, stuck
 from tasks_bridge.search.syntax import Term, parse, quote
 from tasks_bridge.storage.rows import Prepared
 
@@ -51,12 +51,14 @@ class _Sums:
     def __init__(self, allowed: AllowedServers, terms: dict[Term, Q], facets: list[str]) -> None:
         self._facets, self._is_tallied = facets, all(map(is_tallied, terms))
         if self._is_tallied:
-            alike = Prepared(allowed.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*TALLIED, "count"))
+            alike = Prepared(
+                allowed.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*TALLIED_FIELDS, "count")
+            )
         else:
             newest = allowed.rows(Task).filter(*terms.values()).order_by("-created_at")
-            alike = Prepared(newest.values_list(*TALLIED, Value(1))[:COUNTED_AT_MOST])
+            alike = Prepared(newest.values_list(*TALLIED_FIELDS, Value(1))[:COUNTED_AT_MOST])
         sums = " UNION ALL ".join(f"SELECT '{facet}', {_SUMS[facet]}" for facet in sorted({*facets, "total"}))
-        self._query = alike.inside(f"WITH alike({', '.join(TALLIED)}, tasks) AS ({{}}), {_STATES} {sums}")
+        self._query = alike.inside(f"WITH alike({', '.join(TALLIED_FIELDS)}, tasks) AS ({{}}), {_STATES} {sums}")
 
     def count(self) -> dict[str, Counts]:
         found: dict[str, Counter[str]] = defaultdict(Counter)

@@ -15,7 +15,7 @@ from tasks_bridge.search.syntax import Term, parse
 from tasks_bridge.storage.rows import Prepared
 
 # A tally counts the tasks that are alike in these fields.
-TALLIED = ("server", "tool", "agent", "status", "outcome", "kind")
+TALLIED_FIELDS = ("server", "tool", "agent", "status", "outcome", "kind")
 
 
 def matching(allowed: AllowedServers, query: str) -> QuerySet[Task]:
@@ -45,7 +45,7 @@ def _any_tally(allowed: AllowedServers, query: str, now: datetime) -> Prepared |
 
 
 def is_tallied(term: Term) -> bool:
-    return term.field in TALLIED or (
+    return term.field in TALLIED_FIELDS or (
         term.field == "is" and {"snoozed", "stuck"}.isdisjoint(map(str.casefold, term.values))
     )
 

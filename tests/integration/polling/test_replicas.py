@@ -26,7 +26,7 @@ NOT_FOUND = facts.Failure(facts.Trouble.NOT_FOUND, "Task not found")
 
 @pytest.fixture
 def replicas(monkeypatch):
-    """`live` has each connected replica's failure, or None if its server knows the task."""
+    """`live` has each connected replica's failure or, if its server has another task of that id, its time."""
     live, asked = {}, []
 
     async def ask(link, request_id, body):
@@ -34,8 +34,10 @@ def replicas(monkeypatch):
             raise routing.NotConnected
         asked.append((link, json.loads(body)["method"]))
         status = "cancelled" if (link, "tasks/cancel") in asked else "working"
-        message = json.dumps({"id": 1, "result": {"taskId": "t", "status": status}}).encode()
-        return wire.pack(wire.Posted(failure=live[link]) if live[link] else wire.Posted(message)), True
+        if isinstance(live[link], facts.Failure):
+            return wire.pack(wire.Posted(failure=live[link])), True
+        task = {"taskId": "t", "status": status, "createdAt": (live[link] or CREATED_AT).isoformat()}
+        return wire.pack(wire.Posted(json.dumps({"id": 1, "result": task}).encode())), True
 
     monkeypatch.setattr(routing, "ask", ask)
     return live, asked
@@ -116,13 +118,34 @@ def test_the_replicas_of_an_earlier_caller_are_forgotten(story):
     assert Watch.objects.get().replicas == [f"{SIDECAR}c/bob"]
 
 
-def test_a_task_that_another_replica_has_forgotten_is_not_lost(story, replicas):
-    live, _ = replicas
-    live |= {"b": None, "c": NOT_FOUND}
-    seen_by(story, "a", "b", "c")
-    poll()
-    assert Watch.objects.get().failures == 0
-    del live["b"]
+@pytest.mark.parametrize("knows", [NOT_FOUND, CREATED_AT.replace(year=2020)])
+def test_a_replica_that_has_forgotten_the_task_neither_gets_its_cancel_nor_loses_it(story, replicas, knows):
+    live, asked = replicas
+    live["b"] = knows
+    seen_by(story, "a", "b")
     poll()
     watch = Watch.objects.get()
     assert (watch.gone_since, watch.problem.startswith("Its sidecar isn't connected")) == (None, True)
+    cancel(story)
+    assert {method for _, method in asked} == {"tasks/get"}
+    assert (story.task().outcome, story.task().cancel) == ("", "requested")
+    assert story.task().actions.get().due_at
+
+
+def test_a_cancel_goes_to_one_replica_only(story, replicas):
+    live, asked = replicas
+    live |= {"b": None, "c": None, "d": NOT_FOUND}
+    seen_by(story, "a", "b", "c", "d")
+    cancel(story)
+    assert [link for link, method in asked if method == "tasks/cancel"] == ["c"]
+
+
+def test_a_replica_that_has_read_the_task_for_us_takes_the_usual_ones_place(story, replicas):
+    live, _ = replicas
+    live["b"] = None
+    seen_by(story, "a", "b")
+    poll()
+    live["b"] = NOT_FOUND
+    poll()
+    watch = Watch.objects.get()
+    assert (watch.gone_since is not None, watch.problem) == (True, "Task not found")
