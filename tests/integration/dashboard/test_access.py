@@ -32,12 +32,17 @@ def test_tokens_and_keys_expire_and_can_be_revoked(lens, connect):
     eventually(lambda: statuses() == [401, 200, 403, 200])
     lens.api.delete(f"/tokens/{lasting['id']}")
     assert statuses() == [401, 401, 403, 200]
-    refused = {(e["actor"], e["detail"].partition(".")[0]) for e in lens.get("/audit", limit=20)["items"]}
-    assert refused >= {
+    expected = {
         (f"token:{brief['name']}", "The token has expired"),
         (f"token:{lasting['name']}", "The token was revoked"),
         (f"agent:{agent_name}", "Its key has expired"),
     }
+
+    def refused():
+        return {(e["actor"], e["detail"].partition(".")[0]) for e in lens.get("/audit", limit=20)["items"]}
+
+    # The gateway's entries come through the journal.
+    eventually(lambda: refused() >= expected)
 
 
 @pytest.mark.parametrize("change", ["demote", "remove"])
