@@ -277,7 +277,9 @@ def term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
     if term.field == "kind" and {value.casefold() for value in term.values} == {*Kind.values}:
         # Every row matches, and the kind's index would only lead the planner astray.
         return Q()
-    return narrowed(Task, any_value) if term.field in _MAY_BE_SELECTIVE or any_value == STATES["snoozed"] else any_value
+    if term.field in _MAY_BE_SELECTIVE or any_value == STATES["snoozed"]:
+        return narrowed(Task, any_value, is_scattered=term.field not in ("changed", "ended"))
+    return any_value
 
 
 def check_entered(allowed: AllowedServers, query: str) -> None:

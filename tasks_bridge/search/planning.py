@@ -80,12 +80,16 @@ def by_own_index(rows: QuerySet[Any]) -> Q:
     return starting_from(ids.sql, ids.parameters)
 
 
-def narrowed(model: type[Model], condition: Q) -> Q:
-    """Returns an equivalent condition that uses its own index unless many rows match. It must have an index."""
-    ids = _ids(model._default_manager.filter(condition))
-    if ids.sql and not has_more_than(few(model), ids.sql, ids.parameters):
+def narrowed(model: type[Model], condition: Q, *, is_scattered: bool = False) -> Q:
+    """Returns an equivalent condition that uses its own index unless many rows match. It must have an index.
+
+    Unless the matches are scattered, as those of a range of time aren't, reading in order finds them together.
+    """
+    if not (ids := _ids(model._default_manager.filter(condition))).sql:
+        return condition
+    if not has_more_than(few(model) if is_scattered else MOST_SELECTIVE_MATCHES, ids.sql, ids.parameters):
         return starting_from(ids.sql, ids.parameters)
     # PostgreSQL keeps statistics of a column's values, and so plans the middle ground well.
-    if ids.sql and connection.vendor == "sqlite" and is_sparse(model, ids.sql, ids.parameters):
+    if is_scattered and connection.vendor == "sqlite" and is_sparse(model, ids.sql, ids.parameters):
         return listed_in(ids.sql, ids.parameters)
     return condition
