@@ -66,6 +66,7 @@ def test_an_export_has_both_kinds(lens, connect):
     assert rows == [("task", "work"), ("call", "delete_customer")]
 
 
+@pytest.mark.slow
 def test_the_terminal_cancels_a_call_and_says_that_a_bare_query_means_tasks(lens, connect):
     server, name, agent = connect()
     SlowTool(server)

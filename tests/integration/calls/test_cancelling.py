@@ -252,6 +252,7 @@ def test_a_prompt_is_cancelled_with_an_error(lens, connect):
     assert [reply["error"]["code"] for reply in replies_in(pending.result(10))] == [-32800]
 
 
+@pytest.mark.slow
 def test_a_cancel_by_query_takes_calls_only_if_it_names_them(lens, connect):
     _, name, _, pending, call = hanging(lens, connect)
     bulk = lens.post("/tasks/cancel", q=f"server:{name}")

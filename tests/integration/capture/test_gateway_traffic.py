@@ -121,6 +121,7 @@ def test_a_server_that_is_down_gives_a_clear_error(lens, connect):
     eventually(lambda: lens.get(f"/servers/{name}")["problem"] == "")
 
 
+@pytest.mark.slow
 def test_large_bodies_pass_in_bounded_memory_and_the_task_is_kept(lens, connect):
     server, name, agent = connect()
     task_id = agent.start("upload", {"file": "x" * (20 * MIB)})

@@ -172,6 +172,7 @@ def test_a_server_goes_on_after_the_launcher_that_started_it(tmp_path, is_signal
 
 @pytest.mark.one_store
 @pytest.mark.parametrize("has_answered", [True, False])
+@pytest.mark.slow
 def test_a_helper_that_a_server_leaves_behind_does_not_keep_wrap_running(tmp_path, has_answered):
     said = '{"result": 1}' if has_answered else "starting"
     wrap = unwatched(tmp_path, f"import subprocess; print(subprocess.Popen(['sleep', '60']).pid, {said!r})")
@@ -224,6 +225,7 @@ def test_a_new_key_takes_over_what_the_old_one_left_and_a_removed_server_stays_r
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_a_frozen_reporter_holds_up_no_client(tmp_path):
     wrap = unwatched(tmp_path, "import sys\nfor line in sys.stdin: print(line, end='', flush=True)")
     (reporter := reporter_of(wrap)).suspend()
@@ -235,6 +237,7 @@ def test_a_frozen_reporter_holds_up_no_client(tmp_path):
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_a_wrong_setting_is_named_once_and_the_server_still_runs(lens, scripted, tmp_path):
     taken = lens.add_server(scripted().url)
     for key, server, words in (

@@ -45,6 +45,7 @@ def test_a_start_that_cannot_work_says_why_in_one_line(lens, env, words):
     assert words in done.stderr
 
 
+@pytest.mark.slow
 def test_a_redis_that_refuses_us_stops_the_start(lens, tmp_path):
     redis = Redis(tmp_path, "--requirepass", "right")
     done = lens.run("worker", env={"REDIS_URL": redis.url.replace("//", "//:planted@")}, check=False, timeout=60)
@@ -52,6 +53,7 @@ def test_a_redis_that_refuses_us_stops_the_start(lens, tmp_path):
     assert "REDIS_URL doesn't work" in done.stderr and "planted" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_setting_can_come_from_a_file_and_a_platforms_own_names_are_ignored(lens, tmp_path):
     (saved := tmp_path / "key").write_text((lens.data / "secret.key").read_text() + "\r\n", encoding="utf-8-sig")
     env = {"TASKLENS_SECRET_KEY_FILE": str(saved), "TASKLENS_PORT": "tcp://", "TASKLENS_SERVICE_HOST": "x"}

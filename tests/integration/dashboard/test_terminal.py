@@ -54,6 +54,7 @@ def test_a_server_is_added_and_its_tasks_are_listed_shown_cancelled_and_exported
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_a_mistake_is_one_line(lens):
     cases = [
         (["tasks", "list", "stauts:x"], {}, "Did you mean status"),
