@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from django.db import connection
 from django.db.models import Q
 from django.utils import timezone
 
@@ -13,7 +12,7 @@ from tasks_bridge.models import ErrorRollup, Rollup, Tally
 from tasks_bridge.stats import revisions
 from tasks_bridge.stats.figures import Figures, load_figures
 from tasks_bridge.stats.periods import HOUR, PERIODS
-from tasks_bridge.storage.rows import fetch, insert_columns, listed, marks, update_rows
+from tasks_bridge.storage.rows import execute_each, fetch, insert_columns, listed, marks, update_rows
 
 Values = Mapping[str, Any]
 TALLIED = ("server_id", "tool", "agent_id", "status", "outcome", "kind", "is_quick")
@@ -105,8 +104,7 @@ def _update_errors(changes: dict[tuple[Any, ...], int]) -> None:
     if not counts:
         return
     revisions.note_changes(((HOUR, start, server) for start, server, *_ in counts), now)
-    with connection.cursor() as cursor:
-        cursor.executemany(_ADD_ERRORS, [(*key, change) for key, change in counts.items() if change])
+    execute_each(_ADD_ERRORS, [(*key, change) for key, change in counts.items() if change])
     starts, servers, groups, *_ = map(set, zip(*counts, strict=True))
     emptied = Q(start__in=starts, error_group__in=groups, count__lte=0)
     ErrorRollup.objects.filter(emptied | Q(start__lt=oldest), server__in=servers).delete()

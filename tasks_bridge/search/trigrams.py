@@ -13,7 +13,7 @@ from django.db.models import BooleanField, Case, Q, When
 
 from tasks_bridge.models import Task
 from tasks_bridge.search.planning import few, has_more_than, is_sparse, listed_in, probe, starting_from
-from tasks_bridge.storage.rows import fetch, listed
+from tasks_bridge.storage.rows import execute_each, fetch, listed
 
 TABLE = "tasks_bridge_trigrams"
 _MAX_TRIGRAMS = 24
@@ -58,8 +58,7 @@ def add(tasks: Iterable[Sequence[Any]]) -> None:
     """Indexes ended tasks that aren't in the index. Each is an id, and then its texts."""
     to_index = _for_sqlite if connection.vendor == "sqlite" else _for_postgres
     texts = [(pk, to_index(set(" ".join(filter(None, parts)).split()))) for pk, *parts in tasks]
-    with connection.cursor() as cursor:
-        cursor.executemany(f"INSERT INTO {TABLE} (rowid, words) VALUES (%s, %s)", texts)
+    execute_each(f"INSERT INTO {TABLE} (rowid, words) VALUES (%s, %s)", texts)
 
 
 def _add(condition: str, values: list[int]) -> None:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import NamedTuple
 
-from django.db import connection
+from tasks_bridge.storage.rows import execute_each
 
 REQUESTS = "requests"
 # A refusal is labelled with its block's id, and a tool's meters with its kind, outcome and name.
@@ -57,8 +57,7 @@ class Meters:
     def store(self) -> None:
         """Adds the counts to the database. If the transaction fails, they go with it, as their batch does."""
         if amounts := self.take():
-            with connection.cursor() as cursor:
-                cursor.executemany(_ADD, amounts)
+            execute_each(_ADD, amounts)
 
 
 # This process's gateway counts here, and puts the counts into its journal.

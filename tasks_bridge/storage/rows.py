@@ -100,8 +100,21 @@ def _write_each(model: type[models.Model], sql: str, names: Sequence[str], colum
     by_type: dict[type, Any] = {models.JSONField: lambda value: connection.ops.adapt_json_value(value, None)}
     if connection.vendor == "sqlite":
         by_type[models.DateTimeField], by_type[CompactDateTimeField] = _as_sqlite_text, to_microseconds
-    with connection.cursor() as cursor:
-        cursor.executemany(sql, list(_convert(columns, _converters(model, names, by_type))))
+    execute_each(sql, list(_convert(columns, _converters(model, names, by_type))))
+
+
+def execute_each(sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Runs the statement once for each row.
+
+    PostgreSQL gets them as one query. During psycopg's `executemany`, a session never counts as idle, so a process that
+    froze then would keep its locks for good.
+    """
+    connection = connections["default"]
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        if connection.vendor == "sqlite":
+            cursor.executemany(sql, rows)
+        elif rows:
+            cursor.execute(";".join(cursor.mogrify(sql, row) for row in rows))
 
 
 def _write_at_once(table: str, sql: str, rows: list[dict[str, Any]]) -> None:

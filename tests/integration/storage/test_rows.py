@@ -1,13 +1,14 @@
-"""The quick way to read rows gives what the ORM gives."""
+"""The quick ways to read and write rows do what the ORM does."""
 
 from datetime import UTC, datetime
 
+from django.db import connection
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tasks_bridge.models import Task
+from tasks_bridge.models import JournalCursor, Task
 from tasks_bridge.protocol.jsontext import storable
-from tasks_bridge.storage.rows import load_by_id
+from tasks_bridge.storage.rows import execute_each, load_by_id
 
 _texts = (st.text() | st.sampled_from(["null", "1", "true", '{"a": 1}', "\\u0041", "\x7f\u2028"])).map(storable)
 _columns = {
@@ -30,3 +31,17 @@ def test_a_loaded_row_is_the_orms(story, values):
     pk = (Task.objects.first() or story.create()).pk
     Task.objects.update(**values)
     assert [typed(task) for task in load_by_id(Task, [pk])] == [typed(Task.objects.get())]
+
+
+def test_postgres_gets_many_statements_as_one_query(db):
+    calls = []
+
+    def note(execute, sql, parameters, many, context):
+        calls.append(many)
+        return execute(sql, parameters, many, context)
+
+    names = ["50%", "it's; --", "%s"]
+    with connection.execute_wrapper(note):
+        execute_each("INSERT INTO tasks_bridge_journalcursor VALUES (%s, %s)", [(name, 1) for name in names])
+    assert sorted(JournalCursor.objects.values_list("pk", flat=True)) == sorted(names)
+    assert calls == [connection.vendor == "sqlite"]
