@@ -14,7 +14,7 @@ from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.protocol.privacy import NOT_STORED
 from tasks_bridge.protocol.redaction import REDACTED, redact_text
-from tasks_bridge.search import indexing, ranges, trigrams
+from tasks_bridge.search import indexing, ranges, text_planning
 from tasks_bridge.search.syntax import Term
 
 ARGUMENTS, LABELS = "args.", "label."
@@ -101,7 +101,7 @@ def match(path: str, value: str, *, is_quoted: bool, is_negated: bool) -> Q:
         line = indexing.exact_line(path, value) + "\n"
     found = has_entry(*conditions, paths__contains=f"\n{line}")
     if not is_negated:
-        return trigrams.may_hold(line) & found
+        return text_planning.may_hold(line) & found
     lines = {indexing.exact_line(path, each) for each in _may_be_stored_as(value, is_quoted)} | {_NOT_STORED_LINE}
     return found | has_entry(Q(*(Q(paths__contains=f"\n{each}\n") for each in sorted(lines)), _connector=Q.OR))
 

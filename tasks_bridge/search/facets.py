@@ -7,11 +7,11 @@ from typing import NamedTuple
 from django.db.models import Q, QuerySet, Value
 from django.utils import timezone
 
-from tasks_bridge.models import Attention, Tally, Task
+from tasks_bridge.models import Attention, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.arguments import path_of
 from tasks_bridge.search.fields import FIELDS, check_entered, term_condition
-from tasks_bridge.search.finding import TALLIED_FIELDS, indexed_condition, is_tallied, stuck
+from tasks_bridge.search.finding import TALLIED_FIELDS, indexed_condition, is_tallied, stuck, tallies
 from tasks_bridge.search.syntax import Term, parse, quote
 from tasks_bridge.storage.rows import Prepared
 
@@ -51,9 +51,7 @@ class _Sums:
     def __init__(self, allowed: AllowedServers, terms: dict[Term, Q], facets: list[str]) -> None:
         self._facets, self._is_tallied = facets, all(map(is_tallied, terms))
         if self._is_tallied:
-            alike = Prepared(
-                allowed.rows(Tally).filter(*terms.values(), count__gt=0).values_list(*TALLIED_FIELDS, "count")
-            )
+            alike = Prepared(tallies(allowed, terms.values()).values_list(*TALLIED_FIELDS, "count"))
         else:
             newest = allowed.rows(Task).filter(*terms.values()).order_by("-created_at")
             alike = Prepared(newest.values_list(*TALLIED_FIELDS, Value(1))[:COUNTED_AT_MOST])

@@ -14,7 +14,7 @@ from django.utils import timezone
 from tasks_bridge.models import Agent, Attention, Cancel, Kind, Outcome, Server, Source, Tally, Task, Tool
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.models.tasks import NOT_BY_GATEWAY
-from tasks_bridge.search import arguments, ranges, trigrams
+from tasks_bridge.search import arguments, ranges, text_planning
 from tasks_bridge.search.planning import narrowed, starting_from
 from tasks_bridge.search.syntax import Term, parse
 from tasks_bridge.storage.rows import distinct_values, distinct_values_sql
@@ -239,7 +239,7 @@ FIELDS = {
 
 
 def _narrowing(text: str, context: Context) -> Q:
-    return Q() if context.negated else trigrams.may_hold(text)
+    return Q() if context.negated else text_planning.may_hold(text)
 
 
 def _match(term: Term, value: str, is_quoted: bool, context: Context) -> Q:

@@ -1,6 +1,6 @@
 """Finds the tasks that match a query."""
 
-from datetime import datetime
+from collections.abc import Iterable
 from functools import cache
 
 from django.db.models import Q, QuerySet
@@ -31,17 +31,24 @@ def matching_stored(allowed: AllowedServers, query: str) -> QuerySet[Task]:
 
 def finder(allowed: AllowedServers, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Finder:
     """Returns a finder for one page of matches. Raises QueryError or BadCursor if either is invalid."""
-    tasks, now = matching(allowed, query), timezone.now()
-    return paging.Finder(tasks, sort, cursor, size, now, only_if=_any_tally(allowed, query, now))
+    check_entered(allowed, query)
+    now = timezone.now()
+    conditions = {term: term_condition(allowed, term, now) for term in parse(query)}
+    tasks = allowed.rows(Task).filter(*conditions.values())
+    return paging.Finder(tasks, sort, cursor, size, now, only_if=_any_tally(allowed, conditions))
 
 
-def _any_tally(allowed: AllowedServers, query: str, now: datetime) -> Prepared | None:
+def _any_tally(allowed: AllowedServers, conditions: dict[Term, Q]) -> Prepared | None:
     """No index shows that an exclusion, or two filters together, match nothing. The tallies show it at once."""
-    terms = [*filter(is_tallied, parse(query))]
+    terms = [*filter(is_tallied, conditions)]
     if len(terms) < 2 and not any(term.negated for term in terms):
         return None
-    conditions = (term_condition(allowed, term, now) for term in terms)
-    return Prepared(allowed.rows(Tally).filter(*conditions, count__gt=0).values_list("pk")[:1])
+    return Prepared(tallies(allowed, [conditions[term] for term in terms]).values_list("pk")[:1])
+
+
+def tallies(allowed: AllowedServers, conditions: Iterable[Q]) -> QuerySet[Tally]:
+    """Returns the tallies that count the matching tasks. Each condition must be that of a tallied term."""
+    return allowed.rows(Tally).filter(*conditions, count__gt=0)
 
 
 def is_tallied(term: Term) -> bool:
