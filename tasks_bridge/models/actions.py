@@ -72,7 +72,7 @@ class Action(models.Model):
     # The parameters are encrypted, and are erased once sent.
     params = models.TextField(default="")
     # The summary is redacted, and may be shown. It has an answer's key, a launch's tool, arguments and reply, or
-    # whether a cancel's task was stuck.
+    # whether a cancel's task was stuck and why it was refused.
     summary = models.JSONField(default=dict)
 
     state = models.TextField()

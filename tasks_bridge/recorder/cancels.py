@@ -9,7 +9,7 @@ from tasks_bridge.attention import stuck_tasks
 from tasks_bridge.capture.observations import Observation
 from tasks_bridge.models import Action, ActionKind, Attention, Cancel, EventKind
 from tasks_bridge.protocol.facts import TERMINAL_STATUSES, CancelReplied, Failure, Trouble
-from tasks_bridge.protocol.failures import cause_for_audit, without_servers_words
+from tasks_bridge.protocol.failures import cause_for_audit
 from tasks_bridge.recorder.batch import Batch
 from tasks_bridge.recorder.tracked import Tracked
 from tasks_bridge.stats import meters
@@ -18,7 +18,7 @@ ATTEMPTS = 3
 FAILED = (Cancel.REFUSED, Cancel.UNREACHABLE, Cancel.UNCONFIRMED)
 # A cancel gets this state if somebody else was already cancelling its task, as is common in a bulk cancel.
 ALREADY_REQUESTED = "already_requested"
-_SAID, _NOT_OFFERED = "The server said: ", "This server doesn't offer cancelling."
+_NOT_OFFERED = "This server doesn't offer cancelling."
 
 
 def request(batch: Batch, tracked: Tracked, action: Action) -> Action:
@@ -59,7 +59,7 @@ def replied(batch: Batch, tracked: Tracked, observation: Observation, fact: Canc
         set_state(batch, tracked, Cancel.UNREACHABLE, at, failure.message, raw=fact.raw, cause=cause)
     else:
         # "Already finished" and "won't" share an error code. The next reading tells them apart.
-        action.detail, action.changed_at = _refusal(failure), at
+        _note_refusal(action, failure, at)
 
 
 def by_agent(batch: Batch, tracked: Tracked, observation: Observation, fact: CancelReplied, actor: str) -> None:
@@ -102,7 +102,7 @@ def follow_status(batch: Batch, tracked: Tracked, observation: Observation) -> N
     elif observation.asked_at < action.changed_at:
         return
     elif _awaits_verdict(action):
-        _settle_refusal(batch, tracked, Cancel.REFUSED, observation.at, action.detail)
+        _settle_refusal(batch, tracked, Cancel.REFUSED, observation.at)
     elif action.state == Cancel.ACKNOWLEDGED and seconds_until_ignored(batch, tracked, observation.at) <= 0:
         _ignored(batch, tracked, observation.at)
 
@@ -123,7 +123,7 @@ def reopen(batch: Batch, tracked: Tracked) -> bool:
 
 def follow_failed_read(batch: Batch, tracked: Tracked, at: datetime) -> None:
     if tracked.cancel and _awaits_verdict(tracked.cancel):
-        _settle_refusal(batch, tracked, Cancel.UNREACHABLE, at, tracked.cancel.detail)
+        _settle_refusal(batch, tracked, Cancel.UNREACHABLE, at)
     elif tracked.cancel and tracked.cancel.state == Cancel.ACKNOWLEDGED and _is_out_of_reach(batch, tracked, at):
         set_state(batch, tracked, Cancel.UNCONFIRMED, at, "The server accepted the request, and can't be read since.")
 
@@ -164,17 +164,20 @@ def _awaits_verdict(action: Action) -> bool:
     return action.state == Cancel.REQUESTED and action.due_at is None
 
 
-def _refusal(failure: Failure) -> str:
+def _note_refusal(action: Action, failure: Failure, at: datetime) -> None:
     if failure.kind is Trouble.UNSUPPORTED:
-        return f"{_NOT_OFFERED} It said: {failure.message}"
-    return _SAID + failure.message
+        detail, cause = f"{_NOT_OFFERED} It said: {failure.message}", _NOT_OFFERED
+    else:
+        detail, cause = f"The server said: {failure.message}", cause_for_audit(failure)
+    action.detail, action.summary, action.changed_at = detail, {**action.summary, "cause": cause}, at
 
 
-def _settle_refusal(batch: Batch, tracked: Tracked, state: Cancel, at: datetime, refusal: str) -> None:
-    """`refusal` is as `_refusal` worded it, in an earlier transaction."""
-    is_offered = not refusal.startswith(_NOT_OFFERED)
-    cause = without_servers_words(refusal.removeprefix(_SAID), is_rpc_error=True) if is_offered else _NOT_OFFERED
-    set_state(batch, tracked, state, at, refusal, cause=cause)
+def _settle_refusal(batch: Batch, tracked: Tracked, state: Cancel, at: datetime) -> None:
+    action = tracked.cancel
+    assert action
+    # Erasing a task's data empties the summary.
+    cause = action.summary.get("cause", "The server answered with an error")
+    set_state(batch, tracked, state, at, action.detail, cause=cause)
 
 
 def set_state(
