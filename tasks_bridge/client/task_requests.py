@@ -45,13 +45,13 @@ class RemoteTask:
     due_at: datetime
     credential: str = ""
     replicas: list[str] | None = None
-    # Without a session, only this tells the task from another that has its id.
-    created_at: datetime | None = None
     # A needed poll is sent even while we back off for a rate limit.
     is_needed: bool = False
     # This is False while the result is left to the agent.
     reads_result: bool = False
     action: int | None = None
+    # Without a session, only this tells the task from another that has its id on one of the `replicas`.
+    created_at: datetime | None = None
     # This is the URL of the replica that has taken the usual one's place.
     _replica: str = ""
 

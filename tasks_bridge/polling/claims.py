@@ -13,7 +13,7 @@ from tasks_bridge.client.call_cancels import HeldCall, held_calls
 from tasks_bridge.client.health_check import HealthCheck
 from tasks_bridge.client.task_requests import RemoteTask
 from tasks_bridge.health.heartbeats import Role
-from tasks_bridge.models import Action, Heartbeat, HeldSession, Receiver, Server, Source, Watch
+from tasks_bridge.models import Action, Heartbeat, HeldSession, Receiver, Server, Source, Task, Watch
 from tasks_bridge.models.watches import OF_CALL
 from tasks_bridge.recorder import holders
 from tasks_bridge.schedule import TICK
@@ -84,9 +84,13 @@ def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
     reads_result = Q(server__keeps_results=True) | Q(owns_result=True) | Q(result_due_at__lte=now + HORIZON)
     flags = [Case(When(condition, then=True), default=False) for condition in (is_needed, reads_result)]
     columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential", "replicas")
-    created_at = Case(When(task__scope__startswith="@", then="task__remote_created_at"))
-    rows = Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, created_at, *flags)
-    return [RemoteTask(*row) for row in rows]
+    rows = Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)
+    remote_tasks = [RemoteTask(*row) for row in rows]
+    if with_replicas := {remote_task.task: remote_task for remote_task in remote_tasks if remote_task.replicas}:
+        sessionless = Task.objects.filter(pk__in=among(with_replicas), scope__startswith="@")
+        for pk, created_at in sessionless.values_list("pk", "remote_created_at"):
+            with_replicas[pk].created_at = created_at
+    return remote_tasks
 
 
 def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[RemoteTask]:
