@@ -12,9 +12,11 @@ _STARTS = (
     re.compile(r'\{\s{0,200}"'),
     re.compile(r'\[(?:(?:\s{0,40}\[){0,7}(?:\s{0,40}[\[{])?\s{0,200}"|(?<=\A\[)(?=[\d-]))'),
 )
-# A string, which may have been cut short, a bracket, or any other value.
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^\s"\[\]{},:]++')
-_NEXT_BRACKET = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)*+([\[\]{}]|\Z)')
+# A string may have been cut short.
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+# A token is a string, a bracket, or any other value.
+_TOKEN = re.compile(_STRING + r'|[\[\]{}]|[^\s"\[\]{},:]++')
+_NEXT_BRACKET = re.compile("(?:" + _STRING + r'|[^"\[\]{}]++)*+([\[\]{}]|\Z)')
 _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1, "": 0}
 
 

@@ -42,7 +42,8 @@ SCHEME = re.compile(r"(?i:basic|bearer|token|digest|negotiate|ntlm|bot|apikey) +
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F-]+")
 _ALGORITHM = re.compile(r"(?i)^(?:.*[_-])?(?:sha|md|aes|pbkdf|argon|base|utf|latin|rfc|oauth|hs|rs)-?\d+\w{0,8}$")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_LETTERS_AND_DIGITS = re.compile(r"[A-Za-z0-9]{12,}")
+_SHORTEST_RANDOM = 12
+_LETTERS_AND_DIGITS = re.compile(rf"[A-Za-z0-9]{{{_SHORTEST_RANDOM},}}")
 _TOKEN = re.compile(r"[\w+/=-]*[A-Za-z0-9]{14}[\w+/=-]*")
 _SYLLABLES = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _UNPRONOUNCEABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}|^[b-df-hj-np-tv-xz]{3,}$|q[^ul]|j[b-df-hj-np-rt]")
@@ -70,9 +71,11 @@ def is_secret(value: str, certainty: Certainty) -> bool:
 
 def looks_random(value: str) -> bool:
     """Whether it seems to be generated, and not made of words."""
+    if len(value) < _SHORTEST_RANDOM:
+        return False
     if _UUID.fullmatch(value) or any(_is_random(piece) for piece in _LETTERS_AND_DIGITS.findall(value)):
         return True
-    return len(value) >= 12 and " " not in value and _has_both_cases(value) and _is_random(value, shortest_word=2.5)
+    return " " not in value and _has_both_cases(value) and _is_random(value, shortest_word=2.5)
 
 
 def looks_like_token(value: str) -> bool:
