@@ -70,7 +70,7 @@ def test_a_token_is_made_and_revoked_and_tasks_are_exported(lens, page, connect)
 def test_authorising_a_server_with_pkce_and_refreshing_its_token(lens, page, scripted, issuer):
     server = scripted(NEW)
     issuer.protect(server)
-    issuer.lifetime = 12
+    issuer.lifetime = 4
     name = lens.add_server(server.url)
     visit(page, f"/servers/{name}")
     expect(page.locator("#findings")).to_contain_text("Needs a credential")

@@ -19,7 +19,9 @@ SIGNING_KEY = jwt.Key.load("k" * 32, "HS256")
 class Issuer:
     def __init__(self, server):
         self.url = server.url.removesuffix("/mcp")
-        self.claims, self.lifetime = {}, 3600
+        self.claims = {}
+        # Clients are told this, but only `revoke` ends a token. Otherwise a busy machine would lose the race to renew.
+        self.lifetime = 3600
         # With these, the access token is a JWT, as Keycloak's is.
         self.access_claims = None
         self.grants, self.tokens, self.scopes = [], {}, {}
@@ -30,8 +32,10 @@ class Issuer:
         return (self._get if received.verb == "GET" else self._post)(received, request)
 
     def accepts(self, authorization, audience):
-        expires, resource = self.tokens.get(authorization.removeprefix("Bearer "), (0, None))
-        return time.time() < expires and resource == audience
+        return self.tokens.get(authorization.removeprefix("Bearer ")) == audience
+
+    def revoke(self, token):
+        del self.tokens[token]
 
     def protect(self, server: Scripted, audience=None):
         """From now on, the MCP server takes only this provider's tokens for its audience."""
@@ -83,7 +87,7 @@ class Issuer:
         access, refresh, now = f"planted-{uuid.uuid4().hex}", f"planted-{uuid.uuid4().hex}", int(time.time())
         if self.access_claims:
             access = jwt.encode({"iss": self.url, **self.access_claims}, SIGNING_KEY)
-        self.tokens[access] = (time.time() + self.lifetime, form.get("resource"))
+        self.tokens[access] = form.get("resource")
         self._refresh_tokens.add(refresh)
         self.scopes[access] = scope
         identity = jwt.encode(

@@ -110,7 +110,7 @@ def test_the_sdk_signs_in_for_the_servers_own_url(lens, scripted, issuer, start_
     hello = {"protocolVersion": OLD, "capabilities": {}, "serverInfo": {"name": "protected", "version": "1"}}
     server.on["initialize"] = lambda *request: guard(*request) or {"result": hello}
     assert call_with_sdk(sidecar.url) == DONE
-    ((token, (_, audience)),) = issuer.tokens.items()
+    ((token, audience),) = issuer.tokens.items()
     assert (issuer.grants, audience) == (["authorization_code"], sidecar.url)
     lens.call(sidecar.name, tool="work", client="test 1", outcome="succeeded")
     assert token.encode() not in sidecar.on_disk()

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 lazy from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
@@ -95,8 +96,7 @@ def test_a_borrowers_request_that_could_touch_anothers_task_is_not_forwarded(len
 def test_client_credentials_are_fetched_renewed_and_lent(start_tasklens, scripted, issuer):
     lens, server = start_tasklens(), scripted(NEW)
     issuer.protect(server)
-    # Half of this must be time enough to renew it, and for the gateway to learn that, on a busy machine.
-    issuer.lifetime = 20
+    issuer.lifetime = 8
     name = lens.add_server(server.url)
     settings = {"grant": "client_credentials", "issuer": issuer.url, "client_id": CLIENT_ID}
     lens.api.put(f"/servers/{name}/oauth", json={**settings, "client_secret": "wrong"})
@@ -105,8 +105,22 @@ def test_client_credentials_are_fetched_renewed_and_lent(start_tasklens, scripte
     lens.api.put(f"/servers/{name}/oauth", json={**settings, "client_secret": CLIENT_SECRET})
     eventually(lambda: {"unauthorised", "oauth_failed"}.isdisjoint(findings(lens, name)))
     agent, _ = borrowers(lens, name, NEW)
-    task_id, first = agent.start("work"), next(iter(issuer.tokens))
-    eventually(lambda: agent.status(task_id) and not issuer.accepts(first, server.url), 60)
+    task_id = agent.start("work")
+
+    def lent():
+        agent.request("ping", {"marker": (marker := unique("ping"))})
+        return next(each for each in server.received if marker.encode() in each.body).headers["authorization"]
+
+    def is_renewed_half_way():
+        (times,) = lens.sql("SELECT bearer_at, renew_at FROM tasks_bridge_server")
+        got, due = (datetime.fromisoformat(str(time)) for time in times)
+        return (due - got).total_seconds() <= issuer.lifetime / 2
+
+    first = lent()
+    eventually(lambda: lent() != first, 90)
+    eventually(is_renewed_half_way, 60)
+    issuer.revoke(first.removeprefix("Bearer "))
+    assert agent.status(task_id) == "working"
     server.finish(task_id)
     assert "attention" not in [event["kind"] for event in lens.task(name, task_id, outcome="succeeded")["events"]]
     assert [path.name for path in lens.folder.rglob("*") if path.is_file() and b"planted" in path.read_bytes()] == []
