@@ -33,7 +33,10 @@ class TickingScheduler(Scheduler):
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
         try:
-            if not settings.REDIS_URL or self._jobs_waiting() < _MOST_WAITING:
+            if not settings.REDIS_URL:
+                # A worker would have to keep looking at a broker in memory, which was a third of an idle node's work.
+                self.app.tasks[entry.task].apply()
+            elif self._jobs_waiting() < _MOST_WAITING:
                 self.app.send_task(entry.task, retry=False, ignore_result=True)
         except Exception as error:
             logger.warning("Beat can't reach Redis: %s", error)

@@ -76,12 +76,11 @@ def dispatch_after_commit(job: Task[[], None] = dispatch_due) -> None:
         loop = background_loop()
         transaction.on_commit(lambda: loop.call_soon_threadsafe(loop.run_in_executor, None, _enqueue, job))
     else:
-        # The broker is then in the worker's memory, which no other process can reach.
         transaction.on_commit(node.work_added.set)
 
 
 def run_every_job() -> None:
-    """Runs them on this thread, since a worker looks at a broker in its memory only ten times a second."""
+    """Runs them on this thread. It is for a node that has no broker."""
     for job in (dispatch_due, keep_house):
         job.apply()
     reconnect()

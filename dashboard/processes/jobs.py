@@ -36,18 +36,23 @@ def _sending_spans() -> AbstractContextManager[None]:
     return exporting()
 
 
-@contextmanager
-def worker() -> Iterator[threading.Thread]:
+def _start_worker() -> threading.Thread:
     if not settings.REDIS_URL:
+        # Beat then runs the timed jobs itself, which leaves those that a new action asks for.
         release_all(timezone.now())
-        on_each(node.work_added, "new work", run_every_job)
+        return on_each(node.work_added, "worker", run_every_job)
     # Jobs only claim work and start it, so one at a time is plenty.
     controller = app.WorkController(
         pool_cls="solo", without_gossip=True, without_mingle=True, without_heartbeat=True, use_eventloop=False
     )
+    return start_thread("worker", controller.start)
+
+
+@contextmanager
+def worker() -> Iterator[threading.Thread]:
     try:
         with _sending_spans():
-            yield start_thread("worker", controller.start)
+            yield _start_worker()
     finally:
         stop_dispatcher()
 

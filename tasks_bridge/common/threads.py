@@ -47,7 +47,7 @@ class PeriodicThread:
             self._last_step()
 
 
-def on_each(event: Event, name: str, react: Callable[[], object]) -> None:
+def on_each(event: Event, name: str, react: Callable[[], object]) -> threading.Thread:
     """Calls `react`, on a thread of its own, whenever the event has been set."""
 
     def run() -> None:
@@ -55,4 +55,4 @@ def on_each(event: Event, name: str, react: Callable[[], object]) -> None:
             event.clear()
             react()
 
-    start_thread(name, run)
+    return start_thread(name, run)

@@ -52,6 +52,8 @@ def _habits(keys: Any) -> dict[Key, Habit]:
 
 
 def check_agents(now: datetime) -> None:
+    if not Task.objects.filter(created_at__gte=now - _LEARNT_AFTER - MINUTE).exists():
+        return
     tasks = _started(now - MINUTE, now)
     counts, newest = _starts(tasks)
     if max(counts.values(), default=0) >= runaways.FEWEST_REPEATS:

@@ -21,6 +21,8 @@ from tasks_bridge.protocol.cancelling import CancelRequest
 # A message that is half passed on gets this many seconds to go on, and this many to end.
 _STALLED_AFTER, _LONGEST_WAIT = 4.0, 8.0
 _TELL_TIMEOUT = 30.0
+# A call that starts during this pause isn't due to be shown before it ends.
+_IDLE_TICK = 0.5
 _REPLY_UNDER_WAY = "The server's reply is on its way to the agent."
 _CANNOT_ANSWER = "It shares its reply with other requests, in a form that has no room for an answer of ours."
 
@@ -34,7 +36,7 @@ class HeldCalls:
         """Heartbeats that waited to be heard would say nothing that the next one doesn't."""
         shared, beat_at = self._shared, 0.0
         while True:
-            await asyncio.sleep(holder.TICK)
+            await asyncio.sleep(holder.TICK if shared.holder else _IDLE_TICK)
             now = datetime.now(UTC)
             for held in shared.holder:
                 held.owner.observer.check_calls(now)
