@@ -61,12 +61,12 @@ def idling(lens):
 def polling(lens, upstream, meanwhile):
     """Returns our polls for each CPU-second, and a row with their lateness and the load."""
     counter = http_client(base_url=upstream)
-    counter.get("/lateness")
+    counter.get("/polls")
     cpu, started = cpu_seconds(lens.process), time.monotonic()
     agents_polls = meanwhile(WINDOW) or 0
-    cpu, took, seen = cpu_seconds(lens.process) - cpu, time.monotonic() - started, counter.get("/lateness").json()
-    late = [1000 * percentile(seen, share) for share in (0.5, 0.95, 1)]
-    return len(seen) / cpu, [len(seen) / took, float(agents_polls), 100 * cpu / took, *late]
+    cpu, took, seen = cpu_seconds(lens.process) - cpu, time.monotonic() - started, counter.get("/polls").json()
+    late = [1000 * percentile(seen["lateness"], share) for share in (0.5, 0.95, 1)]
+    return seen["count"] / cpu, [seen["count"] / took, float(agents_polls), 100 * cpu / took, *late]
 
 
 def as_agents(polls, seconds):

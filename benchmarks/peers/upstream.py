@@ -9,6 +9,7 @@ import random
 import sys
 import time
 import uuid
+from collections import Counter
 
 import uvloop
 from aiohttp import web
@@ -16,6 +17,7 @@ from aiohttp import web
 TIME = "2027-01-01T00:00:00Z"
 CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
 tasks, habits, created_at, polled_at, lateness = {}, {}, {}, {}, []
+counts = Counter()
 
 
 def read(task_id):
@@ -81,12 +83,14 @@ async def stream(request):
 
 
 async def handle(request):
-    if request.path == "/lateness":
-        taken, lateness[:] = lateness.copy(), []
+    if request.path == "/polls":
+        taken, lateness[:] = {"count": counts.pop("polls", 0), "lateness": lateness.copy()}, []
         return web.json_response(taken)
     if request.method == "GET":
         return await stream(request)
     message = json.loads(await request.read())
+    if message["method"] == "tasks/get" and request.headers.get("user-agent", "").startswith("tasklens/"):
+        counts["polls"] += 1
     if delay := habits.get(message.get("params", {}).get("taskId"), {}).get("delay"):
         await asyncio.sleep(delay)
     if message.get("params", {}).get("name") == "hang":
