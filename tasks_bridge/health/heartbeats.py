@@ -19,7 +19,7 @@ from tasks_bridge.common.node import node
 from tasks_bridge.common.threads import PeriodicThread
 from tasks_bridge.health.disk import DiskWatcher
 from tasks_bridge.models import Heartbeat, Outage
-from tasks_bridge.storage.rows import fetch
+from tasks_bridge.storage.rows import fetch, load_rows
 from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect, writing
 
 logger = logging.getLogger(__name__)
@@ -178,3 +178,11 @@ def recorded_up_to(now: datetime, *, settled_for: timedelta) -> datetime | None:
         return None
     running = [each for each in Heartbeat.objects.filter(role=Role.GATEWAY) if is_running(each, now)]
     return min((each.current_at or each.started_at for each in running), default=None)
+
+
+def behind_since(now: datetime) -> datetime | None:
+    """Returns how far recording has got, if a running gateway's journal has entries that have waited too long."""
+    behind = Heartbeat.objects.filter(role=Role.GATEWAY, backlog__gt=0, current_at__lt=now - SILENCE)
+    return min(
+        (each.current_at for each in load_rows(behind) if each.current_at and is_running(each, now)), default=None
+    )

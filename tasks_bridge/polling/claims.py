@@ -12,7 +12,7 @@ from django.db.models import Case, Exists, F, OuterRef, Q, When
 from tasks_bridge.client.call_cancels import HeldCall, held_calls
 from tasks_bridge.client.health_check import HealthCheck
 from tasks_bridge.client.task_requests import RemoteTask
-from tasks_bridge.health.heartbeats import Role
+from tasks_bridge.health import heartbeats
 from tasks_bridge.models import Action, Heartbeat, HeldSession, Receiver, Server, Source, Task, Watch
 from tasks_bridge.models.watches import OF_CALL
 from tasks_bridge.recorder import holders
@@ -27,6 +27,8 @@ HORIZON = timedelta(seconds=TICK)
 # These limits cap the claimed work that may wait for one server.
 POLLS_WAITING = 1000
 ACTIONS_WAITING = 2000
+# An agent may really have left, and its result must be read before it expires.
+_LONGEST_LEFT_TO_AGENTS = timedelta(seconds=30)
 _RECENT_TRAFFIC = timedelta(minutes=2)
 _CHECK_EVERY = timedelta(minutes=10)
 ClaimedAction = tuple[Action, RemoteTask | HeldCall | None]
@@ -64,25 +66,36 @@ def what_is_due(now: datetime) -> Due:
     return Due(*fetch(_DUE, [True, at, at, at, at, soon, at, at, silent, at])[0])
 
 
-def _with_room(rows: list[tuple[int, int]], waiting: Mapping[int, int], room: int) -> list[int]:
-    taken = Counter(waiting)
+def _with_room(rows: list[tuple[int, int]], room: Mapping[int, int], usual: int) -> list[int]:
+    taken = Counter[int]()
     chosen = []
     for pk, server in rows:
         taken[server] += 1
-        if taken[server] <= room:
+        if taken[server] <= room.get(server, usual):
             chosen.append(pk)
     return chosen
 
 
-def _full(waiting: Mapping[int, int], room: int) -> list[int]:
-    return [server for server, count in waiting.items() if count >= room]
+def _full(room: Mapping[int, int]) -> list[int]:
+    return [server for server, left in room.items() if left <= 0]
+
+
+def _is_needed(now: datetime) -> Q:
+    return Q(needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
+
+
+def _left_to_agents(now: datetime) -> Q:
+    """While recording is behind, an agent that seems late has probably polled. Asking too would add to the load."""
+    if (up_to := heartbeats.behind_since(now)) is None:
+        return Q()
+    agent_read_last = Q(agent_seen_at__gte=F("checked_at"))
+    return Q(agent_read_last, ~_is_needed(now), poll_at__gt=max(up_to, now - _LONGEST_LEFT_TO_AGENTS))
 
 
 def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
     of_server = ("server__own_access", "server__address", "server__bearer")
-    is_needed = Q(needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
     reads_result = Q(server__keeps_results=True) | Q(owns_result=True) | Q(result_due_at__lte=now + HORIZON)
-    flags = [Case(When(condition, then=True), default=False) for condition in (is_needed, reads_result)]
+    flags = [Case(When(condition, then=True), default=False) for condition in (_is_needed(now), reads_result)]
     columns = ("server", "task", "wire_id", "access", "trial_access", *of_server, "poll_at", "credential", "replicas")
     rows = Watch.objects.filter(watches).order_by("poll_at").values_list(*columns, *flags)
     remote_tasks = [RemoteTask(*row) for row in rows]
@@ -93,15 +106,15 @@ def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
     return remote_tasks
 
 
-def claim_polls(now: datetime, waiting: Mapping[int, int]) -> list[RemoteTask]:
+def claim_polls(now: datetime, room: Mapping[int, int]) -> list[RemoteTask]:
     due = Watch.objects.filter(poll_at__lte=now + HORIZON)
     if not due.exists():
         return []
     paused = Server.objects.filter(paused_until__gt=now).values("pk")
-    due = due.exclude(server__in=_full(waiting, POLLS_WAITING)).exclude(server__in=paused).order_by("poll_at")
+    due = due.exclude(Q(server__in=_full(room)) | Q(server__in=paused) | _left_to_agents(now)).order_by("poll_at")
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
-        chosen = Q(pk__in=among(_with_room(rows, waiting, POLLS_WAITING)))
+        chosen = Q(pk__in=among(_with_room(rows, room, POLLS_WAITING)))
         remote_tasks = _remote_tasks(chosen, now)
         Watch.objects.filter(chosen).update(poll_at=now + settings.LEASE, leased_until=now + settings.LEASE)
     return remote_tasks
@@ -111,12 +124,12 @@ def postpone_poll(task: int, now: datetime) -> None:
     Watch.objects.filter(task=task).update(poll_at=now + settings.LEASE)
 
 
-def claim_actions(now: datetime, waiting: Mapping[int, int]) -> list[ClaimedAction]:
+def claim_actions(now: datetime, room: Mapping[int, int]) -> list[ClaimedAction]:
     due = Action.objects.filter(due_at__lte=now)
-    due = due.exclude(server__in=_full(waiting, ACTIONS_WAITING)).order_by("due_at")
+    due = due.exclude(server__in=_full(room)).order_by("due_at")
     with writing():
         rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
-        chosen = Action.objects.filter(pk__in=among(_with_room(rows, waiting, ACTIONS_WAITING)))
+        chosen = Action.objects.filter(pk__in=among(_with_room(rows, room, ACTIONS_WAITING)))
         chosen.update(due_at=now + settings.LEASE, attempts=F("attempts") + 1)
         actions = load_rows(chosen)
         servers = Server.objects.in_bulk({action.server_id for action in actions})
@@ -166,7 +179,7 @@ def claim_renewals(now: datetime) -> list[int]:
 def release_all(now: datetime) -> None:
     """Ends every lease. Call it only from the sole worker, whose last run must have taken them."""
     with writing():
-        Heartbeat.objects.filter(role=Role.POLLER).update(is_stopped=True)
+        Heartbeat.objects.filter(role=heartbeats.Role.POLLER).update(is_stopped=True)
         Watch.objects.filter(leased_until__isnull=False).update(poll_at=now, leased_until=None)
         Action.objects.filter(due_at__gt=now).update(due_at=now)
         HeldSession.objects.update(due_at=now)

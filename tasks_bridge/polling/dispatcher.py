@@ -29,9 +29,9 @@ from tasks_bridge.polling import claims, close_sessions
 from tasks_bridge.polling.claims import ClaimedAction
 from tasks_bridge.polling.send_actions import send_action
 from tasks_bridge.polling.server_queues import ServerQueues
-from tasks_bridge.protocol.facts import ReadFailed, Trouble
+from tasks_bridge.protocol.facts import ReadFailed, Seen, Trouble
 from tasks_bridge.recorder import bulk, holders
-from tasks_bridge.schedule import LONGEST_SERVER_PAUSE
+from tasks_bridge.schedule import LONGEST_SERVER_PAUSE, TICK, hinted
 from tasks_bridge.storage.transactions import reconnect, start_thread, store_each
 
 # The SDK takes most of a second to import, and few installations use OAuth.
@@ -45,7 +45,10 @@ ACTIONS_IN_FLIGHT = 16
 _SLOT = 0.1
 # A stop waits this many seconds for each kind. A poll can be repeated, but the reply to a run can't be asked for again.
 _POLLS_STOP, _ACTIONS_STOP = 5.0, 30.0
+# Each transaction reads and writes the rows of its servers and tools, so routine readings wait this long to share one.
+_ROUTINE_LINGER = 0.4
 _UNTIL_RECORDED = timedelta(seconds=1)
+_FURTHEST_BEHIND = timedelta(seconds=2)
 
 
 def _reject(observation: Observation, error: Exception) -> None:
@@ -53,6 +56,14 @@ def _reject(observation: Observation, error: Exception) -> None:
     if observation.task:
         # What was recorded of the same poll may have made it due at once, and the server would be asked without end.
         claims.postpone_poll(observation.task, timezone.now())
+
+
+def _is_routine(remote_task: RemoteTask, reading: Observation) -> bool:
+    """Nobody waits for the reading, and the next one won't be due before it is recorded."""
+    if remote_task.is_needed or not isinstance(reading.fact, Seen):
+        return False
+    snapshot = reading.fact.snapshot
+    return snapshot.status == "working" and hinted(snapshot.poll_hint, snapshot.ttl) > _ROUTINE_LINGER + TICK
 
 
 def _renew_token(server: int) -> None:
@@ -70,10 +81,12 @@ async def _finish(tasks: set[asyncio.Task[None]], deadline: float) -> None:
 class Dispatcher:
     def __init__(self) -> None:
         self._loop = background_loop()
-        self._outbox = Batcher("The poller", self._record, linger=0.05)
-        self._polls = ServerQueues(POLLS_IN_FLIGHT, self._poll, self._give_poll_back)
+        self._outbox = Batcher("The poller", self._record)
+        self._polls = ServerQueues(POLLS_IN_FLIGHT, claims.POLLS_WAITING, self._poll, self._give_poll_back)
         # Actions are queued apart from polls, so that a cancel never waits behind them.
-        self._actions = ServerQueues(ACTIONS_IN_FLIGHT, self._send_action, self._give_action_back)
+        self._actions = ServerQueues(
+            ACTIONS_IN_FLIGHT, claims.ACTIONS_WAITING, self._send_action, self._give_action_back
+        )
         # These pauses hold back claimed polls until the recorder has postponed them. A key is a server, or a server and
         # a credential.
         self._paused_until: dict[int | tuple[int, str], datetime] = {}
@@ -84,6 +97,12 @@ class Dispatcher:
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         return http.new_session(decompress=True)
+
+    @property
+    def _is_behind(self) -> bool:
+        """More polls would pile their replies up, until their leases ended and they were all sent again."""
+        since = self._unrecorded_since
+        return since is not None and timezone.now() - since > _FURTHEST_BEHIND
 
     def dispatch_due(self) -> claims.Due | None:
         """Claims a batch of each kind of work, starts it, and returns without waiting."""
@@ -99,15 +118,15 @@ class Dispatcher:
                 self._start(self._release(hold))
             if due.actions or due.bulk_cancels or due.holds:
                 now, claimed_at = timezone.now(), time.monotonic()
-                claimed_actions = claims.claim_actions(now, self._actions.claimed())
-                self._actions.claimed(action.server_id for action, _ in claimed_actions)
+                claimed_actions = claims.claim_actions(now, self._actions.room())
+                self._actions.claim(action.server_id for action, _ in claimed_actions)
                 self._start(self._queue_actions(claimed_actions, claimed_at))
             for health_check in claims.claim_health_checks(now) if due.health_checks else ():
                 self._start(self._check_health(health_check))
             for server in claims.claim_renewals(now) if due.renewals else ():
                 start_thread("token renewal", partial(_renew_token, server))
-            while due.polls and (polls := claims.claim_polls(now, self._polls.claimed())):
-                self._polls.claimed(remote_task.server for remote_task in polls)
+            while due.polls and not self._is_behind and (polls := claims.claim_polls(now, self._polls.room())):
+                self._polls.claim(remote_task.server for remote_task in polls)
                 self._start(self._queue_polls(polls, claimed_at))
             if due.calls:
                 holders.check_silent(now)
@@ -173,7 +192,10 @@ class Dispatcher:
         elif failure and failure.kind is Trouble.BUSY and failure.retry_after:
             pause = min(failure.retry_after, LONGEST_SERVER_PAUSE)
             self._paused_until[remote_task.server] = first.at + timedelta(seconds=pause)
-        self._outbox.put(observations)
+        if _is_routine(remote_task, first):
+            self._outbox.put(observations, _ROUTINE_LINGER)
+        else:
+            self._outbox.put(observations)
 
     def _is_paused(self, remote_task: RemoteTask) -> bool:
         now = timezone.now()
