@@ -7,6 +7,8 @@ from playwright.sync_api import Error
 
 from tests.support.processes import need
 
+# The headless shell is Playwright's own choice. It has the same engine, and none of a browser's windows and services.
+_PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
 QUIET = [
     "--disable-gpu",
     "--disable-background-networking",
@@ -43,7 +45,7 @@ class Chromium:
             watchdog.cancel()
 
     def _launch(self):
-        program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+        program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
         self._browser = self._playwright.chromium.launch(executable_path=program or need("chromium"), args=QUIET)
         processes = self._browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
         self.pid = next(process["id"] for process in processes if process["type"] == "browser")
