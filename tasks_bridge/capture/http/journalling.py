@@ -83,6 +83,11 @@ class JournallingObserver(Observer):
         return bool(self._session)
 
     @property
+    def has_large_request(self) -> bool:
+        """Then even a task's handle is read on another thread, and the agent's next request may depend on that."""
+        return self.conversation.size > _MOST_READ_ON_THE_LOOP
+
+    @property
     def request_scope(self) -> Hashable:
         return (self.server, self._agent, self._session or credentials.identity_in(self._lasting))
 

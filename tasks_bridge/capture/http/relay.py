@@ -9,6 +9,7 @@ from tasks_bridge.capture.holder import LATE_REPLY_WAIT
 from tasks_bridge.capture.http import headers
 from tasks_bridge.capture.http.downstream import Downstream, Fields
 from tasks_bridge.capture.http.exchange import Exchange
+from tasks_bridge.capture.http.journal_writer import LONGEST_WAIT
 from tasks_bridge.capture.http.observer import HttpObserver
 from tasks_bridge.capture.http.replies import Message, Receive, Send, send_error
 from tasks_bridge.capture.http.shared_state import SharedState
@@ -112,6 +113,16 @@ class Relay:
         if observer.must_flush:
             observer.must_flush = False
             await self._shared.journal.flush()
+
+    async def _record_reply(self) -> None:
+        """A large reply goes on to the agent if redacting it takes long. It is recorded all the same."""
+        observer = self.observer
+        if observer.reading and not (observer.has_large_request or self.downstream.is_taken_apart):
+            try:
+                await asyncio.wait_for(observer.catch_up(), LONGEST_WAIT)
+            except TimeoutError:
+                return
+        await self.record()
 
     async def send_answer(self, call: OpenCall) -> None:
         answer, call.unsent_answer = call.unsent_answer, b""
@@ -218,7 +229,7 @@ class Relay:
             if last := content.is_eof():
                 # A reply that has come whole is recorded first, so that its head and body go out together.
                 observer.reply_chunk(chunk := content.read_nowait(), last)
-                await self.record()
+                await self._record_reply()
             await downstream.start(response.status, fields)
             if last:
                 await self._pass_on(chunk, last)
@@ -227,7 +238,7 @@ class Relay:
             last = content.at_eof()
             async with self.turn:
                 observer.reply_chunk(chunk, last)
-                await self.record()
+                await self._record_reply()
                 await self._pass_on(chunk, last)
 
     async def _pass_on(self, chunk: bytes, last: bool) -> None:

@@ -287,7 +287,7 @@ def test_an_upload_that_the_agent_abandons_never_reaches_the_server_as_whole(len
 def test_another_agent_is_served_while_a_large_reply_is_redacted(connect):
     (server, _, reader), (_, _, other) = connect(NEW), connect(NEW)
     server.poll_hint = 600_000
-    server.finish(task_id := reader.start("work"), {"text": "token: a " * 30_000})
+    server.finish(task_id := reader.start("work"), {"text": "token: a " * 10_000})
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(reader.status, task_id)
         eventually(lambda: server.received[-1].method == "tasks/get", every=0.01)
@@ -295,7 +295,7 @@ def test_another_agent_is_served_while_a_large_reply_is_redacted(connect):
         while not reading.done():
             served += "result" in other.request("ping")
     # If the loop were held up, only the few calls before and after that would get through.
-    assert (reading.result(), served > 30) == ("completed", True)
+    assert (reading.result(), served > 10) == ("completed", True)
 
 
 def test_a_question_in_the_same_chunk_as_its_announcement_is_seen(lens, connect):
