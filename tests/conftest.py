@@ -61,10 +61,12 @@ def is_slow(item):
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """Tests mostly wait, so each core takes three workers, if there is the memory for their processes."""
+def pytest_xdist_auto_num_workers(config):
+    """Tests often wait, so each core takes several workers, if there is the memory for their processes."""
+    # A slow test starts processes that work for as long as it lasts, so crowding such tests only makes more work.
+    workers_a_core = 3 if config.option.markexpr == "not slow" else 2
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(2, min(3 * cores, psutil.virtual_memory().total // BYTES_A_WORKER, 16))
+    return max(2, min(workers_a_core * cores, psutil.virtual_memory().total // BYTES_A_WORKER, 16))
 
 
 @pytest.hookimpl(wrapper=True)

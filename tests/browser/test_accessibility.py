@@ -12,7 +12,7 @@ LOOKS = [
 
 
 @pytest.mark.long
-@pytest.mark.timeout(500)
+@pytest.mark.timeout(900)
 def test_every_page_passes_axe_and_fits_the_screen(start_tasklens, open_page, axe_source):
     lens = start_tasklens("--demo")
     page = open_page(lens, lens.link)

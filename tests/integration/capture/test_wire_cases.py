@@ -18,7 +18,7 @@ def in_turn(replies):
     return lambda *_: replies.pop(0) if len(replies) > 1 else replies[0]
 
 
-@pytest.mark.parametrize("framing", ["json", "sse"])
+@pytest.mark.parametrize("framing", ["json", pytest.param("sse", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_wire_case(lens, connect, case, framing):
     server, name, agent = connect(case["protocol"])

@@ -120,6 +120,7 @@ def test_bytes_and_the_exit_code_pass_unchanged_while_tasklens_is_down(tmp_path)
 
 @pytest.mark.one_store
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_reaches_the_server(tmp_path, number):
     handle = "" if number == signal.SIGKILL else f"signal.signal({number:d}, lambda *_: os._exit({number:d}));"
     wrap = unwatched(
@@ -132,6 +133,7 @@ def test_a_signal_reaches_the_server(tmp_path, number):
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_a_signal_to_the_group_arrives_once(tmp_path):
     count = "got = []; signal.signal(2, lambda *_: got.append(1)); print(flush=True)\nwhile not got: time.sleep(0.05)"
     wrap = unwatched(tmp_path, f"import signal, sys, time; {count}\ntime.sleep(0.5); sys.exit(len(got))")
@@ -141,6 +143,7 @@ def test_a_signal_to_the_group_arrives_once(tmp_path):
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_wrap_ends_with_its_server_whatever_is_left_of_the_output(tmp_path):
     def start(script):
         return start_wrap(tmp_path, f"http://127.0.0.1:{free_port()}", "key", "s", [f"sh -c '{script}'"], stderr=None)
@@ -157,6 +160,7 @@ def test_wrap_ends_with_its_server_whatever_is_left_of_the_output(tmp_path):
 
 @pytest.mark.one_store
 @pytest.mark.parametrize("is_signalled", [False, True])
+@pytest.mark.slow
 def test_a_server_goes_on_after_the_launcher_that_started_it(tmp_path, is_signalled):
     wrap = unwatched(tmp_path, "import os, subprocess; print(os.getpid(), subprocess.Popen('cat').pid, flush=True)")
     launcher, server = map(int, wrap.stdout.readline().split())
@@ -185,6 +189,7 @@ def test_a_helper_that_a_server_leaves_behind_does_not_keep_wrap_running(tmp_pat
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_an_answer_counts_though_the_server_had_ended_before_it_was_read(tmp_path):
     script = """exec 3<&0; sleep 60 <&3 & echo $!; seq 5000; echo '{"result": 1}'"""
     wrap = start_wrap(tmp_path, f"http://127.0.0.1:{free_port()}", "key", "s", ["sh", "-c", script])
@@ -253,6 +258,7 @@ def test_a_wrong_setting_is_named_once_and_the_server_still_runs(lens, scripted,
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_only_task_methods_reach_the_server(tmp_path):
     def ask(socket):
         for method in ("tools/call", "resources/read", "initialize", "tasks/get"):
@@ -289,6 +295,7 @@ def test_a_report_is_recorded_once_by_our_clock_and_is_not_trusted(story):
 
 
 @pytest.mark.one_store
+@pytest.mark.slow
 def test_what_is_not_a_line_of_json_is_passed_on_at_once(tmp_path):
     wrap = start_wrap(tmp_path, f"http://127.0.0.1:{free_port()}", "key", "s", ["cat"], bufsize=0)
     for piece in (b"Password: ", b"Content-Length: 2\r\n\r\n{}", b'\n{"id": 1}', b'\n{"half', b"\xff"):
