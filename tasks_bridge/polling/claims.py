@@ -1,13 +1,12 @@
 """Takes due work. Postponing a row is the lease: if this process dies, the row falls due again."""
 
-from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Case, Exists, F, OuterRef, Q, When
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 
 from tasks_bridge.client.call_cancels import HeldCall, held_calls
 from tasks_bridge.client.health_check import HealthCheck
@@ -29,6 +28,7 @@ POLLS_WAITING = 1000
 ACTIONS_WAITING = 2000
 # An agent may really have left, and its result must be read before it expires.
 _LONGEST_LEFT_TO_AGENTS = timedelta(seconds=30)
+_SHORTEST_TTL_LEFT_TO_AGENTS = 120
 _RECENT_TRAFFIC = timedelta(minutes=2)
 _CHECK_EVERY = timedelta(minutes=10)
 ClaimedAction = tuple[Action, RemoteTask | HeldCall | None]
@@ -66,22 +66,24 @@ def what_is_due(now: datetime) -> Due:
     return Due(*fetch(_DUE, [True, at, at, at, at, soon, at, at, silent, at])[0])
 
 
-def _with_room(rows: list[tuple[int, int]], room: Mapping[int, int], usual: int) -> list[int]:
-    taken = Counter[int]()
-    chosen = []
-    for pk, server in rows:
-        taken[server] += 1
-        if taken[server] <= room.get(server, usual):
-            chosen.append(pk)
-    return chosen
-
-
-def _full(room: Mapping[int, int]) -> list[int]:
-    return [server for server, left in room.items() if left <= 0]
+def _with_room(due: QuerySet[Watch] | QuerySet[Action], room: Mapping[int, int], usual: int) -> list[int]:
+    """Locks the first rows whose servers have room, and returns their ids. No server's backlog hides another's."""
+    left, chosen = dict(room), list[int]()
+    while True:
+        full = [server for server, count in left.items() if count <= 0]
+        others = due.exclude(server__in=full).exclude(pk__in=among(chosen) if chosen else [])
+        rows = list(others.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
+        for pk, server in rows:
+            left[server] = left.get(server, usual) - 1
+            if left[server] >= 0:
+                chosen.append(pk)
+        if len(rows) < BATCH or len(chosen) >= BATCH:
+            return chosen
 
 
 def _is_needed(now: datetime) -> Q:
-    return Q(needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
+    """It is never NULL, so it can be negated."""
+    return Q(needed_at__isnull=False, needed_at__lte=now + HORIZON) | Q(doubt_at__isnull=False)
 
 
 def _left_to_agents(now: datetime) -> Q:
@@ -89,7 +91,9 @@ def _left_to_agents(now: datetime) -> Q:
     if (up_to := heartbeats.behind_since(now)) is None:
         return Q()
     agent_read_last = Q(agent_seen_at__gte=F("checked_at"))
-    return Q(agent_read_last, ~_is_needed(now), poll_at__gt=max(up_to, now - _LONGEST_LEFT_TO_AGENTS))
+    expires_soon = Task.objects.filter(pk=OuterRef("pk"), ttl__lt=_SHORTEST_TTL_LEFT_TO_AGENTS)
+    since = max(up_to, now - _LONGEST_LEFT_TO_AGENTS)
+    return Q(agent_read_last, ~_is_needed(now), ~Exists(expires_soon), poll_at__gt=since)
 
 
 def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
@@ -111,10 +115,9 @@ def claim_polls(now: datetime, room: Mapping[int, int]) -> list[RemoteTask]:
     if not due.exists():
         return []
     paused = Server.objects.filter(paused_until__gt=now).values("pk")
-    due = due.exclude(Q(server__in=_full(room)) | Q(server__in=paused) | _left_to_agents(now)).order_by("poll_at")
+    due = due.exclude(Q(server__in=paused) | _left_to_agents(now)).order_by("poll_at")
     with writing():
-        rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
-        chosen = Q(pk__in=among(_with_room(rows, room, POLLS_WAITING)))
+        chosen = Q(pk__in=among(_with_room(due, room, POLLS_WAITING)))
         remote_tasks = _remote_tasks(chosen, now)
         Watch.objects.filter(chosen).update(poll_at=now + settings.LEASE, leased_until=now + settings.LEASE)
     return remote_tasks
@@ -125,11 +128,9 @@ def postpone_poll(task: int, now: datetime) -> None:
 
 
 def claim_actions(now: datetime, room: Mapping[int, int]) -> list[ClaimedAction]:
-    due = Action.objects.filter(due_at__lte=now)
-    due = due.exclude(server__in=_full(room)).order_by("due_at")
+    due = Action.objects.filter(due_at__lte=now).order_by("due_at")
     with writing():
-        rows = list(due.select_for_update(skip_locked=True).values_list("pk", "server")[:BATCH])
-        chosen = Action.objects.filter(pk__in=among(_with_room(rows, room, ACTIONS_WAITING)))
+        chosen = Action.objects.filter(pk__in=among(_with_room(due, room, ACTIONS_WAITING)))
         chosen.update(due_at=now + settings.LEASE, attempts=F("attempts") + 1)
         actions = load_rows(chosen)
         servers = Server.objects.in_bulk({action.server_id for action in actions})

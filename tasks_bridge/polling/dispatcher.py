@@ -125,7 +125,7 @@ class Dispatcher:
                 self._start(self._check_health(health_check))
             for server in claims.claim_renewals(now) if due.renewals else ():
                 start_thread("token renewal", partial(_renew_token, server))
-            while due.polls and not self._is_behind and (polls := claims.claim_polls(now, self._polls.room())):
+            if due.polls and not self._is_behind and (polls := claims.claim_polls(now, self._polls.room())):
                 self._polls.claim(remote_task.server for remote_task in polls)
                 self._start(self._queue_polls(polls, claimed_at))
             if due.calls:

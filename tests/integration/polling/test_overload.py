@@ -10,10 +10,11 @@ from django.utils import timezone
 
 from tasks_bridge import recorder
 from tasks_bridge.common.batcher import Batcher
-from tasks_bridge.models import Heartbeat, Watch
+from tasks_bridge.models import Action, Heartbeat, Watch
 from tasks_bridge.polling import claims
 from tasks_bridge.polling.dispatcher import Dispatcher
 from tasks_bridge.polling.server_queues import LONGEST_QUEUE, ServerQueues
+from tests.support.story import Story
 
 
 def claimed(now, room=None):
@@ -66,6 +67,25 @@ def test_an_agent_whose_poll_may_be_in_the_journal_is_not_polled_for(story, jour
     now, up_to = story.at(115), story.at(journal["current_at"])
     Heartbeat.objects.create(role="gateway", node="here", at=now, **{**journal, "current_at": up_to})
     assert claimed(now) == ["by its agent"] * (not is_left) + ["by us", "on an open page"]
+
+
+def test_one_servers_backlog_holds_up_no_others_polls_or_cancels(story, monkeypatch):
+    monkeypatch.setattr(claims, "BATCH", 4)
+    other = Story("other", "other's bot")
+    tasks = [*(story.create(f"t{at}", at) for at in range(9)), other.create("last", 20)]
+    for at, task in enumerate(tasks):
+        times = dict.fromkeys(("due_at", "created_at", "changed_at"), story.at(at))
+        Action.objects.create(server=task.server, task=task, kind="cancel", actor="olga", **times)
+    now, room = story.at(60), {story.server.pk: 2}
+    assert claimed(now, room) == ["last", "t0", "t1"]
+    assert sorted(action.task.task_id for action, _ in claims.claim_actions(now, room)) == ["last", "t0", "t1"]
+
+
+@pytest.mark.parametrize(("ttl", "expected"), [(10, ["t"]), (119, ["t"]), (120, []), (None, [])])
+def test_a_result_that_may_soon_expire_is_not_left_to_its_agent(story, ttl, expected):
+    story.create(ttl=ttl)
+    Heartbeat.objects.create(role="gateway", node="here", at=story.at(9), current_at=story.at(0), backlog=9)
+    assert claimed(story.at(9)) == expected
 
 
 def test_an_agent_is_polled_for_in_the_end_however_far_behind_recording_is(story):
