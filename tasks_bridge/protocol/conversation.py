@@ -76,6 +76,11 @@ class Conversation:
         return bool(self._unanswered)
 
     @property
+    def only_reads_a_task(self) -> bool:
+        """Whatever the reply shows, the task is on record already, and its server can be asked again."""
+        return [request.method for request in self._requests.values()] in (["tasks/get"], ["tasks/result"])
+
+    @property
     def request_id(self) -> object:
         """Returns the id to put in an error that answers the whole exchange."""
         keys = list(self._requests)

@@ -20,10 +20,11 @@ from tasks_bridge.protocol.privacy import Privacy
 
 
 @contextlib.asynccontextmanager
-async def relaying(url, journal_path=None):
+async def relaying(url, journal_path=None, blocks=()):
     """Yields a function that relays one request to the server, and returns the exchange's observer."""
     journal = JournalWriter(partial(Journal, journal_path))
     shared = SharedState(journal, Callers(str, lambda *fields: "").identify, None)
+    shared.limiter.update([*blocks], {}, 0)
     upstream = Upstream(1, "s", URL(url), Privacy(), frozenset(), {}, "")
 
     async def relay(request, to_agent, *, agent_leaves=False):

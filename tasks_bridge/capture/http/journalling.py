@@ -14,7 +14,7 @@ import msgspec
 from tasks_bridge import limits
 from tasks_bridge.capture.http.decoding import Unreadable
 from tasks_bridge.capture.http.exchange import Exchange
-from tasks_bridge.capture.http.offloading import offload
+from tasks_bridge.capture.http.offloading import has_spare_thread, offload
 from tasks_bridge.capture.http.shared_state import SharedState
 from tasks_bridge.capture.observations import Caller, Observation
 from tasks_bridge.capture.observer import Observer
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 _CONTACT_EVERY = 5.0
 # Redacting this many bytes takes a few milliseconds. More is read on another thread, so that other agents don't wait.
 _MOST_READ_ON_THE_LOOP = 16 * limits.KIB
+_MOST_POSTPONED = 32
 
 
 def guarded_step[Subject: JournallingObserver, **Arguments](
@@ -83,9 +84,16 @@ class JournallingObserver(Observer):
         return bool(self._session)
 
     @property
-    def has_large_request(self) -> bool:
-        """Then even a task's handle is read on another thread, and the agent's next request may depend on that."""
-        return self.conversation.size > _MOST_READ_ON_THE_LOOP
+    def may_fall_behind(self) -> bool:
+        """Whether the agent may get what is still being read. Only a task's result is kept whole, and so takes long."""
+        # A block counts a task as live until its end has been read. The other two conditions bound the memory in use.
+        blocks = self._shared.limiter.applying(self._exchange.upstream.name, self._agent)
+        return (
+            self.conversation.only_reads_a_task
+            and not any(block.max_live for block in blocks)
+            and len(self.postponed) < _MOST_POSTPONED
+            and has_spare_thread()
+        )
 
     @property
     def request_scope(self) -> Hashable:

@@ -7,8 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 # The loop waits for the GIL several times in each call. A short interval slows all else down, so it doesn't last.
 _USUAL_INTERVAL, _SHORT_INTERVAL = sys.getswitchinterval(), 0.0005
-_threads = ThreadPoolExecutor(4, "offloading")
+_THREADS = 4
+_threads = ThreadPoolExecutor(_THREADS, "offloading")
 _running: set[object] = set()
+
+
+def has_spare_thread() -> bool:
+    return len(_running) < _THREADS
 
 
 async def offload[Result](work: Callable[[], Result]) -> Result:

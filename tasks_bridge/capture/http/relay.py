@@ -41,6 +41,8 @@ class Relay:
         self._cancel_scope = asyncio.Timeout(None)
         self._watcher: asyncio.Task[None] | None = None
         self._has_request = self._agent_left = False
+        # The agent has had a part of the reply before it was recorded, so the rest needn't wait either.
+        self._is_ahead = False
         self._why_cut = ""
         self._refusals: list[Json] = []
 
@@ -115,12 +117,13 @@ class Relay:
             await self._shared.journal.flush()
 
     async def _record_reply(self) -> None:
-        """A large reply goes on to the agent if redacting it takes long. It is recorded all the same."""
+        """A task's large result goes on to the agent if redacting it takes long. It is recorded all the same."""
         observer = self.observer
-        if observer.reading and not (observer.has_large_request or self.downstream.is_taken_apart):
+        if observer.reading and observer.may_fall_behind:
             try:
-                await asyncio.wait_for(observer.catch_up(), LONGEST_WAIT)
+                await asyncio.wait_for(observer.catch_up(), 0 if self._is_ahead else LONGEST_WAIT)
             except TimeoutError:
+                self._is_ahead = True
                 return
         await self.record()
 

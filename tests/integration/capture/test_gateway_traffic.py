@@ -8,7 +8,6 @@ import socket
 import threading
 import zlib
 from compression import zstd
-from concurrent.futures import ThreadPoolExecutor
 
 import brotli
 import httpx2
@@ -284,18 +283,13 @@ def test_an_upload_that_the_agent_abandons_never_reaches_the_server_as_whole(len
 
 
 @pytest.mark.slow
-def test_another_agent_is_served_while_a_large_reply_is_redacted(connect):
-    (server, _, reader), (_, _, other) = connect(NEW), connect(NEW)
-    server.poll_hint = 600_000
-    server.finish(task_id := reader.start("work"), {"text": "token: a " * 10_000})
-    with ThreadPoolExecutor() as pool:
-        reading = pool.submit(reader.status, task_id)
-        eventually(lambda: server.received[-1].method == "tasks/get", every=0.01)
-        served = 0
-        while not reading.done():
-            served += "result" in other.request("ping")
-    # If the loop were held up, only the few calls before and after that would get through.
-    assert (reading.result(), served > 10) == ("completed", True)
+def test_a_result_that_is_dense_with_secrets_names_reaches_its_agent_whole_and_is_stored_redacted(lens, connect):
+    server, name, agent = connect(NEW)
+    server.poll_hint, text = 600_000, "token: a " * 10_000 + "\npassword=hunter2"
+    server.finish(task_id := agent.start("work"), {"text": text})
+    assert agent.result(task_id)["result"]["text"] == text
+    stored = json.dumps(lens.task(name, task_id, timeout=90, outcome="succeeded")["result"])
+    assert ("password=[redacted]" in stored, "hunter2" in stored) == (True, False)
 
 
 def test_a_question_in_the_same_chunk_as_its_announcement_is_seen(lens, connect):

@@ -1,4 +1,4 @@
-"""Redacting a large reply can take many seconds, and no agent may wait that long."""
+"""Redacting a task's large result can take many seconds, and no agent may wait that long."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,15 @@ import pytest
 from tasks_bridge.capture import observations
 from tasks_bridge.capture.http import relay as relay_module
 from tasks_bridge.capture.journal import Journal
+from tasks_bridge.protocol.blocking import Block
 from tasks_bridge.protocol.privacy import Privacy
 from tests.support.agent import NEW
 from tests.support.relaying import relaying
 
 pytestmark = pytest.mark.one_store
 LARGE = "password=hunter2 " + "x" * 20_000
+RESULT, WORKING = {"content": [{"type": "text", "text": LARGE}]}, {"taskId": "t", "status": "working"}
+ENDED = {**WORKING, "status": "completed", "result": RESULT}
 
 
 @pytest.fixture
@@ -46,37 +49,46 @@ def journalled(path):
         return [observations.decode(entry.body).fact for entry in journal.oldest().entries]
 
 
-@pytest.mark.parametrize("method", ["tasks/get", "tools/call"])
-def test_the_agent_gets_its_reply_meanwhile_and_it_is_recorded_after(scripted, may_finish, tmp_path, method):
-    server, result = scripted(NEW), {"content": [{"type": "text", "text": LARGE}]}
-    reply = {"taskId": "t", "status": "completed", "result": result} if method == "tasks/get" else result
-    server.on[method] = lambda *_: {"result": reply}
-    request = {"id": 1, "method": method, "params": {"taskId": "t", "name": "work"}}
+def exchange_with(server, request, journal, may_finish, *, finishes_after, blocks=()):
+    """Returns what the agent got, and whether that was before the other thread had finished."""
 
     async def exchange():
-        async with relaying(server.url, tmp_path / "journal") as relay:
-            relayed = asyncio.create_task(relay(request, to_agent := asyncio.Queue()))
-            body = await asyncio.wait_for(body_of(to_agent), 30)
+        async with relaying(server.url, journal, blocks) as relay:
+            relayed = asyncio.create_task(relay({"id": 1, **request}, to_agent := asyncio.Queue()))
+            asyncio.get_running_loop().call_later(finishes_after, may_finish.set)
+            got = await body_of(to_agent), not may_finish.is_set()
             may_finish.set()
             await relayed
-        return body
+        return got
 
-    assert json.loads(asyncio.run(exchange()))["result"] == reply
-    last = repr(journalled(tmp_path / "journal")[-1])
-    assert ("password=[redacted] xxx" in last, "hunter2" in last) == (True, False)
+    return asyncio.run(exchange())
 
 
-def test_a_tasks_handle_waits_for_its_large_arguments(scripted, may_finish, tmp_path):
-    server = scripted(NEW)
-    server.on["tools/call"] = lambda *_: {"result": {"resultType": "task", "taskId": "t", "status": "working"}}
-    request = {"id": 1, "method": "tools/call", "params": {"name": "work", "arguments": {"text": LARGE}}}
+@pytest.mark.parametrize("method", ["tasks/get", "tasks/result"])
+def test_the_agent_gets_its_result_meanwhile_and_it_is_recorded_after(scripted, may_finish, tmp_path, method):
+    server, reply = scripted(NEW), ENDED if method == "tasks/get" else RESULT
+    server.on[method] = lambda *_: {"result": reply}
+    request = {"method": method, "params": {"taskId": "t"}}
+    body, was_early = exchange_with(server, request, tmp_path / "journal", may_finish, finishes_after=30)
+    assert (json.loads(body)["result"], was_early) == (reply, True)
+    kept = repr(journalled(tmp_path / "journal"))
+    assert ("password=[redacted] xxx" in kept, "hunter2" in kept) == (True, False)
 
-    async def exchange():
-        async with relaying(server.url, tmp_path / "journal") as relay:
-            relayed = asyncio.create_task(relay(request, to_agent := asyncio.Queue()))
-            asyncio.get_running_loop().call_later(0.5, may_finish.set)
-            await body_of(to_agent)
-            assert type(journalled(tmp_path / "journal")[-1]).__name__ == "Created"
-            await relayed
 
-    asyncio.run(exchange())
+@pytest.mark.parametrize(
+    ("method", "params", "reply", "blocks"),
+    [
+        ("tools/call", {"name": "work"}, RESULT, ()),
+        ("tools/call", {"name": "work", "arguments": RESULT}, {"resultType": "task", **WORKING}, ()),
+        ("tools/call", {"name": "work"}, {"resultType": "task", **WORKING, "statusMessage": LARGE}, ()),
+        ("tasks/get", {"taskId": "t"}, ENDED, [Block(1, "Too many", max_live=1)]),
+    ],
+    ids=["a call's reply", "a handle for large arguments", "a large handle", "a result that frees a place"],
+)
+def test_what_the_next_request_may_depend_on_waits(scripted, may_finish, tmp_path, method, params, reply, blocks):
+    server, request = scripted(NEW), {"method": method, "params": params}
+    server.on[method] = lambda *_: {"result": reply}
+    body, was_early = exchange_with(
+        server, request, tmp_path / "journal", may_finish, finishes_after=0.4, blocks=blocks
+    )
+    assert (json.loads(body)["result"], was_early) == (reply, False)
