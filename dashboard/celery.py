@@ -32,18 +32,23 @@ class TickingScheduler(Scheduler):
         return n
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        if not settings.REDIS_URL:
+            # A worker would have to keep looking at a broker in memory, which is a third of an idle node's work.
+            self.app.tasks[entry.task].apply()
+        elif not self._try_to_send(entry.task):
+            heartbeat_sender.status(Role.BEAT).problem = "It can't reach Redis."
+            return
+        heartbeat_sender.status(Role.BEAT).problem = ""
+        heartbeat_sender.done_up_to(Role.BEAT, timezone.now())
+
+    def _try_to_send(self, job: str) -> bool:
         try:
-            if not settings.REDIS_URL:
-                # A worker would have to keep looking at a broker in memory, which was a third of an idle node's work.
-                self.app.tasks[entry.task].apply()
-            elif self._jobs_waiting() < _MOST_WAITING:
-                self.app.send_task(entry.task, retry=False, ignore_result=True)
+            if self._jobs_waiting() < _MOST_WAITING:
+                self.app.send_task(job, retry=False, ignore_result=True)
         except Exception as error:
             logger.warning("Beat can't reach Redis: %s", error)
-            heartbeat_sender.status(Role.BEAT).problem = "It can't reach Redis."
-        else:
-            heartbeat_sender.status(Role.BEAT).problem = ""
-            heartbeat_sender.done_up_to(Role.BEAT, timezone.now())
+            return False
+        return True
 
     def _jobs_waiting(self) -> int:
         pool: Any = self.app.pool

@@ -1,4 +1,4 @@
-"""Celery's worker and beat, as threads. Signals stay ours, so stopping never waits for a broker that is down."""
+"""The worker and beat, as threads. Signals stay ours, so stopping never waits for a broker that is down."""
 
 import logging
 import threading

@@ -46,11 +46,11 @@ class Monitor:
         try:
             self.check(timezone.now())
         except UNAVAILABLE:
-            pass
+            reconnect()
         except Exception:
             logger.exception("Couldn't check for alerts to send")
             self._checked_at = timezone.now()
-        reconnect()
+            reconnect()
 
     def check_database(self) -> None:
         """This needs a thread of its own, because a database that hangs holds up `check`, and gives no error."""
