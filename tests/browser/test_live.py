@@ -42,7 +42,7 @@ def test_a_row_appears_changes_and_is_cancelled(lens, page, start_peer, name):
 
 
 def test_the_task_page_shows_each_step_of_a_cancel(lens, page, connect):
-    server, name, agent = connect(NEW, cancel_ignored_after=3)
+    server, name, agent = connect(NEW, cancel_ignored_after=600)
     server.on["tasks/cancel"] = lambda *_: {"result": {}}
     visit(page, f"/tasks/{lens.task(name, agent.start('work'))['id']}")
     page.keyboard.press("c")
@@ -51,6 +51,7 @@ def test_the_task_page_shows_each_step_of_a_cancel(lens, page, connect):
     expect(state).to_contain_text(re.compile("Cancel acknowledged.*admin asked.*stuck", re.DOTALL))
     page.locator("#cancel").click(force=True)
     expect(page.locator("#toasts")).to_contain_text("A cancel is already under way.")
+    lens.api.put(f"/servers/{name}/thresholds", json={"cancel_ignored_after": 1}).raise_for_status()
     expect(state).to_contain_text("Cancel ignored")
     server.tasks["task-1"]["status"] = "cancelled"
     expect(state).to_contain_text("The server reports the task as cancelled.")

@@ -34,10 +34,11 @@ def test_many_clicks_cancel_once_and_the_audit_log_says_who_and_why(lens, connec
 
 
 def test_an_acknowledged_cancel_is_not_yet_a_cancelled_task(lens, connect):
-    server, name, agent = connect(NEW, cancel_ignored_after=2)
+    server, name, agent = connect(NEW, cancel_ignored_after=600)
     server.on["tasks/cancel"] = lambda *_: ACKNOWLEDGE
     task = lens.cancel(lens.task(name, agent.start("work")))
     lens.task(name, "task-1", cancel="acknowledged", status="working", outcome=None, attention=[])
+    lens.api.put(f"/servers/{name}/thresholds", json={"cancel_ignored_after": 1}).raise_for_status()
     lens.task(name, "task-1", cancel="ignored", outcome=None, attention=["cancel_ignored"])
     server.tasks["task-1"]["status"] = "cancelled"
     lens.task(name, "task-1", cancel="confirmed", outcome="cancelled", attention=[])
