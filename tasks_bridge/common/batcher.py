@@ -10,7 +10,7 @@ from tasks_bridge.common.threads import start_thread
 
 logger = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5
-_LINGER = 0.05
+USUAL_LINGER = 0.05
 
 
 class Batcher[Item]:
@@ -25,7 +25,7 @@ class Batcher[Item]:
         self._changed = threading.Condition(threading.Lock())
         self._name, self._thread = name, start_thread(name, self._run)
 
-    def put(self, items: list[Item], linger: float = _LINGER) -> None:
+    def put(self, items: list[Item], linger: float = USUAL_LINGER) -> None:
         """The items may wait `linger` seconds for others to join them. They stay in order whatever it is."""
         with self._changed:
             self._items += items

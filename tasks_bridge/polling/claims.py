@@ -112,8 +112,6 @@ def _remote_tasks(watches: Q, now: datetime) -> list[RemoteTask]:
 
 def claim_polls(now: datetime, room: Mapping[int, int]) -> list[RemoteTask]:
     due = Watch.objects.filter(poll_at__lte=now + HORIZON)
-    if not due.exists():
-        return []
     paused = Server.objects.filter(paused_until__gt=now).values("pk")
     due = due.exclude(Q(server__in=paused) | _left_to_agents(now)).order_by("poll_at")
     with writing():

@@ -21,7 +21,7 @@ from tasks_bridge.client import task_requests
 from tasks_bridge.client.health_check import HealthCheck
 from tasks_bridge.client.task_requests import RemoteTask
 from tasks_bridge.common.background_loop import background_loop
-from tasks_bridge.common.batcher import Batcher
+from tasks_bridge.common.batcher import USUAL_LINGER, Batcher
 from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 from tasks_bridge.models import HeldSession
 from tasks_bridge.network import http
@@ -192,10 +192,7 @@ class Dispatcher:
         elif failure and failure.kind is Trouble.BUSY and failure.retry_after:
             pause = min(failure.retry_after, LONGEST_SERVER_PAUSE)
             self._paused_until[remote_task.server] = first.at + timedelta(seconds=pause)
-        if _is_routine(remote_task, first):
-            self._outbox.put(observations, _ROUTINE_LINGER)
-        else:
-            self._outbox.put(observations)
+        self._outbox.put(observations, _ROUTINE_LINGER if _is_routine(remote_task, first) else USUAL_LINGER)
 
     def _is_paused(self, remote_task: RemoteTask) -> bool:
         now = timezone.now()

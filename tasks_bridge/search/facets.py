@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet, Value
-from django.utils import timezone
 
 from tasks_bridge.models import Attention, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.arguments import path_of
-from tasks_bridge.search.fields import FIELDS, check_entered, term_condition
+from tasks_bridge.search.fields import FIELDS, check_entered, conditions_by_term
 from tasks_bridge.search.finding import TALLIED_FIELDS, indexed_condition, is_tallied, stuck, tallies
 from tasks_bridge.search.syntax import Term, parse, quote
 from tasks_bridge.storage.rows import Prepared
@@ -123,8 +122,8 @@ class FacetCounter:
     def __init__(self, allowed: AllowedServers, query: str) -> None:
         """Compiles the counting queries. Raises QueryError if `query` is invalid."""
         check_entered(allowed, query)
-        now, rest = timezone.now(), {facet: _others(query, facet) for facet in (*FACETS, "total")}
-        conditions = {term: term_condition(allowed, term, now) for term in parse(query)}
+        rest = {facet: _others(query, facet) for facet in (*FACETS, "total")}
+        conditions = conditions_by_term(allowed, query)
         self._sums = [
             _Sums(allowed, {term: conditions[term] for term in terms}, [each for each in _SUMS if rest[each] == terms])
             for terms in {rest[facet] for facet in _SUMS}

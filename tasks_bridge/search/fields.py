@@ -260,7 +260,7 @@ def _match(term: Term, value: str, is_quoted: bool, context: Context) -> Q:
     raise ValueError(f"There is no field “{term.field}”. {hint}")
 
 
-def term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
+def _term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
     """Returns the condition that a task must meet to match. Raises QueryError if a term is invalid."""
     arguments.check_commas(term)
     try:
@@ -300,7 +300,7 @@ def _probably_meant(term: Term, value: str) -> str:
     return "a prefix such as eu*, or numbers such as >40000 or 1..5" if arguments.is_near_miss(term, value) else ""
 
 
-def condition_for(allowed: AllowedServers, query: str) -> Q:
-    """Returns the condition that a task must meet to match. Raises QueryError if a term is invalid."""
+def conditions_by_term(allowed: AllowedServers, query: str) -> dict[Term, Q]:
+    """Returns the conditions that a task must meet to match. Raises QueryError if a term is invalid."""
     now = timezone.now()
-    return Q(*(term_condition(allowed, term, now) for term in parse(query)))
+    return {term: _term_condition(allowed, term, now) for term in parse(query)}

@@ -9,9 +9,9 @@ from django.utils import timezone
 from tasks_bridge.models import Tally, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search import paging
-from tasks_bridge.search.fields import check_entered, condition_for, term_condition
+from tasks_bridge.search.fields import check_entered, conditions_by_term
 from tasks_bridge.search.planning import by_own_index
-from tasks_bridge.search.syntax import Term, parse
+from tasks_bridge.search.syntax import Term
 from tasks_bridge.storage.rows import Prepared
 
 # A tally counts the tasks that are alike in these fields.
@@ -26,16 +26,15 @@ def matching(allowed: AllowedServers, query: str) -> QuerySet[Task]:
 
 def matching_stored(allowed: AllowedServers, query: str) -> QuerySet[Task]:
     """A rule's query was checked when it was entered, and holds even once no task has an argument that it excludes."""
-    return allowed.rows(Task).filter(condition_for(allowed, query))
+    return allowed.rows(Task).filter(*conditions_by_term(allowed, query).values())
 
 
 def finder(allowed: AllowedServers, query: str, sort: paging.Sort, cursor: str, size: int) -> paging.Finder:
     """Returns a finder for one page of matches. Raises QueryError or BadCursor if either is invalid."""
     check_entered(allowed, query)
-    now = timezone.now()
-    conditions = {term: term_condition(allowed, term, now) for term in parse(query)}
+    conditions = conditions_by_term(allowed, query)
     tasks = allowed.rows(Task).filter(*conditions.values())
-    return paging.Finder(tasks, sort, cursor, size, now, only_if=_any_tally(allowed, conditions))
+    return paging.Finder(tasks, sort, cursor, size, timezone.now(), only_if=_any_tally(allowed, conditions))
 
 
 def _any_tally(allowed: AllowedServers, conditions: dict[Term, Q]) -> Prepared | None:

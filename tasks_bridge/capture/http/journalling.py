@@ -54,6 +54,7 @@ class JournallingObserver(Observer):
         self.must_flush = False
         # While another thread reads a large reply, later steps wait for their turn.
         self.reading: asyncio.Task[None] | None = None
+        self.reading_since = 0.0
         self.postponed: list[Callable[[], None]] = []
         self._shared, self._exchange, self._agent = shared, exchange, exchange.agent
         server = exchange.upstream.id
@@ -136,6 +137,7 @@ class JournallingObserver(Observer):
     def _read(self, find: Callable[[], Iterable[AnyFact]], size: int, at: datetime | None = None) -> None:
         # The request's arguments may have to be redacted too.
         if self.conversation.size + size > _MOST_READ_ON_THE_LOOP:
+            self.reading_since = asyncio.get_running_loop().time()
             self.reading = asyncio.create_task(self._read_on_a_thread(find, at or datetime.now(UTC)))
         else:
             self._report(find(), at)

@@ -41,8 +41,6 @@ class Relay:
         self._cancel_scope = asyncio.Timeout(None)
         self._watcher: asyncio.Task[None] | None = None
         self._has_request = self._agent_left = False
-        # The agent has had a part of the reply before it was recorded, so the rest needn't wait either.
-        self._is_ahead = False
         self._why_cut = ""
         self._refusals: list[Json] = []
 
@@ -121,9 +119,9 @@ class Relay:
         observer = self.observer
         if observer.reading and observer.may_fall_behind:
             try:
-                await asyncio.wait_for(observer.catch_up(), 0 if self._is_ahead else LONGEST_WAIT)
+                async with asyncio.timeout_at(observer.reading_since + LONGEST_WAIT):
+                    await observer.catch_up()
             except TimeoutError:
-                self._is_ahead = True
                 return
         await self.record()
 
