@@ -28,8 +28,8 @@ def bytes_a_call(lens, url, calls):
     return (size() - before) / len(calls)
 
 
-def flood(lens, upstream, tasks):
-    busy, calm = (gateway_url(lens, f"{upstream}/json") for _ in range(2))
+def flood(lens, upstreams, tasks):
+    busy, calm = (gateway_url(lens, f"{upstream}/json") for upstream in upstreams)
     job = {"name": f"flooding_{tasks}", "arguments": {}}
     start_tasks(busy, [request("tools/call", job, progressToken=f"token-{number}") for number in range(tasks)])
     eventually(lambda: lens.get("/facets", q=f"tool:{job['name']}")["total"]["counts"]["all"] == tasks)
@@ -50,7 +50,12 @@ def flood(lens, upstream, tasks):
 
 def run(folder, options):
     chance = random.Random(options.seed)
-    with serving(folder, sys.executable, "upstream.py") as (_, upstream), contextlib.closing(Tasklens(folder)) as lens:
+    # The flood has a server of its own, so that only Tasklens can hold the other one's tasks up.
+    with (
+        serving(folder, sys.executable, "upstream.py") as (_, flooding),
+        serving(folder, sys.executable, "upstream.py") as (_, upstream),
+        contextlib.closing(Tasklens(folder)) as lens,
+    ):
         url = gateway_url(lens, f"{upstream}/json")
         texts = {
             "An id of 14 characters": [f"order-{chance.randrange(10**8):08}" for _ in range(CALLS)],
@@ -59,5 +64,5 @@ def run(folder, options):
         rows = [[name, bytes_a_call(lens, url, [call("echo", text=t) for t in each])] for name, each in texts.items()]
         table("Disk for a call whose result repeats its argument", ["Argument", "Bytes"], rows)
         header = ["Tasks", "Seconds until stored", "CPU µs each", "Events kept", "Another server's slowest task, ms"]
-        rows = [flood(lens, upstream, tasks) for tasks in (1, 1000)]
+        rows = [flood(lens, (flooding, upstream), tasks) for tasks in (1, 1000)]
         table(f"{NOTIFICATIONS:,} progress notifications that carry only a token", header, rows)

@@ -1,17 +1,19 @@
 """A local SQLite file in which facts wait for the database, so that no agent depends on the database."""
 
 import contextlib
+import json
 import sqlite3
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tasks_bridge import limits
 
 _BATCH_ENTRIES, _BATCH_BYTES = 1000, 4 * limits.MIB
-# A statement that is its own transaction holds the write lock only inside SQLite, never while it waits for the GIL.
-_IN_ONE_STATEMENT = 32
-_INSERT = "INSERT INTO entries (run, body) VALUES "
+# One statement takes any number of bodies, joined, with each one's start and length. `executemany` would wait for the
+# GIL after each row, which takes seconds beside a busy event loop, and agents' replies would wait with it.
+_INSERT = "INSERT INTO entries (run, body) SELECT ?, substr(?, key, value) FROM json_each(?)"
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -88,10 +90,9 @@ class Journal:
         return copy
 
     def append(self, run: str, bodies: Sequence[bytes]) -> None:
-        if len(bodies) <= _IN_ONE_STATEMENT:
-            self.file.execute(_INSERT + ", ".join(["(?1, ?)"] * len(bodies)), (run, *bodies))
-        else:
-            self.execute_many(_INSERT + "(?, ?)", [(run, body) for body in bodies])
+        lengths = [*map(len, bodies)]
+        by_start = dict(zip(accumulate(lengths, initial=1), lengths, strict=False))
+        self.file.execute(_INSERT, (run, b"".join(bodies), json.dumps(by_start)))
 
     def execute_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         with self._transaction():
@@ -102,10 +103,13 @@ class Journal:
         return self.file
 
     def oldest(self) -> Batch:
+        return self.after(0)
+
+    def after(self, position: int) -> Batch:
         entries: list[Entry] = []
         size = 0
         with contextlib.closing(
-            self.file.execute("SELECT id, run, CAST(body AS BLOB) FROM entries ORDER BY id")
+            self.file.execute("SELECT id, run, CAST(body AS BLOB) FROM entries WHERE id > ? ORDER BY id", [position])
         ) as rows:
             for row in rows:
                 if len(entries) == _BATCH_ENTRIES or size > _BATCH_BYTES:

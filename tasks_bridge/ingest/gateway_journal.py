@@ -13,11 +13,12 @@ from django.utils import timezone
 
 from tasks_bridge import audit, recorder
 from tasks_bridge.capture import observations
-from tasks_bridge.capture.journal import Batch, Entry, Journal, drain
+from tasks_bridge.capture.journal import Entry, Journal, drain
 from tasks_bridge.common.node import node
 from tasks_bridge.common.threads import PeriodicThread
 from tasks_bridge.health.heartbeats import Role, heartbeat_sender
 from tasks_bridge.ingest.exactly_once import record_entries
+from tasks_bridge.ingest.overtaking import Overtaking
 from tasks_bridge.storage.transactions import UNAVAILABLE, reconnect, store_each, surviving_outages
 
 logger = logging.getLogger(__name__)
@@ -38,13 +39,12 @@ class Drained(NamedTuple):
     up_to: datetime | None
 
 
-def drain_once(journal: Journal) -> Drained:
+def drain_once(journal: Journal, overtaking: Overtaking | None = None) -> Drained:
     started, recorded = timezone.now(), list[observations.Observation]()
-
-    def record(batch: Batch) -> None:
-        recorded.extend(record_entries(batch.entries, observations.decode, partial(_set_aside, journal), may_park=True))
-
-    batch = drain(journal, record)
+    record = partial(record_entries, decode=observations.decode, reject=partial(_set_aside, journal), may_park=True)
+    batch = drain(journal, lambda batch: recorded.extend(record(batch.entries)))
+    if overtaking and batch.has_more:
+        overtaking.record_ahead(journal, batch.entries, partial(record, is_ahead=True))
     latest = recorded[-1].at if recorded else None
     return Drained(len(batch.entries), batch.has_more, latest if batch.has_more else started)
 
@@ -67,6 +67,7 @@ class Drainer:
         self.unwritten: list[bytes] = []
         self._path = path
         self._journal: Journal | None = None
+        self._overtaking = Overtaking()
         self._is_failing, self._next_batch_at = False, 0.0
         self._thread = PeriodicThread("journal drainer", self._linger_and_drain, 1, wake=node.journal_written)
         self._thread.start()
@@ -104,7 +105,7 @@ class Drainer:
         try:
             journal = self._journal = self._journal or Journal(self._path)
             try:
-                drained = drain_once(journal)
+                drained = drain_once(journal, self._overtaking)
             finally:
                 status.journal, status.backlog, status.set_aside = journal.contents()
         except Exception as error:

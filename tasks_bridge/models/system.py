@@ -9,6 +9,8 @@ class JournalCursor(models.Model):
 
     journal = models.CharField(max_length=32, primary_key=True)
     position = models.BigIntegerField(default=0)
+    # By server id, this holds the last entry that was recorded before its turn.
+    ahead = models.JSONField(default=dict, db_default={})
 
 
 class Heartbeat(models.Model):

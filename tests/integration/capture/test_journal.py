@@ -32,6 +32,17 @@ def write(path, observations):
     return Journal(path)
 
 
+@pytest.mark.parametrize("count", [1, 40_000])
+def test_any_number_of_entries_is_written_whole_by_one_statement(count):
+    """Each further step would wait for the GIL, and agents' replies with it."""
+    bodies, statements = [f"é\0{number}".encode() + b"\xff" for number in range(count)], []
+    with contextlib.closing(Journal(None)) as journal:
+        journal.file.set_trace_callback(statements.append)
+        journal.append("run", bodies)
+        assert len(statements) == 1
+        assert [body for (body,) in journal.file.execute("SELECT body FROM entries ORDER BY id")] == bodies
+
+
 def test_replaying_the_journal_adds_nothing(story, path):
     reader = write(path, [story.creation(), story.observation(facts.Logged('"t"', "hello"), 1)])
     entries = reader.file.execute("SELECT * FROM entries").fetchall()

@@ -42,6 +42,6 @@ def test_postgres_gets_many_statements_as_one_query(db):
 
     names = ["50%", "it's; --", "%s"]
     with connection.execute_wrapper(note):
-        execute_each("INSERT INTO tasks_bridge_journalcursor VALUES (%s, %s)", [(name, 1) for name in names])
+        execute_each("INSERT INTO tasks_bridge_journalcursor VALUES (%s, %s, '{}')", [(name, 1) for name in names])
     assert sorted(JournalCursor.objects.values_list("pk", flat=True)) == sorted(names)
     assert calls == [connection.vendor == "sqlite"]
