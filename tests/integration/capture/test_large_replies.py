@@ -6,13 +6,17 @@ import json
 import threading
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from tasks_bridge.capture import observations
+from tasks_bridge.capture.http import offloading
 from tasks_bridge.capture.http import relay as relay_module
 from tasks_bridge.capture.journal import Journal
 from tasks_bridge.protocol.blocking import Block
 from tasks_bridge.protocol.privacy import Privacy
 from tests.support.agent import NEW
+from tests.support.processes import eventually
 from tests.support.relaying import relaying
 
 pytestmark = pytest.mark.one_store
@@ -44,6 +48,11 @@ async def body_of(to_agent):
     return body
 
 
+async def end_of_event(to_agent):
+    while not (await to_agent.get()).get("body", b"").endswith(b"\n\n"):
+        pass
+
+
 def journalled(path):
     with contextlib.closing(Journal(path)) as journal:
         return [observations.decode(entry.body).fact for entry in journal.oldest().entries]
@@ -73,6 +82,39 @@ def test_the_agent_gets_its_result_meanwhile_and_it_is_recorded_after(scripted, 
     assert (json.loads(body)["result"], was_early) == (reply, True)
     kept = repr(journalled(tmp_path / "journal"))
     assert ("password=[redacted] xxx" in kept, "hunter2" in kept) == (True, False)
+
+
+def test_a_result_waits_its_own_time_though_an_earlier_message_of_its_stream_was_late(
+    may_finish, monkeypatch, tmp_path
+):
+    status = {"method": "notifications/tasks/status", "params": {**WORKING, "statusMessage": LARGE}}
+
+    async def exchange():
+        may_answer = asyncio.Event()
+
+        async def stream(request):
+            await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+            await response.write(f"data: {json.dumps(status)}\n\n".encode())
+            await may_answer.wait()
+            await response.write_eof(f"data: {json.dumps({'id': 1, 'result': RESULT})}\n\n".encode())
+            return response
+
+        async with RawTestServer(stream) as server, relaying(str(server.make_url("/")), tmp_path / "journal") as relay:
+            request = {"id": 1, "method": "tasks/result", "params": {"taskId": "t"}}
+            relayed = asyncio.create_task(relay(request, to_agent := asyncio.Queue()))
+            await end_of_event(to_agent)
+            may_finish.set()
+            await asyncio.to_thread(eventually, lambda: not offloading._running)
+            may_finish.clear()
+            monkeypatch.setattr(relay_module, "LONGEST_WAIT", 60)
+            may_answer.set()
+            asyncio.get_running_loop().call_later(0.3, may_finish.set)
+            await end_of_event(to_agent)
+            has_waited = may_finish.is_set()
+            await relayed
+        return has_waited
+
+    assert asyncio.run(exchange())
 
 
 @pytest.mark.parametrize(
