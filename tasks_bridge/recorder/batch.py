@@ -9,7 +9,7 @@ from operator import attrgetter, is_not
 from typing import Any
 
 import msgspec
-from django.db import models
+from django.db import connection, models
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
@@ -41,6 +41,7 @@ from tasks_bridge.stats import meters
 from tasks_bridge.storage import broadcast
 from tasks_bridge.storage.rows import (
     among,
+    execute_each,
     fetch,
     insert_rows,
     listed,
@@ -56,6 +57,8 @@ _OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
 _RUNS = ("durations", "upper_bounds", "call_durations")
 _TOOLS = f"""SELECT id, server_id, name, {", ".join(_RUNS)} FROM tasks_bridge_tool
     WHERE server_id IN ({{}}) AND name IN ({{}})"""
+
+_AGENT_SEEN = "UPDATE tasks_bridge_agent SET seen_at = %s WHERE id = %s AND (seen_at IS NULL OR seen_at < %s)"
 
 
 class Batch:
@@ -265,13 +268,18 @@ class Batch:
                 if t.task.outcome and (t.events or t.payload or self._has_new_text(t))
             ]
         )
-        update_rows(Agent, {pk: {"seen_at": at} for pk, at in sorted(self._agents_seen.items())}, in_order=True)
+        self._save_agents_seen()
         self.meters.store()
         for entry, task in self._audit:
             entry.task = task.pk if task else None
         audit.append([entry for entry, _ in self._audit])
         if visible or self._audit or any(changes[Action].values()):
             broadcast.after_commit()
+
+    def _save_agents_seen(self) -> None:
+        """Servers and nodes are recorded in any order. Other batches lock these rows too, so they go by their ids."""
+        stored = connection.ops.adapt_datetimefield_value
+        execute_each(_AGENT_SEEN, [(stored(at), pk, stored(at)) for pk, at in sorted(self._agents_seen.items())])
 
     def _describe_errors(self) -> None:
         stored = error_lines.stored_payloads(tracked.task for tracked in self.tasks.values())

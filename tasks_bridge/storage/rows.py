@@ -285,15 +285,15 @@ def new_ids(model: type[models.Model], count: int) -> Sequence[int]:
         return range(last + 1, last + 1 + count)
 
 
-def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]], *, in_order: bool = False) -> None:
-    """Sets different values on many rows, by primary key. `in_order` is for rows that others may be locking too."""
+def update_rows(model: type[models.Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:
+    """Sets different values on many rows, by primary key."""
     table, key = model._meta.db_table, model._meta.pk.attname
     by_columns: dict[tuple[str, ...], list[Any]] = defaultdict(list)
     for pk, values in changes.items():
         if values:
             by_columns[tuple(values)].append(pk)
     for names, pks in by_columns.items():
-        if in_order or len(pks) == 1 or connections["default"].vendor == "sqlite":
+        if len(pks) == 1 or connections["default"].vendor == "sqlite":
             assignments = ", ".join(f'"{name}" = %s' for name in names)
             sql = f'UPDATE "{table}" SET {assignments} WHERE "{key}" = %s'
             _write_each(model, sql, names, [*zip(*(changes[pk].values() for pk in pks), strict=True), pks])
