@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import uuid
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -90,6 +91,7 @@ class Journal:
         return copy
 
     def append(self, run: str, bodies: Sequence[bytes]) -> None:
+        """No body may be empty."""
         lengths = [*map(len, bodies)]
         by_start = dict(zip(accumulate(lengths, initial=1), lengths, strict=False))
         self.file.execute(_INSERT, (run, b"".join(bodies), json.dumps(by_start)))
@@ -136,6 +138,8 @@ class Journal:
         return self.file.execute("SELECT id, error, body FROM rejected ORDER BY id").fetchall()
 
     def retry_set_aside(self) -> int:
+        # After a restore, the database's position for their old run may be past the ids that they now get.
+        run = uuid.uuid4().hex
         with self._transaction():
-            self.file.execute("INSERT INTO entries (run, body) SELECT run, body FROM rejected ORDER BY id")
+            self.file.execute("INSERT INTO entries (run, body) SELECT ?, body FROM rejected ORDER BY id", [run])
             return self.file.execute("DELETE FROM rejected").rowcount

@@ -12,7 +12,7 @@ from tasks_bridge.capture.http import journal_writer
 from tasks_bridge.capture.journal import Journal
 from tasks_bridge.capture.observations import Caller, Observation, encode
 from tasks_bridge.ingest.gateway_journal import drain_once
-from tasks_bridge.models import AuditEntry, Task, TaskEvent
+from tasks_bridge.models import AuditEntry, JournalCursor, Task, TaskEvent
 from tasks_bridge.protocol import facts
 from tests.support.agent import OLD
 from tests.support.processes import eventually
@@ -67,6 +67,16 @@ def test_a_bad_entry_is_kept_aside_and_blocks_no_other(story, path):
     drain_once(reader)
     assert sorted(Task.objects.values_list("task_id", flat=True)) == ["a", "c"]
     assert reader.file.execute("SELECT body FROM rejected").fetchall() == [(b"{",)]
+
+
+def test_a_retry_is_recorded_though_a_restored_journal_is_older_than_its_database(story, path):
+    reader = write(path, [story.creation("retried")])
+    reader.set_aside(*reader.oldest().entries, "An error")
+    JournalCursor.objects.create(journal=reader.oldest().entries[0].run, position=10)
+    drain_once(reader)
+    assert (Task.objects.count(), reader.retry_set_aside()) == (0, 1)
+    drain_once(reader)
+    assert Task.objects.get().task_id == "retried"
 
 
 def test_an_entry_that_was_kept_aside_can_be_read_and_tried_again(start_tasklens, scripted):
