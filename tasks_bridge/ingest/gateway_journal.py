@@ -41,8 +41,8 @@ class Drained(NamedTuple):
 
 def drain_once(journal: Journal, overtaking: Overtaking | None = None) -> Drained:
     started, recorded = timezone.now(), list[observations.Observation]()
-    record = partial(record_entries, decode=observations.decode, reject=partial(_set_aside, journal), may_park=True)
-    batch = drain(journal, lambda batch: recorded.extend(record(batch.entries)))
+    record = partial(record_entries, decode=observations.decode, may_park=True)
+    batch = drain(journal, lambda batch: recorded.extend(record(batch.entries, reject=partial(_set_aside, journal))))
     if overtaking and batch.has_more:
         overtaking.record_ahead(journal, batch.entries, partial(record, is_ahead=True))
     latest = recorded[-1].at if recorded else None

@@ -3,18 +3,24 @@
 Only the order within one server matters, and that is kept.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
 
 import msgspec
 
+from tasks_bridge import limits
 from tasks_bridge.capture.journal import Entry, Journal
 from tasks_bridge.capture.observations import NO_SERVER
 
 # A server is busy if it has more than this share of a full batch. When none has, all are equally late.
 _BUSY_SHARE = 0.1
+# A batch is filled by many entries or by large ones, so each weighs this much more than its bytes.
+_ENTRY_WEIGHT = 4 * limits.KIB
 # These bound the work between two batches, so that the busy servers get their turn too.
-_MOST_BATCHES_READ, _MOST_RECORDED = 20, 1000
+_MOST_BATCHES_READ, _MOST_WEIGHT_RECORDED = 20, 4 * limits.MIB
 
 
 class _Head(msgspec.Struct):
@@ -32,31 +38,52 @@ def _server_of(entry: Entry) -> int:
         return NO_SERVER
 
 
+def _weight_of(entry: Entry) -> int:
+    return _ENTRY_WEIGHT + len(entry.body)
+
+
+def _busy_in(batch: list[Entry]) -> set[int]:
+    weights: Counter[int] = Counter()
+    for entry in batch:
+        weights[_server_of(entry)] += _weight_of(entry)
+    least = _BUSY_SHARE * weights.total()
+    return {server for server, weight in weights.items() if weight > least}
+
+
+class _Unrecordable(Exception):
+    pass
+
+
 class Overtaking:
-    """Use it for one journal, of which it reads each entry once."""
+    """Use it for one journal."""
 
     def __init__(self) -> None:
+        # Up to here, only the busy servers' entries and the gateway's own have yet to be recorded.
         self._read_to = 0
-        # By server, this holds the last entry that was passed over. Its later entries must wait for that one.
-        self._passed_over: dict[int, int] = {}
+        self._busy: set[int] = set()
+        self._paused_until = 0
 
-    def record_ahead(self, journal: Journal, drained: list[Entry], record: Callable[[list[Entry]], object]) -> None:
-        """`drained` is the full batch that has just been recorded in its turn."""
-        counts = Counter(map(_server_of, drained))
-        if not (busy := {server for server, count in counts.items() if count > _BUSY_SHARE * len(drained)}):
-            return
-        position, recorded = drained[-1].id, 0
-        waiting = {NO_SERVER, *busy, *(server for server, last in self._passed_over.items() if last > position)}
+    def record_ahead(self, journal: Journal, drained: list[Entry], record: Callable[..., object]) -> None:
+        """`drained` is the full batch that has just been recorded in its turn. `record` takes entries and `reject`."""
+        busy, position = _busy_in(drained), drained[-1].id
+        self._read_to = max(self._read_to, position) if busy >= self._busy else position
+        self._busy = busy
+        if busy and position >= self._paused_until:
+            with contextlib.suppress(_Unrecordable):
+                self._record_others(journal, partial(record, reject=self._pause))
+
+    def _record_others(self, journal: Journal, record: Callable[[list[Entry]], object]) -> None:
+        waiting, weight = {NO_SERVER, *self._busy}, 0
         for _ in range(_MOST_BATCHES_READ):
-            batch, overtaking = journal.after(max(self._read_to, position)), []
-            for entry in batch.entries:
-                if (server := _server_of(entry)) in waiting:
-                    self._passed_over[server] = entry.id
-                else:
-                    overtaking.append(entry)
-            record(overtaking)
-            recorded += len(overtaking)
+            batch = journal.after(self._read_to)
+            record(others := [entry for entry in batch.entries if _server_of(entry) not in waiting])
+            weight += sum(map(_weight_of, others))
             if batch.entries:
                 self._read_to = batch.entries[-1].id
-            if not batch.has_more or recorded >= _MOST_RECORDED:
+            if not batch.has_more or weight >= _MOST_WEIGHT_RECORDED:
                 return
+
+    def _pause(self, entry: Entry, error: Exception) -> NoReturn:
+        """The entry stays in the journal until its turn, so setting it aside now could record it twice."""
+        self._paused_until = entry.id
+        raise _Unrecordable from error

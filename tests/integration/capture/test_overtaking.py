@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections import defaultdict
 
+import msgspec
 import pytest
 from django.db import OperationalError
 
@@ -45,6 +46,49 @@ def test_another_servers_task_is_recorded_before_the_flood_is(story, journal):
     assert TaskEvent.objects.filter(task=calm.task()).count() == 3
     assert [body for _, _, body in journal.entries_set_aside()] == [b"{"]
     assert JournalCursor.objects.get().ahead == {}
+
+
+def test_a_burst_of_its_own_leaves_a_server_late_only_for_that_batch(story, journal):
+    story.create()
+    (calm := Story("calm", "calm's bot")).create()
+    journal.append("run", [*logs(calm, BATCH // 2), *logs(story, 8 * BATCH), encode(calm.creation("next"))])
+    overtaking = Overtaking()
+    drain_once(journal, overtaking)
+    journal.append("run", [encode(calm.creation("last"))])
+    drain_once(journal, overtaking)
+    assert [task.task_id for task in calm.server.tasks.order_by("pk")] == ["t", "next", "last"]
+
+
+def test_a_few_large_entries_make_a_server_busy_too(story, journal):
+    calm = Story("calm", "calm's bot")
+    for number in range(4):
+        large = story.creation(f"large {number}", arguments={"text": "x" * 1_000_000})
+        journal.append(
+            "run", [encode(large), *(encode(calm.creation(f"{number} {each}")) for each in range(BATCH - 1))]
+        )
+    drain_once(journal, Overtaking())
+    assert (story.server.tasks.count(), calm.server.tasks.count()) == (1, 4 * (BATCH - 1))
+
+
+def test_an_entry_that_cannot_be_recorded_is_set_aside_only_in_its_turn(story, journal):
+    story.create()
+    calm, overtaking = Story("calm", "calm's bot"), Overtaking()
+    unknown_server = msgspec.structs.replace(calm.creation("bad"), server=999)
+    journal.append("run", [*logs(story, 2 * BATCH), encode(unknown_server), *logs(story, 3 * BATCH)])
+    journal.append("run", [encode(calm.creation())])
+    for set_aside in (0, 0, 1):
+        drain_once(journal, overtaking)
+        assert (len(journal.entries_set_aside()), calm.server.tasks.count()) == (set_aside, set_aside)
+
+
+def test_an_agents_last_traffic_does_not_go_back_when_the_flood_is_recorded(story, journal):
+    story.create()
+    (calm := Story("calm", "calm's bot")).caller = story.caller
+    journal.append("run", [*logs(story, 3 * BATCH), encode(calm.creation(at=600))])
+    drain_once(journal, Overtaking())
+    drain_all(journal)
+    story.agent.refresh_from_db()
+    assert story.agent.seen_at == calm.at(600)
 
 
 @pytest.mark.parametrize("seed", range(6))
