@@ -28,8 +28,8 @@ CREATE TABLE IF NOT EXISTS name AS SELECT lower(hex(randomblob(8))) AS name;
 class Entry(NamedTuple):
     # Ids only ever grow.
     id: int
-    # `run` names the process that wrote the entry. The database keeps its position for each run, so a new file can't
-    # make it skip entries.
+    # `run` names the process that wrote the entry, or the retry. The database keeps its position for each run, so a
+    # new file can't make it skip entries.
     run: str
     body: bytes
 

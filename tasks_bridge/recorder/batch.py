@@ -57,7 +57,6 @@ _OPEN_CANCELS = (Cancel.REQUESTED, Cancel.ACKNOWLEDGED, Cancel.IGNORED)
 _RUNS = ("durations", "upper_bounds", "call_durations")
 _TOOLS = f"""SELECT id, server_id, name, {", ".join(_RUNS)} FROM tasks_bridge_tool
     WHERE server_id IN ({{}}) AND name IN ({{}})"""
-
 _AGENT_SEEN = "UPDATE tasks_bridge_agent SET seen_at = %s WHERE id = %s AND (seen_at IS NULL OR seen_at < %s)"
 
 
