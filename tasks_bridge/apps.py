@@ -7,6 +7,8 @@ class TasksBridgeConfig(AppConfig):
     verbose_name = "Tasks bridge"
 
     def ready(self) -> None:
-        from tasks_bridge.search.arguments import add_sqlite_functions
+        from tasks_bridge.search.entries import add_sqlite_functions
+        from tasks_bridge.storage import jit
 
         connection_created.connect(add_sqlite_functions)
+        connection_created.connect(jit.turn_off)

@@ -9,7 +9,8 @@ from django.db.models import Q, QuerySet, Value
 from tasks_bridge.models import Attention, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search.arguments import path_of
-from tasks_bridge.search.fields import FIELDS, check_entered, conditions_by_term
+from tasks_bridge.search.conditions import check_entered, conditions_by_term
+from tasks_bridge.search.fields import FIELDS
 from tasks_bridge.search.finding import TALLIED_FIELDS, indexed_condition, is_tallied, stuck, tallies
 from tasks_bridge.search.syntax import Term, parse, quote
 from tasks_bridge.storage.rows import Prepared
@@ -65,9 +66,9 @@ class _Sums:
         return {facet: Counts(found[facet], is_capped) for facet in self._facets}
 
 
-def _others(query: str, field: str) -> tuple[Term, ...]:
+def _others(terms: Iterable[Term], field: str) -> tuple[Term, ...]:
     fields = _STATE if field in _STATE else (field,)
-    return tuple(term for term in parse(query) if term.negated or term.field not in fields or _is_notable(term))
+    return tuple(term for term in terms if term.negated or term.field not in fields or _is_notable(term))
 
 
 def _is_notable(term: Term) -> bool:
@@ -77,7 +78,7 @@ def _is_notable(term: Term) -> bool:
 
 def without(query: str, field: str) -> str:
     """Returns the query without its choice in one facet."""
-    return " ".join(query[term.start : term.end] for term in _others(query, field))
+    return " ".join(query[term.start : term.end] for term in _others(parse(query), field))
 
 
 def choosing(query: str, field: str, value: str) -> str:
@@ -122,8 +123,8 @@ class FacetCounter:
     def __init__(self, allowed: AllowedServers, query: str) -> None:
         """Compiles the counting queries. Raises QueryError if `query` is invalid."""
         check_entered(allowed, query)
-        rest = {facet: _others(query, facet) for facet in (*FACETS, "total")}
         conditions = conditions_by_term(allowed, query)
+        rest = {facet: _others(conditions, facet) for facet in (*FACETS, "total")}
         self._sums = [
             _Sums(allowed, {term: conditions[term] for term in terms}, [each for each in _SUMS if rest[each] == terms])
             for terms in {rest[facet] for facet in _SUMS}

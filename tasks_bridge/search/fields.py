@@ -1,22 +1,18 @@
 """Defines what each field of the query language matches."""
 
 import difflib
-import operator
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from functools import reduce
 from typing import NamedTuple
 
 from django.db.models import Q
-from django.utils import timezone
 
 from tasks_bridge.models import Agent, Attention, Cancel, Kind, Outcome, Server, Source, Tally, Task, Tool
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.models.tasks import NOT_BY_GATEWAY
-from tasks_bridge.search import arguments, ranges, text_planning
-from tasks_bridge.search.planning import narrowed, starting_from
-from tasks_bridge.search.syntax import Term, parse
+from tasks_bridge.search import ranges
+from tasks_bridge.search.planning import starting_from
 from tasks_bridge.storage.rows import distinct_values, distinct_values_sql
 
 STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
@@ -28,10 +24,7 @@ STATES = {
     "unnamed": Q(tool=""),
     "notable": Q(is_quick=False),
 }
-_LOOKS_LIKE_SYNTAX = re.compile(r"^['‘`]|\*$|^[\w.]+!?[=<>]")
 _CLOCK_SKEW = timedelta(minutes=10)
-# These fields have an index, but not in the order of the list.
-_MAY_BE_SELECTIVE = ("cancel", "duration", "changed", "ended")
 _FIRST_OF_EACH_GROUP = f"""SELECT
     (SELECT id FROM tasks_bridge_task WHERE error_group = value ORDER BY ended_at, id LIMIT 1)
     FROM ({distinct_values_sql(Task, "error_group")}) AS error_groups"""
@@ -151,24 +144,24 @@ def _moment(column: str) -> Callable[[str, Context], Q]:
     return match
 
 
+def is_our_id(value: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,18}", value))
+
+
 def _id(value: str, context: Context) -> Q:
-    is_ours = re.fullmatch(r"[0-9]{1,18}", value)
-    if is_ours:
-        return Q(pk=int(value))
-    # A call's request id is in no index but that of text.
-    return Q(task_id=value) & _narrowing(value.casefold(), context)
+    return Q(pk=int(value)) if is_our_id(value) else Q(task_id=value)
 
 
 def _trace(value: str, context: Context) -> Q:
     if not re.fullmatch(r"[0-9a-f]{32}", trace := value.casefold()):
         raise ValueError("A trace's id has 32 hexadecimal digits.")
     # The second condition is the index's own, without which a planner may not use it.
-    return narrowed(Task, Q(trace_id=trace, trace_id__gt=""))
+    return Q(trace_id=trace, trace_id__gt="")
 
 
 def _session(value: str, context: Context) -> Q:
     """A session's id is as good as a credential, so a session is named by one of its tasks."""
-    task = context.allowed.rows(Task).filter(pk=value).first() if re.fullmatch(r"[0-9]{1,18}", value) else None
+    task = context.allowed.rows(Task).filter(pk=value).first() if is_our_id(value) else None
     if task is None or not task.has_session:
         raise ValueError("Give the number of a task or call that was made in a session.")
     return Q(scope=task.scope, server=task.server_id, agent=task.agent_id)
@@ -236,71 +229,3 @@ FIELDS = {
     "session": Field("The number of another task in its session", _session),
     "error": Field("An error group's id, or new for the first of each group", _error, lambda allowed: ("new",)),
 }
-
-
-def _narrowing(text: str, context: Context) -> Q:
-    return Q() if context.negated else text_planning.may_hold(text)
-
-
-def _match(term: Term, value: str, is_quoted: bool, context: Context) -> Q:
-    if not term.field:
-        text = value.casefold()
-        ours = Q(pk=int(number[1])) if (number := re.fullmatch(r"#?([0-9]{1,18})", value)) else Q()
-        return ours | (_narrowing(text, context) & (Q(folded__contains=text) | arguments.has_text(text)))
-    if path := arguments.path_of(term.field):
-        return arguments.match(path, value, is_quoted=is_quoted, is_negated=term.negated)
-    if term.field in FIELDS:
-        return FIELDS[term.field].match(value, context)
-    if term.field.rstrip(".") == "args":
-        raise ValueError("Name the argument too, as in args.customer.id:42")
-    if term.field.rstrip(".") == "label":
-        raise ValueError("Name the label too, as in label.user.id:u42")
-    close = difflib.get_close_matches(term.field, FIELDS, 1)
-    hint = f"Did you mean {close[0]}:?" if close else "To search for this text, put it in quotes."
-    raise ValueError(f"There is no field “{term.field}”. {hint}")
-
-
-def _term_condition(allowed: AllowedServers, term: Term, now: datetime) -> Q:
-    """Returns the condition that a task must meet to match. Raises QueryError if a term is invalid."""
-    arguments.check_commas(term)
-    try:
-        context, values = Context(now, term.negated, allowed), zip(term.values, term.quoted, strict=True)
-        any_value = reduce(operator.or_, (_match(term, value, is_quoted, context) for value, is_quoted in values))
-    except ValueError as error:
-        raise term.error(str(error)) from None
-    if term.negated:
-        left_out = {value.casefold() for value in term.values}
-        if term.field == "outcome" and left_out <= {*Outcome.values}:
-            # A list of the other outcomes can use an index, and "not these" can't.
-            return Q(outcome__in=[outcome for outcome in ("", *Outcome.values) if outcome not in left_out])
-        return ~any_value
-    if term.field == "kind" and {value.casefold() for value in term.values} == {*Kind.values}:
-        # Every row matches, and the kind's index would only lead the planner astray.
-        return Q()
-    if term.field in _MAY_BE_SELECTIVE or any_value == STATES["snoozed"]:
-        return narrowed(Task, any_value, is_scattered=term.field not in ("changed", "ended"))
-    return any_value
-
-
-def check_entered(allowed: AllowedServers, query: str) -> None:
-    """Raises QueryError for an exclusion that is probably a mistake. A stored rule isn't checked again."""
-    for term in (term for term in parse(query) if term.negated):
-        for value, is_quoted in zip(term.values, term.quoted, strict=True):
-            if not is_quoted and (instead := _probably_meant(term, value)):
-                raise term.error(
-                    f"“{value}” would be left out only as that very text. If you mean that, put it in quotes. "
-                    f"Otherwise write {instead}."
-                )
-        arguments.check_excluded_path(allowed, term)
-
-
-def _probably_meant(term: Term, value: str) -> str:
-    if not term.field and _LOOKS_LIKE_SYNTAX.search(value):
-        return "a field and a colon, as in -args.env:prod or -tool:export*"
-    return "a prefix such as eu*, or numbers such as >40000 or 1..5" if arguments.is_near_miss(term, value) else ""
-
-
-def conditions_by_term(allowed: AllowedServers, query: str) -> dict[Term, Q]:
-    """Returns the conditions that a task must meet to match. Raises QueryError if a term is invalid."""
-    now = timezone.now()
-    return {term: _term_condition(allowed, term, now) for term in parse(query)}

@@ -9,7 +9,7 @@ from django.utils import timezone
 from tasks_bridge.models import Tally, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.search import paging
-from tasks_bridge.search.fields import check_entered, conditions_by_term
+from tasks_bridge.search.conditions import check_entered, conditions_by_term
 from tasks_bridge.search.planning import by_own_index
 from tasks_bridge.search.syntax import Term
 from tasks_bridge.storage.rows import Prepared

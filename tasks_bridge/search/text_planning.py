@@ -1,12 +1,17 @@
 """Narrows a search for text with the trigram index, in the way that suits the store and the number of matches."""
 
+from collections.abc import Collection, Iterable, Sequence
+
 from django.db import connection
 from django.db.models import BooleanField, Case, Q, When
 
 from tasks_bridge.models import Task
 from tasks_bridge.search.planning import few, has_more_than, is_sparse, listed_in, probe, starting_from
 from tasks_bridge.search.trigrams import NEWEST_ID, TABLE, trigrams_of
-from tasks_bridge.storage.rows import fetch
+from tasks_bridge.storage.rows import fetch, listed
+
+# A lookup is a query for the ids of ended tasks, with its parameters.
+type _Lookup = tuple[str, tuple[str, ...]]
 
 _MAX_TRIGRAMS = 24
 _MATCHING = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH %s"
@@ -14,7 +19,7 @@ _SAMPLE = 500
 _IN_SAMPLE = f"SELECT count(*) FROM ({_MATCHING} AND rowid > ({NEWEST_ID}) - {_SAMPLE})"
 # The second list of matches reaches this many times as far back as the first.
 _FURTHER = 8
-_OR_LIVE = "{} UNION ALL SELECT task_id FROM tasks_bridge_watch"
+_LIVE = "SELECT task_id FROM tasks_bridge_watch"
 _STARTING = f"SELECT doc FROM {TABLE}_terms WHERE term >= %s AND term <= %s"
 # The subquery hides the trigrams from PostgreSQL, which would read the whole table for those that it thinks common.
 _CONTAINING = f"SELECT rowid FROM {TABLE} WHERE string_to_array(words, ' ') @> (SELECT string_to_array(%s, ' '))"
@@ -28,66 +33,88 @@ _IS_COMMON = f"""WITH sample AS MATERIALIZED (SELECT left(words, 4000) AS words 
     SELECT count(*) > 5 FROM sample WHERE string_to_array(words, ' ') @> string_to_array(%s, ' ')"""
 
 
-def may_hold(text: str) -> Q:
-    """Returns a condition that every task holding `text` meets."""
-    if not (words := text.split()):
+def may_hold(texts: Collection[str], or_ids: Collection[int] = ()) -> Q:
+    """Returns a condition met by these ids, and by every task that holds all the words of any one of the texts."""
+    if not (alternatives := [text.split() for text in texts]) or not all(alternatives):
         return Q()
-    trigrams, longest = list(dict.fromkeys(trigrams_of(words)))[-_MAX_TRIGRAMS:], max(words, key=len)
-    if connection.vendor != "sqlite":
-        return _on_postgres(trigrams or [longest])
-    if trigrams:
-        return _on_sqlite(trigrams)
-    bounds = [longest, longest + 2 * "\U0010ffff"]
-    return _if_few(_STARTING, bounds) or _if_sparse(_STARTING, bounds)
+    narrowing = _Narrowing(or_ids)
+    return narrowing.on_sqlite(alternatives) if connection.vendor == "sqlite" else narrowing.on_postgres(alternatives)
 
 
-def _if_few(ended: str, parameters: list[str]) -> Q:
-    """`ended` is a query for the ended tasks that may match. The condition is empty, and so false, if many do."""
-    return Q() if has_more_than(few(Task), ended, parameters) else starting_from(_OR_LIVE.format(ended), parameters)
+def _trigrams(words: list[str]) -> list[str]:
+    return list(dict.fromkeys(trigrams_of(words)))[-_MAX_TRIGRAMS:]
 
 
-def _if_sparse(ended: str, parameters: list[str]) -> Q:
-    return listed_in(_OR_LIVE.format(ended), parameters) if is_sparse(Task, ended, parameters) else Q()
+def _union(lookups: Iterable[_Lookup]) -> _Lookup:
+    distinct = dict.fromkeys(lookups)
+    return " UNION ALL ".join(sql for sql, _ in distinct), tuple(each for _, values in distinct for each in values)
 
 
-def _on_postgres(pieces: list[str]) -> Q:
-    every = [" ".join(pieces)]
-    # PostgreSQL finds every match before it gives the first, so common text is better told by a sample.
-    if probe(_IS_COMMON, every):
-        return Q()
-    # It looks each candidate up in every trigram's list, though a common one rules out few.
-    rare = [trigram for (trigram,) in fetch(_RARE_IN_SAMPLE, [pieces])] if len(pieces) > 1 else []
-    if 0 < len(rare) < len(pieces) and (condition := _if_few(_CONTAINING, [" ".join(rare)])):
-        return condition
-    return _if_few(_CONTAINING, every) or _if_sparse(_CONTAINING, every)
+def _containing(pieces: Sequence[str]) -> _Lookup:
+    return _CONTAINING, (" ".join(pieces),)
 
 
-def _on_sqlite(trigrams: list[str]) -> Q:
-    # SQLite steps through every trigram's list for each candidate, though a common one rules out few.
-    counts = {phrase: probe(_IN_SAMPLE, [phrase]) for phrase in map(_phrase, trigrams)}
-    rare, uncommon = ([each for each in counts if counts[each] <= _SAMPLE * share] for share in (0.1, 0.7))
-    if rare and (condition := _if_few(_MATCHING, [" ".join(rare)])):
-        return condition
-    wanted = [" ".join(uncommon or counts)]
-    return _if_few(_MATCHING, wanted) or _newer_listed(wanted)
+def _matching(words: list[str], share: float) -> _Lookup:
+    """Looks up the trigrams that at most this share of tasks have, if there are any.
+
+    SQLite steps through every trigram's list for each candidate, though a common one rules out few.
+    """
+    if not (phrases := ['"' + trigram.replace('"', '""') + '"' for trigram in _trigrams(words)]):
+        longest = max(words, key=len)
+        return _STARTING, (longest, longest + 2 * "\U0010ffff")
+    telling = [phrase for phrase in phrases if probe(_IN_SAMPLE, [phrase]) <= _SAMPLE * share]
+    return _MATCHING, (" ".join(telling or phrases),)
 
 
-def _phrase(trigram: str) -> str:
-    return '"' + trigram.replace('"', '""') + '"'
+class _Narrowing:
+    """Makes a condition from the index, which has only the ended tasks. It is empty if it would rule out too few."""
 
+    def __init__(self, or_ids: Collection[int]) -> None:
+        # These ids join the list, because PostgreSQL can't start from a list that is one side of an OR.
+        given = f" UNION ALL SELECT id FROM tasks_bridge_task WHERE id IN ({listed(or_ids)})" if or_ids else ""
+        self._or_others = f" UNION ALL {_LIVE}{given}"
 
-def _newer_listed(matching: list[str]) -> Q:
-    """Rules out the newer tasks that don't match. Most searches have found enough before they reach the others."""
-    most, newest = few(Task), probe(NEWEST_ID)
-    edge = probe(f"{_MATCHING} ORDER BY rowid DESC LIMIT 1 OFFSET {most}", matching) or 0
-    if newest - edge < 2 * most:
-        # The list would rule out too few to be worth making.
-        return Q()
+    def on_postgres(self, alternatives: list[list[str]]) -> Q:
+        all_pieces = [_trigrams(words) or [max(words, key=len)] for words in alternatives]
+        # PostgreSQL looks each candidate up in every trigram's list, though a common one rules out few.
+        rare = {piece for (piece,) in fetch(_RARE_IN_SAMPLE, [sorted(set().union(*all_pieces))])}
+        # It finds every match before it gives the first, so common text is better told by a sample.
+        doubtful = [pieces for pieces in all_pieces if len(all_pieces) == 1 or rare.isdisjoint(pieces)]
+        if any(probe(_IS_COMMON, [" ".join(pieces)]) for pieces in doubtful):
+            return Q()
+        by_rare = _union(_containing([each for each in pieces if each in rare] or pieces) for pieces in all_pieces)
+        by_all = _union(map(_containing, all_pieces))
+        return self._if_few(by_rare) or self._if_few(by_all) or self._if_sparse(by_all)
 
-    def among(ids: str) -> Q:
-        return listed_in(_OR_LIVE.format(f"{_MATCHING} AND rowid {ids}"), matching)
+    def on_sqlite(self, alternatives: list[list[str]]) -> Q:
+        by_rare, by_uncommon = (_union(_matching(words, share) for words in alternatives) for share in (0.1, 0.7))
+        sql, parameters = by_uncommon
+        return (
+            self._if_few(by_rare)
+            or self._if_few(by_uncommon)
+            or (self._newer_listed(parameters) if sql == _MATCHING else self._if_sparse(by_uncommon))
+        )
 
-    # SQLite makes a list when it first needs it, so only a search that has other filters pays for the longer one.
-    further = newest - _FURTHER * (newest - edge)
-    older = Q(pk__lte=further) | among(f"BETWEEN {further} AND {edge}")
-    return Q(Case(When(pk__gt=edge, then=among(f"> {edge}")), default=older, output_field=BooleanField()))
+    def _if_few(self, lookup: _Lookup) -> Q:
+        sql, parameters = lookup
+        return Q() if has_more_than(few(Task), sql, parameters) else starting_from(sql + self._or_others, parameters)
+
+    def _if_sparse(self, lookup: _Lookup) -> Q:
+        sql, parameters = lookup
+        return listed_in(sql + self._or_others, parameters) if is_sparse(Task, sql, parameters) else Q()
+
+    def _newer_listed(self, matching: Sequence[str]) -> Q:
+        """Rules out the newer tasks that don't match. Most searches have found enough before they reach the others."""
+        most, newest = few(Task), probe(NEWEST_ID)
+        edge = probe(f"{_MATCHING} ORDER BY rowid DESC LIMIT 1 OFFSET {most}", matching) or 0
+        if newest - edge < 2 * most:
+            # The list would rule out too few to be worth making.
+            return Q()
+
+        def among(ids: str) -> Q:
+            return listed_in(f"{_MATCHING} AND rowid {ids}{self._or_others}", matching)
+
+        # SQLite makes a list when it first needs it, so only a search that has other filters pays for the longer one.
+        further = newest - _FURTHER * (newest - edge)
+        older = Q(pk__lte=further) | among(f"BETWEEN {further} AND {edge}")
+        return Q(Case(When(pk__gt=edge, then=among(f"> {edge}")), default=older, output_field=BooleanField()))

@@ -35,7 +35,7 @@ from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.polling.dispatcher import Dispatcher
 from tasks_bridge.protocol import facts, sanitising
 from tasks_bridge.protocol.privacy import Privacy
-from tasks_bridge.search import arguments, facets, paging, planning
+from tasks_bridge.search import entries, facets, paging, planning
 from tasks_bridge.search.finding import finder
 from tasks_bridge.storage.access import Access
 from tests.support.agent import NEW
@@ -145,11 +145,11 @@ def test_an_argument_that_is_neither_rare_nor_common_is_not_looked_for_in_every_
         observations.append(story.creation(f"t{number}", number, "tool_1", {name: number}))
         observations.append(story.sighting(400, f"t{number}", status="completed", result=RESULT))
     recorder.record(observations)
-    connection.connection.create_function("has_number", -1, lambda paths, *_: read.append(paths) or True)
+    connection.connection.create_function("has_number", 3, lambda paths, *_: read.append(paths) or True)
     try:
         assert len(finder(AllowedServers(), "args.amount:>=0", paging.Sort.NEWEST, "", 50).page().ids) == 12
     finally:
-        arguments.add_sqlite_functions(connection)
+        entries.add_sqlite_functions(connection)
     assert len(read) == 12
 
 
