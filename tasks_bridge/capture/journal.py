@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from tasks_bridge import limits
 
-_BATCH_ENTRIES, _BATCH_BYTES = 1000, 4 * limits.MIB
+BATCH_ENTRIES, BATCH_BYTES = 1000, 4 * limits.MIB
 # One statement takes any number of bodies, joined, with each one's start and length. `executemany` would wait for the
 # GIL after each row, which takes seconds beside a busy event loop, and agents' replies would wait with it.
 _INSERT = "INSERT INTO entries (run, body) SELECT ?, substr(?, key, value) FROM json_each(?)"
@@ -114,7 +114,7 @@ class Journal:
             self.file.execute("SELECT id, run, CAST(body AS BLOB) FROM entries WHERE id > ? ORDER BY id", [position])
         ) as rows:
             for row in rows:
-                if len(entries) == _BATCH_ENTRIES or size > _BATCH_BYTES:
+                if len(entries) == BATCH_ENTRIES or size > BATCH_BYTES:
                     return Batch(entries, True)
                 entries.append(Entry(*row))
                 size += len(entries[-1].body)

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from tasks_bridge import audit, recorder
 from tasks_bridge.capture import observations
-from tasks_bridge.capture.journal import Entry, Journal, drain
+from tasks_bridge.capture.journal import Batch, Entry, Journal, drain
 from tasks_bridge.common.node import node
 from tasks_bridge.common.threads import PeriodicThread
 from tasks_bridge.health.heartbeats import Role, heartbeat_sender
@@ -41,10 +41,13 @@ class Drained(NamedTuple):
 
 def drain_once(journal: Journal, overtaking: Overtaking | None = None) -> Drained:
     started, recorded = timezone.now(), list[observations.Observation]()
-    record = partial(record_entries, decode=observations.decode, may_park=True)
-    batch = drain(journal, lambda batch: recorded.extend(record(batch.entries, reject=partial(_set_aside, journal))))
+
+    def record(batch: Batch) -> None:
+        recorded.extend(record_entries(batch.entries, observations.decode, partial(_set_aside, journal), may_park=True))
+
+    batch = drain(journal, record)
     if overtaking and batch.has_more:
-        overtaking.record_ahead(journal, batch.entries, partial(record, is_ahead=True))
+        overtaking.record_ahead(journal, batch.entries)
     latest = recorded[-1].at if recorded else None
     return Drained(len(batch.entries), batch.has_more, latest if batch.has_more else started)
 

@@ -5,22 +5,20 @@ Only the order within one server matters, and that is kept.
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 from typing import NoReturn
 
 import msgspec
 
-from tasks_bridge import limits
-from tasks_bridge.capture.journal import Entry, Journal
-from tasks_bridge.capture.observations import NO_SERVER
+from tasks_bridge.capture.journal import BATCH_BYTES, BATCH_ENTRIES, Entry, Journal
+from tasks_bridge.capture.observations import NO_SERVER, decode
+from tasks_bridge.ingest.exactly_once import record_entries
 
 # A server is busy if it has more than this share of a full batch. When none has, all are equally late.
 _BUSY_SHARE = 0.1
 # A batch is filled by many entries or by large ones, so each weighs this much more than its bytes.
-_ENTRY_WEIGHT = 4 * limits.KIB
-# These bound the work between two batches, so that the busy servers get their turn too.
-_MOST_BATCHES_READ, _MOST_WEIGHT_RECORDED = 20, 4 * limits.MIB
+_ENTRY_WEIGHT = BATCH_BYTES // BATCH_ENTRIES
+# Between two batches, this many are read and about one is recorded, so that the busy servers get their turn too.
+_MOST_BATCHES_READ = 20
 
 
 class _Head(msgspec.Struct):
@@ -63,24 +61,25 @@ class Overtaking:
         self._busy: set[int] = set()
         self._paused_until = 0
 
-    def record_ahead(self, journal: Journal, drained: list[Entry], record: Callable[..., object]) -> None:
-        """`drained` is the full batch that has just been recorded in its turn. `record` takes entries and `reject`."""
+    def record_ahead(self, journal: Journal, drained: list[Entry]) -> None:
+        """`drained` is the full batch that has just been recorded in its turn."""
         busy, position = _busy_in(drained), drained[-1].id
         self._read_to = max(self._read_to, position) if busy >= self._busy else position
         self._busy = busy
         if busy and position >= self._paused_until:
             with contextlib.suppress(_Unrecordable):
-                self._record_others(journal, partial(record, reject=self._pause))
+                self._record_others(journal)
 
-    def _record_others(self, journal: Journal, record: Callable[[list[Entry]], object]) -> None:
+    def _record_others(self, journal: Journal) -> None:
         waiting, weight = {NO_SERVER, *self._busy}, 0
         for _ in range(_MOST_BATCHES_READ):
             batch = journal.after(self._read_to)
-            record(others := [entry for entry in batch.entries if _server_of(entry) not in waiting])
+            others = [entry for entry in batch.entries if _server_of(entry) not in waiting]
+            record_entries(others, decode, self._pause, may_park=True, is_ahead=True)
             weight += sum(map(_weight_of, others))
             if batch.entries:
                 self._read_to = batch.entries[-1].id
-            if not batch.has_more or weight >= _MOST_WEIGHT_RECORDED:
+            if not batch.has_more or weight >= BATCH_BYTES:
                 return
 
     def _pause(self, entry: Entry, error: Exception) -> NoReturn:

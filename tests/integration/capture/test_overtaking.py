@@ -23,7 +23,7 @@ BATCH = 20
 
 @pytest.fixture
 def journal(monkeypatch):
-    monkeypatch.setattr(journal_module, "_BATCH_ENTRIES", BATCH)
+    monkeypatch.setattr(journal_module, "BATCH_ENTRIES", BATCH)
     yield (journal := Journal(None))
     journal.close()
 
