@@ -95,6 +95,7 @@ def _narrowed(term: Term, condition: Q) -> Q:
 
 def check_entered(allowed: AllowedServers, query: str) -> None:
     """Raises QueryError for an exclusion that is probably a mistake. A stored rule isn't checked again."""
+    checked = set[str]()
     for term in (term for term in parse(query) if term.negated):
         for value, is_quoted in zip(term.values, term.quoted, strict=True):
             if not is_quoted and (instead := _probably_meant(term, value)):
@@ -102,7 +103,9 @@ def check_entered(allowed: AllowedServers, query: str) -> None:
                     f"“{value}” would be left out only as that very text. If you mean that, put it in quotes. "
                     f"Otherwise write {instead}."
                 )
-        arguments.check_excluded_path(allowed, term)
+        if term.field not in checked:
+            arguments.check_excluded_path(allowed, term)
+            checked.add(term.field)
 
 
 def _probably_meant(term: Term, value: str) -> str:

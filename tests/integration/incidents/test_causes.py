@@ -97,10 +97,9 @@ def test_errors_are_shown_found_and_grouped(lens, connect):
     assert [len(lens.tasks(group["q"])) for group in groups] == [2, 1, 1]
     assert [call["error_line"] for call in lens.tasks(groups[0]["q"])][1] == "Order 17 is locked"
     assert [call["tool"] for call in lens.tasks(f"server:{name} unbalanced")] == ["close"]
-    _, browser = new_user(lens, role="viewer")
-    # Other tests share this Tasklens, and their errors could fill a page that isn't narrowed.
-    lists = (f"/tasks?server={name}", f"/errors?server={name}")
-    for path in (*lists, f"/agents/{own['name']}", f"/servers/{name}/tool?name=close"):
+    # Other tests share this Tasklens, and their errors could fill the pages of a viewer who sees every server.
+    _, browser = new_user(lens, role="viewer", servers=[name])
+    for path in ("/tasks", "/errors", f"/agents/{own['name']}", f"/servers/{name}/tool?name=close"):
         assert "The ledger is unbalanced" in browser.get(path).text
     _, elsewhere = new_user(lens, role="viewer", servers=[connect()[1]])
     assert "unbalanced" not in elsewhere.get("/errors").text
