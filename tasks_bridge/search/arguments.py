@@ -39,7 +39,7 @@ def _number(text: str) -> Decimal:
     return Decimal(text)
 
 
-def match(term: Term, *, is_narrowed: bool) -> Q:
+def match(term: Term, *, may_narrow: bool) -> Q:
     """Returns the condition that a task has any of the values or, for an exclusion, may have. Raises ValueError."""
     path, starts, within = path_of(term.field), set[str](), []
     any_value = indexing.prefix_line(path, "")
@@ -57,7 +57,7 @@ def match(term: Term, *, is_narrowed: bool) -> Q:
             starts.add(_NOT_STORED_LINE + "\n")
     is_within = has_number(any_value, within) if within else Q()
     found = has_entry(has_line(starts) | is_within)
-    return text_planning.may_hold([any_value] if within else sorted(starts)) & found if is_narrowed else found
+    return text_planning.may_hold([any_value] if within else sorted(starts)) & found if may_narrow else found
 
 
 def _may_be_stored_as(value: str, is_quoted: bool) -> set[str]:
@@ -76,9 +76,9 @@ def check_commas(term: Term) -> None:
 
 def check_excluded_path(allowed: AllowedServers, term: Term) -> None:
     """Raises QueryError for an excluded path that no task has, because a misspelt one would spare nothing."""
-    if path := path_of(term.field):
-        any_value = indexing.prefix_line(path, "")
-        with_path = allowed.rows(Task).filter(text_planning.may_hold([any_value]), has_entry(has_line([any_value])))
+    if path_of(term.field):
+        any_value = term._replace(values=("*",), quoted=(False,), negated=False)
+        with_path = allowed.rows(Task).filter(match(any_value, may_narrow=True))
         if not with_path.order_by("-pk").values("pk")[:1]:
             close = difflib.get_close_matches(term.field, recent_paths(allowed), 1)
             hint = f" Did you mean {close[0]}?" if close else ""

@@ -1,17 +1,15 @@
 """Turns a query's terms into conditions on tasks. However many there are, only a few are looked up in an index."""
 
 import difflib
-import operator
 import re
-from functools import reduce
 
 from django.db.models import Q
 from django.utils import timezone
 
 from tasks_bridge.models import Kind, Outcome, Task
 from tasks_bridge.models.allowed_servers import AllowedServers
-from tasks_bridge.search import arguments, free_text, text_planning
-from tasks_bridge.search.fields import FIELDS, Context, is_our_id
+from tasks_bridge.search import arguments, free_text
+from tasks_bridge.search.fields import FIELDS, Context
 from tasks_bridge.search.planning import narrowed
 from tasks_bridge.search.syntax import Term, parse
 
@@ -28,9 +26,9 @@ def conditions_by_term(allowed: AllowedServers, query: str) -> dict[Term, Q]:
     A term that repeats another is left out. One term stands for all the free text, and one for all that is excluded.
     """
     now, terms = timezone.now(), _distinct(parse(query))
-    to_narrow = [*filter(_may_be_narrowed, terms)][:_MOST_NARROWED]
+    to_narrow = _to_narrow(terms)
     conditions = {
-        term: _condition(term, Context(now, term.negated, allowed), is_narrowed=term in to_narrow)
+        term: _condition(term, Context(now, term.negated, allowed, may_narrow=term in to_narrow))
         for term in terms
         if term.field
     }
@@ -47,22 +45,25 @@ def _distinct(terms: tuple[Term, ...]) -> list[Term]:
     return [*first.values()]
 
 
-def _may_be_narrowed(term: Term) -> bool:
-    is_snoozed = term.field == "is" and {*map(str.casefold, term.values)} == {"snoozed"}
-    has_index = term.field in (*_MAY_BE_SELECTIVE, "id") or is_snoozed or bool(arguments.path_of(term.field))
-    return has_index and not term.negated
+def _is_selective(term: Term) -> bool:
+    return term.field in _MAY_BE_SELECTIVE or (term.field == "is" and {*map(str.casefold, term.values)} == {"snoozed"})
 
 
-def _condition(term: Term, context: Context, *, is_narrowed: bool) -> Q:
+def _to_narrow(terms: list[Term]) -> list[Term]:
+    """An id or an argument usually rules out more tasks than a time does, and so comes first."""
+    wanted = [term for term in terms if not term.negated]
+    by_text = [term for term in wanted if term.field == "id" or arguments.path_of(term.field)]
+    return [*by_text, *filter(_is_selective, wanted)][:_MOST_NARROWED]
+
+
+def _condition(term: Term, context: Context) -> Q:
     arguments.check_commas(term)
     try:
-        if arguments.path_of(term.field):
-            any_value = arguments.match(term, is_narrowed=is_narrowed)
-        else:
-            any_value = _any_value(term, context)
-            any_value = _narrowed(term, any_value) if is_narrowed else any_value
+        any_value = _any_value(term, context)
     except ValueError as error:
         raise term.error(str(error)) from None
+    if context.may_narrow and _is_selective(term):
+        return narrowed(Task, any_value, is_scattered=term.field not in ("changed", "ended"))
     values = {value.casefold() for value in term.values}
     if term.negated and term.field == "outcome" and values <= {*Outcome.values}:
         # A list of the other outcomes can use an index, and "not these" can't.
@@ -74,8 +75,10 @@ def _condition(term: Term, context: Context, *, is_narrowed: bool) -> Q:
 
 
 def _any_value(term: Term, context: Context) -> Q:
+    if arguments.path_of(term.field):
+        return arguments.match(term, may_narrow=context.may_narrow)
     if field := FIELDS.get(term.field):
-        return reduce(operator.or_, (field.match(value, context) for value in dict.fromkeys(term.values)))
+        return field.match(dict.fromkeys(term.values), context)
     if term.field.rstrip(".") == "args":
         raise ValueError("Name the argument too, as in args.customer.id:42")
     if term.field.rstrip(".") == "label":
@@ -83,14 +86,6 @@ def _any_value(term: Term, context: Context) -> Q:
     close = difflib.get_close_matches(term.field, FIELDS, 1)
     hint = f"Did you mean {close[0]}:?" if close else "To search for this text, put it in quotes."
     raise ValueError(f"There is no field “{term.field}”. {hint}")
-
-
-def _narrowed(term: Term, condition: Q) -> Q:
-    if term.field != "id":
-        return narrowed(Task, condition, is_scattered=term.field not in ("changed", "ended"))
-    # A call's request id is in no index but that of text.
-    theirs = [value.casefold() for value in term.values if not is_our_id(value)]
-    return text_planning.may_hold(theirs, [*map(int, filter(is_our_id, term.values))]) & condition
 
 
 def check_entered(allowed: AllowedServers, query: str) -> None:

@@ -1,9 +1,11 @@
 """Defines what each field of the query language matches."""
 
 import difflib
+import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
+from functools import reduce
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -11,8 +13,9 @@ from django.db.models import Q
 from tasks_bridge.models import Agent, Attention, Cancel, Kind, Outcome, Server, Source, Tally, Task, Tool
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.models.tasks import NOT_BY_GATEWAY
-from tasks_bridge.search import ranges
+from tasks_bridge.search import ranges, text_planning
 from tasks_bridge.search.planning import starting_from
+from tasks_bridge.search.syntax import task_number
 from tasks_bridge.storage.rows import distinct_values, distinct_values_sql
 
 STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
@@ -35,13 +38,23 @@ class Context(NamedTuple):
     now: datetime
     negated: bool
     allowed: AllowedServers
+    # This says whether the term may be looked up in an index first.
+    may_narrow: bool
+
+
+type Match = Callable[[Collection[str], Context], Q]
 
 
 class Field(NamedTuple):
     about: str
-    match: Callable[[str, Context], Q]
+    # This function gives the condition that a task has any of a term's values.
+    match: Match
     # This function gives the values to suggest.
     examples: Callable[[AllowedServers], Iterable[str]] = lambda allowed: ()
+
+
+def _any_value(match: Callable[[str, Context], Q]) -> Match:
+    return lambda values, context: reduce(operator.or_, (match(value, context) for value in values))
 
 
 def _unknown(what: str, value: str, known: Iterable[str]) -> ValueError:
@@ -57,7 +70,7 @@ def _one_of(what: str, about: str, options: dict[str, Q]) -> Field:
             raise _unknown(what, value, options)
         return options[value.casefold()]
 
-    return Field(about, match, lambda allowed: options)
+    return Field(about, _any_value(match), lambda allowed: options)
 
 
 def _named(what: str, about: str, model: type[Server | Agent]) -> Field:
@@ -69,13 +82,14 @@ def _named(what: str, about: str, model: type[Server | Agent]) -> Field:
     def names(allowed: AllowedServers) -> list[str]:
         return list(allowed.rows(model).values_list("name", flat=True).distinct())
 
-    return Field(about, match, names)
+    return Field(about, _any_value(match), names)
 
 
 def _tool_names(allowed: AllowedServers) -> Iterable[str]:
     return allowed.rows(Tool).order_by("name").values_list("name", flat=True).distinct()[:2000]
 
 
+@_any_value
 def _tool(value: str, context: Context) -> Q:
     folded = value.casefold()
     tools = context.allowed.rows(Tool).filter(
@@ -88,6 +102,7 @@ def _tool(value: str, context: Context) -> Q:
     return Q(tool__in=names if len(names) < 500 else tools.values("name"))
 
 
+@_any_value
 def _status(value: str, context: Context) -> Q:
     folded = value.casefold()
     kinds = set(context.allowed.rows(Tally).values_list("status", "outcome").distinct())
@@ -103,6 +118,7 @@ def _status(value: str, context: Context) -> Q:
     return Q(status__in={status for status, _ in known}, outcome__in={outcome for _, outcome in known})
 
 
+@_any_value
 def _client(value: str, context: Context) -> Q:
     condition = Q(
         client__in=[
@@ -122,13 +138,15 @@ def _ago(column: str, bounds: dict[str, float], now: datetime) -> Q:
     return Q(**{f"{column}__{lookup}": at for lookup, at in _before(now, bounds).items()})
 
 
-def _duration(value: str, context: Context) -> Q:
-    bounds = ranges.length_bounds(value)
-    ended = Q(**{f"duration__{lookup}": seconds for lookup, seconds in bounds.items()})
-    return ended | (Q(outcome="", ended_at=None) & _ago("created_at", bounds, context.now))
+def _duration(values: Collection[str], context: Context) -> Q:
+    lengths = [*map(ranges.length_bounds, values)]
+    ended = (Q(**{f"duration__{lookup}": seconds for lookup, seconds in bounds.items()}) for bounds in lengths)
+    running = (_ago("created_at", bounds, context.now) for bounds in lengths)
+    return reduce(operator.or_, ended) | (Q(outcome="", ended_at=None) & reduce(operator.or_, running))
 
 
-def _moment(column: str) -> Callable[[str, Context], Q]:
+def _moment(column: str) -> Match:
+    @_any_value
     def match(value: str, context: Context) -> Q:
         if re.search(r"\d ?[a-su-y]", value, re.IGNORECASE) and not re.search(r"\d{4}-", value):
             bounds = _before(context.now, ranges.length_bounds(value))
@@ -144,14 +162,15 @@ def _moment(column: str) -> Callable[[str, Context], Q]:
     return match
 
 
-def is_our_id(value: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]{1,18}", value))
+def _id(values: Collection[str], context: Context) -> Q:
+    ours = [number for value in values if (number := task_number(value)) is not None]
+    theirs = [value for value in values if task_number(value) is None]
+    condition = Q(pk__in=ours) | Q(task_id__in=theirs)
+    # A call's request id is in no index but that of text.
+    return text_planning.may_hold([*map(str.casefold, theirs)], ours) & condition if context.may_narrow else condition
 
 
-def _id(value: str, context: Context) -> Q:
-    return Q(pk=int(value)) if is_our_id(value) else Q(task_id=value)
-
-
+@_any_value
 def _trace(value: str, context: Context) -> Q:
     if not re.fullmatch(r"[0-9a-f]{32}", trace := value.casefold()):
         raise ValueError("A trace's id has 32 hexadecimal digits.")
@@ -159,14 +178,16 @@ def _trace(value: str, context: Context) -> Q:
     return Q(trace_id=trace, trace_id__gt="")
 
 
+@_any_value
 def _session(value: str, context: Context) -> Q:
     """A session's id is as good as a credential, so a session is named by one of its tasks."""
-    task = context.allowed.rows(Task).filter(pk=value).first() if is_our_id(value) else None
+    task = context.allowed.rows(Task).filter(pk=value).first() if task_number(value) else None
     if task is None or not task.has_session:
         raise ValueError("Give the number of a task or call that was made in a session.")
     return Q(scope=task.scope, server=task.server_id, agent=task.agent_id)
 
 
+@_any_value
 def _error(value: str, context: Context) -> Q:
     if value.casefold() == "new":
         return starting_from(_FIRST_OF_EACH_GROUP, ())
@@ -217,7 +238,7 @@ FIELDS = {
     "client": Field("The client software, by its start", _client),
     "age": Field(
         "Time since it was created",
-        lambda value, context: _ago("created_at", ranges.length_bounds(value), context.now),
+        _any_value(lambda value, context: _ago("created_at", ranges.length_bounds(value), context.now)),
         lambda allowed: (">5m", ">1h", "<5m", "1h..1d"),
     ),
     "duration": Field("How long it ran, or has run", _duration, lambda allowed: (">30s", ">5m", "<1s", "1m..5m")),

@@ -67,6 +67,11 @@ def quote(value: str) -> str:
     )
 
 
+def task_number(value: str) -> int | None:
+    """Returns the value as our number for a task, if it could be one."""
+    return int(value) if re.fullmatch(r"[0-9]{1,18}", value) else None
+
+
 def _skip_space(query: str, position: int) -> int:
     space = _SPACE.match(query, position)
     assert space

@@ -14,6 +14,8 @@ from tasks_bridge.storage.rows import fetch, listed
 type _Lookup = tuple[str, tuple[str, ...]]
 
 _MAX_TRIGRAMS = 24
+# On SQLite, each text that is shorter than a trigram adds a query to a UNION, whose length is limited.
+_MOST_SHORT_TEXTS = 20
 _MATCHING = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH %s"
 _SAMPLE = 500
 _IN_SAMPLE = f"SELECT count(*) FROM ({_MATCHING} AND rowid > ({NEWEST_ID}) - {_SAMPLE})"
@@ -33,9 +35,10 @@ _IS_COMMON = f"""WITH sample AS MATERIALIZED (SELECT left(words, 4000) AS words 
     SELECT count(*) > 5 FROM sample WHERE string_to_array(words, ' ') @> string_to_array(%s, ' ')"""
 
 
-def may_hold(texts: Collection[str], or_ids: Collection[int] = ()) -> Q:
+def may_hold(texts: list[str], or_ids: Collection[int] = ()) -> Q:
     """Returns a condition met by these ids, and by every task that holds all the words of any one of the texts."""
-    if not (alternatives := [text.split() for text in texts]) or not all(alternatives):
+    alternatives = [text.split() for text in texts]
+    if not (alternatives and all(alternatives)):
         return Q()
     narrowing = _Narrowing(or_ids)
     return narrowing.on_sqlite(alternatives) if connection.vendor == "sqlite" else narrowing.on_postgres(alternatives)
@@ -54,16 +57,20 @@ def _containing(pieces: Sequence[str]) -> _Lookup:
     return _CONTAINING, (" ".join(pieces),)
 
 
-def _matching(words: list[str], share: float) -> _Lookup:
-    """Looks up the trigrams that at most this share of tasks have, if there are any.
+def _matching(alternatives: list[list[str]], share: float) -> _Lookup:
+    phrases = sorted({f"({_phrases(trigrams, share)})" for words in alternatives if (trigrams := _trigrams(words))})
+    short = [max(words, key=len) for words in alternatives if not _trigrams(words)]
+    starting = [(_STARTING, (text, text + 2 * "\U0010ffff")) for text in short]
+    return _union([(_MATCHING, (" OR ".join(phrases),)), *starting] if phrases else starting)
+
+
+def _phrases(trigrams: list[str], share: float) -> str:
+    """Keeps the trigrams that at most this share of tasks have, if there are any.
 
     SQLite steps through every trigram's list for each candidate, though a common one rules out few.
     """
-    if not (phrases := ['"' + trigram.replace('"', '""') + '"' for trigram in _trigrams(words)]):
-        longest = max(words, key=len)
-        return _STARTING, (longest, longest + 2 * "\U0010ffff")
-    telling = [phrase for phrase in phrases if probe(_IN_SAMPLE, [phrase]) <= _SAMPLE * share]
-    return _MATCHING, (" ".join(telling or phrases),)
+    phrases = ['"' + trigram.replace('"', '""') + '"' for trigram in trigrams]
+    return " ".join([phrase for phrase in phrases if probe(_IN_SAMPLE, [phrase]) <= _SAMPLE * share] or phrases)
 
 
 class _Narrowing:
@@ -87,7 +94,9 @@ class _Narrowing:
         return self._if_few(by_rare) or self._if_few(by_all) or self._if_sparse(by_all)
 
     def on_sqlite(self, alternatives: list[list[str]]) -> Q:
-        by_rare, by_uncommon = (_union(_matching(words, share) for words in alternatives) for share in (0.1, 0.7))
+        if sum(not _trigrams(words) for words in alternatives) > _MOST_SHORT_TEXTS:
+            return Q()
+        by_rare, by_uncommon = _matching(alternatives, 0.1), _matching(alternatives, 0.7)
         sql, parameters = by_uncommon
         return (
             self._if_few(by_rare)

@@ -1,6 +1,7 @@
 """A pasted paragraph, or a long list of ids, finds the right tasks and costs little more than one word."""
 
 import itertools
+import sqlite3
 import string
 
 import pytest
@@ -96,21 +97,37 @@ LONG_QUERIES = {
     "comparisons": filled("args.size:", (f">{n}" for n in range(400)), ","),
     "ids": filled("id:", PAIRS, ","),
     "the most values": filled("id:", map(chr, range(0x4E00, 0x5000)), ","),
+    "the most ids to look up": filled("id:", (f"{pair}-{pair[0]}" for pair in PAIRS), ","),
+    "excluded characters": filled("", (f"-{chr(each)}" for each in range(0x4E00, 0x5000)), " "),
+    "lengths": filled("duration:", (f">{n}s" for n in range(2, 400)), ","),
     "durations": filled("", (f"duration:>{n}ms" for n in range(400)), " "),
 }
+MATCHED = {"one term", "values", "comparisons", "exclusions", "excluded characters", "durations"}
+MATCHED = {"one term", "values", "comparisons", "exclusions", "excluded characters", "durations"}
+
+
+@pytest.fixture
+def usual_sqlite(db):
+    """Some builds allow deeper expressions than Debian's does."""
+    if connection.vendor == "sqlite":
+        depth = connection.connection.setlimit(sqlite3.SQLITE_LIMIT_EXPR_DEPTH, 1000)
+    yield
+    if connection.vendor == "sqlite":
+        connection.connection.setlimit(sqlite3.SQLITE_LIMIT_EXPR_DEPTH, depth)
 
 
 @pytest.mark.parametrize("name", LONG_QUERIES)
-def test_the_longest_query_reads_each_task_once(story, name):
+def test_the_longest_query_reads_each_task_once(story, usual_sqlite, name):
     task = story.run("t", 1, arguments={"size": 5})
     planning._probe.cache_clear()
     with CaptureQueriesContext(connection) as queries:
         ids = finder(ALL_SERVERS, LONG_QUERIES[name], Sort.NEWEST, "", 50).page().ids
-    assert ids == [task.pk] * (name in ("one term", "values", "comparisons", "exclusions", "durations"))
+    assert ids == [task.pk] * (name in MATCHED)
     assert queries[-1]["sql"].count("tasks_bridge_searchentry") <= 1
     assert queries[-1]["sql"].count("tasks_bridge_watch") <= 4
     assert sum("OFFSET" in query["sql"] for query in queries) <= 12
-    assert matching(ALL_SERVERS, LONG_QUERIES[name]).count() == len(ids)
+    assert Task.objects.filter(pk__in=matching(ALL_SERVERS, LONG_QUERIES[name])).count() == len(ids)
+    assert facets.facet_counts(ALL_SERVERS, LONG_QUERIES[name])["total"].total == len(ids)
 
 
 if POSTGRES_URL:
