@@ -75,47 +75,54 @@ def row(work, size, ours, fastmcp, proxy, *floors):
     return [work, size, ours, fastmcp, ratio(fastmcp, ours), proxy, ratio(proxy, ours), *floors]
 
 
+@contextlib.contextmanager
+def fresh_tasklens(folder, upstream):
+    """Tasks are polled ten minutes after they start, and that work must not be counted against later rows."""
+    folder.mkdir()
+    with contextlib.closing(Tasklens(folder)) as lens:
+        yield lens, {framing: gateway_url(lens, f"{upstream}/{framing}") for framing in ("json", "sse")}
+
+
+def rows_for(shape, texts, folder, upstream, peers):
+    plain = [call("echo", text=text) for text in texts]
+    with contextlib.ExitStack() as running:
+        lens, ours = running.enter_context(fresh_tasklens(folder, upstream))
+        unrecorded = gateway_url(lens, f"{upstream}/json", record_calls="none")
+        works = {
+            "Ordinary call, recorded": (lens.process, ours["json"], plain),
+            "The same with an SSE reply": (lens.process, ours["sse"], plain),
+            "The same with `record_calls: none`": (lens.process, unrecorded, plain),
+            "Call that creates a task, stored": (lens.process, ours["json"], [call("job", text=t) for t in texts]),
+        }
+        if shape == "100 B":
+            polls = [request("tasks/get", {"taskId": each}) for each in start_tasks(ours["json"], [call("job")] * 3000)]
+            works["Unchanged poll, at the hint"] = (lens.process, ours["json"], polls)
+            works["Unchanged poll, sooner than the hint"] = (lens.process, ours["json"], polls[:30] * 100)
+        if shape != "skewed":
+            sidecar = Sidecar(folder, lens, URL(upstream))
+            running.callback(sidecar.process.stop)
+            with_sidecar = SimpleNamespace(family=lens.process.family + sidecar.process.family)
+            works["Ordinary call, through a sidecar"] = (with_sidecar, f"{sidecar.origin}/json", plain)
+        subjects = [
+            (*peer, plain[:500] if name == "FastMCP" and shape != "skewed" else plain) for name, peer in peers.items()
+        ]
+        subjects += works.values()
+        rounds = [[microseconds(*subject) for subject in subjects] for _ in range(ROUNDS if shape == "100 B" else 3)]
+    fastmcp, proxy, bare, nginx, *mine = map(statistics.median, zip(*rounds, strict=True))
+    return [row(name, shape, us, fastmcp, proxy, bare, nginx) for name, us in zip(works, mine, strict=True)]
+
+
 def run(folder, options):
     chance = random.Random(options.seed)
     with contextlib.ExitStack() as running:
         _, upstream = running.enter_context(serving(folder, sys.executable, "upstream.py"))
-        peers, lens = (
-            start_peers(running, folder, upstream),
-            running.enter_context(contextlib.closing(Tasklens(folder))),
-        )
-        ours = {framing: gateway_url(lens, f"{upstream}/{framing}") for framing in ("json", "sse")}
-        unrecorded = gateway_url(lens, f"{upstream}/json", record_calls="none")
-        sidecar = Sidecar(folder, lens, URL(upstream))
-        running.callback(sidecar.process.stop)
-        with_sidecar = SimpleNamespace(family=lens.process.family + sidecar.process.family)
-        polls = [request("tasks/get", {"taskId": each}) for each in start_tasks(ours["json"], [call("job")] * 3000)]
+        peers = start_peers(running, folder, upstream)
         shapes = {"100 B": [100] * 5000, "skewed": skewed_sizes(chance, 3000), "100 KB": [100_000] * 300}
         rows = []
         for shape, sizes in shapes.items():
             texts = [manual_excerpt(chance, size) for size in sizes]
-            plain = [call("echo", text=text) for text in texts]
-            works = {
-                "Ordinary call, recorded": (ours["json"], plain),
-                "The same with an SSE reply": (ours["sse"], plain),
-                "The same with `record_calls: none`": (unrecorded, plain),
-                "Call that creates a task, stored": (ours["json"], [call("job", text=text) for text in texts]),
-            }
-            if shape == "100 B":
-                works["Unchanged poll, at the hint"] = (ours["json"], polls)
-                works["Unchanged poll, sooner than the hint"] = (ours["json"], polls[:30] * 100)
-            subjects = [
-                (*peer, plain[:500] if name == "FastMCP" and shape != "skewed" else plain)
-                for name, peer in peers.items()
-            ]
-            subjects += [(lens.process, *work) for work in works.values()]
-            if shape != "skewed":
-                works["Ordinary call, through a sidecar"] = (f"{sidecar.origin}/json", plain)
-                subjects.append((with_sidecar, f"{sidecar.origin}/json", plain))
-            rounds = [
-                [microseconds(*subject) for subject in subjects] for _ in range(ROUNDS if shape == "100 B" else 3)
-            ]
-            fastmcp, proxy, bare, nginx, *mine = map(statistics.median, zip(*rounds, strict=True))
-            rows += [row(name, shape, us, fastmcp, proxy, bare, nginx) for name, us in zip(works, mine, strict=True)]
+            rows += rows_for(shape, texts, folder / shape.replace(" ", "-"), upstream, peers)
+        lens, ours = running.enter_context(fresh_tasklens(folder / "1-MB", upstream))
         huge = [call("echo", text=manual_excerpt(chance, 1000), times=1000) for _ in range(100)]
         subjects = [*peers.values(), (lens.process, ours["json"])]
         rounds = [[microseconds(*subject, huge) for subject in subjects] for _ in range(3)]

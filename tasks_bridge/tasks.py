@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from celery import Task, shared_task
 from django.conf import settings
-from django.db import transaction
+from django.db import close_old_connections, transaction
 from django.utils import timezone
 
 from tasks_bridge import recorder
@@ -26,13 +26,23 @@ class _BackgroundJob:
     """Runs work on a thread of its own, so that polls and cancels never wait behind it."""
 
     def __init__(self, work: Callable[[], None]) -> None:
-        self._work, self._lock = work, threading.Lock()
+        self._work, self._lock, self._wanted = work, threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
 
     def start_unless_busy(self) -> None:
         with self._lock:
+            self._wanted.set()
+            # An unexpected error ends the thread.
             if not (self._thread and self._thread.is_alive()):
-                self._thread = start_thread(self._work.__name__, self._work)
+                self._thread = start_thread(self._work.__name__, self._serve)
+
+    def _serve(self) -> None:
+        """The thread stays, because opening SQLite again costs more than most runs do."""
+        while self._wanted.wait():
+            with surviving_outages():
+                self._work()
+            close_old_connections()
+            self._wanted.clear()
 
 
 def _run_maintenance() -> None:
