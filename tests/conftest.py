@@ -60,6 +60,16 @@ def is_slow(item):
     return (starts_processes or item.get_closest_marker("long")) and not item.get_closest_marker("quick")
 
 
+def further_cases(items):
+    """Of a test on the shared Tasklens, the quick suite needs only one case."""
+    seen = set()
+    for item in items:
+        if "lens" in item.fixturenames and not (item.get_closest_marker("slow") or item.get_closest_marker("quick")):
+            if item.function in seen:
+                yield item
+            seen.add(item.function)
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
     """Tests often wait, so each core takes several workers, if there is the memory for their processes."""
@@ -88,6 +98,10 @@ def pytest_collection_modifyitems(config, items):
     if POSTGRES_URL:
         config.hook.pytest_deselected(items=[item for item in items if not is_repeated(item)])
         items[:] = filter(is_repeated, items)
+    else:
+        # CI runs only the quick suite on PostgreSQL, so there it keeps every case.
+        for item in further_cases(items):
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 

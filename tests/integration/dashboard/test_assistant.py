@@ -4,14 +4,16 @@ import asyncio
 
 import httpx2
 import pytest
-lazy from mcp import Client
-lazy from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.agent import NEW, http_client
 from tests.support.instance import unique
 
 
 def call(lens, token, *calls, mode="auto"):
+    # The SDK takes a second to import, and pytest would resolve a lazy import in every worker.
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
     async def session():
         async with (
             httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=30) as http,

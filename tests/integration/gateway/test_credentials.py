@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
-lazy from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
 
 from tests.support.agent import NEW, OLD, http_client
 from tests.support.instance import unique
@@ -142,6 +141,8 @@ def test_an_agent_signs_in_by_discovery_where_the_server_accepts_the_gateways_ur
         assert http_client().get(url).json() == {"resource": gateway, "authorization_servers": [issuer.url]}
 
     async def sign_in_with_the_sdk():
+        from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
+
         app = OAuthApp("agent", store=InMemoryOAuthStore(), redirect_uri=f"{issuer.url}/{{issuer_hash}}/back")
         auth = app.auth(gateway, user_id="someone")
         approved = http_client().get((await auth.start_authorization(session_id="s")).url)
