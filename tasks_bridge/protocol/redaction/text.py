@@ -6,10 +6,10 @@ from typing import Any
 
 import re2
 
-from tasks_bridge.protocol.jsontext import storable
 from tasks_bridge.protocol.redaction import names, tables, urls
 from tasks_bridge.protocol.redaction.assignments import Assignments
 from tasks_bridge.protocol.redaction.names import Certainty
+from tasks_bridge.protocol.redaction.own_patterns import OwnPatterns
 from tasks_bridge.protocol.redaction.patterns import PATTERNS, Span
 from tasks_bridge.protocol.redaction.values import REDACTED
 
@@ -27,7 +27,8 @@ class Redactor:
     """The usual rules, and any names and compiled RE2 patterns of a server's own."""
 
     def __init__(self, own_names: Sequence[str] = (), own_patterns: Sequence[Any] = ()) -> None:
-        self._own_names, self.own_patterns = frozenset(name.casefold() for name in own_names), own_patterns
+        self._own_names = frozenset(name.casefold() for name in own_names)
+        self.own_patterns = OwnPatterns(own_patterns) if own_patterns else None
         stems = "|".join([names.STEMS, *(re2.escape(_ascii(name).decode()) for name in own_names)])
         assignments = Assignments(stems, self.certainty_of)
         self._finders = [assignments.spans, self._in_tables, urls.spans, *(pattern.spans for pattern in PATTERNS)]
@@ -60,9 +61,8 @@ class Redactor:
             yield from self._finders[index](text, ascii_text)
 
     def _redact(self, text: str) -> str:
-        for pattern in self.own_patterns:
-            # Text that is already redacted is left alone.
-            text = REDACTED.join(pattern.sub(REDACTED, part) for part in storable(text).split(REDACTED))
+        if self.own_patterns:
+            text = self.own_patterns.hide(text)
         return hide(text, self.spans(text))
 
     def _in_tables(self, text: str, ascii_text: bytes) -> Iterator[Span]:
