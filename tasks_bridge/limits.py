@@ -23,6 +23,8 @@ SEARCHED_ARGUMENTS = 16 * KIB
 
 # This limits a request to a page or the API. The gateway has no limit.
 REQUEST_BODY = 4 * MIB
+# A page of tasks from the API ends once their arguments come to this.
+LISTED_ARGUMENTS = 32 * MIB
 # This limits a message that a page sends over its socket.
 PAGE_MESSAGE = 64 * KIB
 # A download may stall for this many seconds.

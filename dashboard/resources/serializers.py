@@ -1,20 +1,25 @@
 """Tasks as the API gives them. They are plain dictionaries, since a model for each row would double a page's cost."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, TypedDict
 
+from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.config.public_urls import trace_url
+from tasks_bridge import limits
 from tasks_bridge.attention import explanations
-from tasks_bridge.models import Attention, Task, TaskEvent
+from tasks_bridge.models import Attention, Payload, Task, TaskEvent
 from tasks_bridge.models.allowed_servers import AllowedServers
 from tasks_bridge.models.tasks import is_upper_bound
 from tasks_bridge.protocol import jsontext
 from tasks_bridge.rules.names import RuleNames
 from tasks_bridge.search.paging import Finder
+from tasks_bridge.storage.rows import fetch, listed
 
 
 class TaskItem(TypedDict):
@@ -131,8 +136,18 @@ def task_item(allowed: AllowedServers, task: Task, payloads: Sequence[str] = ())
     return item
 
 
+def _how_many_fit(ids: list[int]) -> int:
+    """A page is held in memory several times over, and 500 tasks may have a gigabyte of arguments."""
+    # Unlike `length`, this function needn't read the value. SQLite has had it since 3.43.
+    length = "length" if connection.vendor == "sqlite" and sqlite3.sqlite_version_info < (3, 43) else "octet_length"
+    table = Payload._meta.db_table
+    sizes = dict(fetch(f"SELECT task_id, {length}(arguments) FROM {table} WHERE task_id IN ({listed(ids)})"))
+    ahead_of_each = accumulate((sizes.get(pk) or 0 for pk in ids), initial=0)
+    return min(len(ids), sum(ahead < limits.LISTED_ARGUMENTS for ahead in ahead_of_each))
+
+
 def task_page(allowed: AllowedServers, finding: Finder) -> dict[str, Any]:
-    page = finding.page()
+    page = finding.page(_how_many_fit)
     found = {item["id"]: item for item in task_items(allowed, Task.objects.filter(pk__in=page.ids))}
     return {"items": [found[pk] for pk in page.ids if pk in found], "next_cursor": page.next_cursor}
 

@@ -17,7 +17,7 @@ from tasks_bridge.audit import fingerprints
 from tasks_bridge.capture.http.exchange import Upstream
 from tasks_bridge.common.node import node
 from tasks_bridge.gateway import directory_copy
-from tasks_bridge.gateway.block_usage import BlockUsage, described, usage_of
+from tasks_bridge.gateway.block_usage import BlockUsage, described, usage_by_block
 from tasks_bridge.models import Agent, OnClose, Server
 from tasks_bridge.protocol.blocking import Block
 from tasks_bridge.protocol.calls import RecordCalls
@@ -131,7 +131,7 @@ class Directory:
     def _load(self) -> None:
         try:
             blocks = list(models.Block.objects.in_force())
-            self.usage = {block.pk: usage_of(block) for block in blocks if block.max_live or block.per_minute}
+            self.usage = usage_by_block(blocks)
             self.usage_at = time.monotonic()
             known = DirectoryData(
                 fingerprints.load_key().hex(),

@@ -71,12 +71,14 @@ class Block(models.Model):
         given = {"agent": self.agent_id, "server__name": self.server, "tool__iexact": self.tool}
         return Q(**{name: value for name, value in given.items() if value})
 
+    def selects(self, agent: int | None, server: str, tool: str) -> bool:
+        is_its_tool = self.tool.casefold() in ("", tool.casefold())
+        return self.agent_id in (None, agent) and self.server in ("", server) and is_its_tool
+
     def covers(self, runaway: Runaway) -> bool:
         """A limit doesn't, since it may be far above what the agent does."""
-        if self.max_live or self.per_minute:
-            return False
-        is_its_tool = self.tool.casefold() in ("", runaway.tool.casefold())
-        return is_its_tool and self.agent_id in (None, runaway.agent_id) and self.server in ("", runaway.server.name)
+        is_limit = self.max_live or self.per_minute
+        return not is_limit and self.selects(runaway.agent_id, runaway.server.name, runaway.tool)
 
     @property
     def is_in_force(self) -> bool:

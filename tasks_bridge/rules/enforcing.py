@@ -54,13 +54,19 @@ def run_due() -> None:
         rules = list(Rule.objects.filter(due_at__lte=now).select_for_update(skip_locked=True, no_key=True))
         Rule.objects.filter(pk__in=[rule.pk for rule in rules]).update(due_at=now + EVERY)
     is_stale = cache(lambda allowed: must_wait(AllowedServers(allowed), now))
+    newest, has_live_tasks = newest_ids(), Watch.objects.exists()
     for rule in rules:
-        if not is_stale(rule.made_in):
+        # Building a rule's query costs far more than learning that there is nothing for it to judge.
+        has_news = not rule.cancels and newest != (rule.after_event, rule.after_task)
+        if (has_live_tasks or has_news) and not is_stale(rule.made_in):
             try:
-                _run(rule, now)
+                _run(rule, now, newest)
             except QueryError as error:
                 _pause(rule, f"Its query no longer works. {error.message}")
-        announcing.announce_matches(rule)
+    waiting = set(RuleMatch.objects.filter(awaits_alert=True).values_list("rule", flat=True).distinct())
+    for rule in rules:
+        if rule.pk in waiting:
+            announcing.announce_matches(rule)
 
 
 def _as_loaded(rule: Rule) -> QuerySet[Rule]:
@@ -68,14 +74,16 @@ def _as_loaded(rule: Rule) -> QuerySet[Rule]:
     return Rule.objects.filter(pk=rule.pk, changed_at=rule.changed_at, paused_on=rule.paused_on, due_at__isnull=False)
 
 
-def _run(rule: Rule, now: datetime) -> None:
-    newest = newest_ids() if now - rule.next_event_at > _COMMITTED_WITHIN and not rule.cancels else None
+def _run(rule: Rule, now: datetime, newest: tuple[int, int]) -> None:
+    """`newest` must have been read before the call, so that every task up to it is judged."""
+    if rule.cancels and not candidates(rule).exists():
+        return
     while found := dict(_ready(rule).values_list("pk", "server")[:_AT_ONCE]):
         if not _act(rule, found):
             return
     if rule.cancels:
         _request_fresh_polls(rule)
-    elif newest and newest != (rule.after_event, rule.after_task):
+    elif now - rule.next_event_at > _COMMITTED_WITHIN and newest != (rule.after_event, rule.after_task):
         passed = {"after_event": rule.next_event, "after_task": rule.next_task}
         with writing():
             _as_loaded(rule).update(**passed, next_event=newest[0], next_task=newest[1], next_event_at=now)

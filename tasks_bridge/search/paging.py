@@ -82,8 +82,10 @@ class Finder:
         places = [Place(key_of(value), pk) for rows, key_of in self._orders for value, pk in rows.fetch()]
         return sorted(places, reverse=True) if len(self._orders) > 1 else places
 
-    def page(self) -> Page:
-        places, size = self.places(), self._size
+    def page(self, how_many_fit: Callable[[list[int]], int] = len) -> Page:
+        """`how_many_fit` gets the page's ids in order, and may end it early."""
+        places = self.places()
+        size = how_many_fit([place.id for place in places[: self._size]])
         following = _cursor(self._sort, places[size - 1], self._now) if len(places) > size else None
         return Page([place.id for place in places[:size]], following)
 
