@@ -42,6 +42,7 @@ class _BackgroundJob:
             with surviving_outages():
                 self._work()
             close_old_connections()
+            # A request that came during the run is dropped, so that runs never follow without a pause.
             self._wanted.clear()
 
 

@@ -55,6 +55,7 @@ def run_due() -> None:
         Rule.objects.filter(pk__in=[rule.pk for rule in rules]).update(due_at=now + EVERY)
     is_stale = cache(lambda allowed: must_wait(AllowedServers(allowed), now))
     newest, has_live_tasks = newest_ids(), Watch.objects.exists()
+    waiting = set(RuleMatch.objects.filter(awaits_alert=True).values_list("rule", flat=True).distinct())
     for rule in rules:
         # Building a rule's query costs far more than learning that there is nothing for it to judge.
         has_news = not rule.cancels and newest != (rule.after_event, rule.after_task)
@@ -63,8 +64,6 @@ def run_due() -> None:
                 _run(rule, now, newest)
             except QueryError as error:
                 _pause(rule, f"Its query no longer works. {error.message}")
-    waiting = set(RuleMatch.objects.filter(awaits_alert=True).values_list("rule", flat=True).distinct())
-    for rule in rules:
         if rule.pk in waiting:
             announcing.announce_matches(rule)
 

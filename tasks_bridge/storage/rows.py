@@ -5,7 +5,7 @@ these paths may use this module, and all other code uses the plain ORM:
 
 - recording a batch of observations;
 - claiming polls and actions, and the tick of an idle process;
-- the queries for the task list, facets, search and the overview;
+- the queries for the lists of tasks, facets, search and the overview;
 - exporting tasks;
 - appending audit entries.
 """

@@ -78,6 +78,17 @@ def live(query, action="cancel", cap=None, actor=COMMAND_LINE):
     return rules.add_rule(actor, "tidy up", query, action, "live", cap)
 
 
+def test_a_rule_that_fails_holds_back_no_earlier_rules_alert(story, monkeypatch):
+    hung(story)
+    first = rules.add_rule(COMMAND_LINE, "a", "attention:silent", "notify", "live")
+    tick()
+    rules.add_rule(COMMAND_LINE, "b", "attention:silent", "notify", "live")
+    monkeypatch.setattr(enforcing, "_run", lambda rule, *_: rule == first or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        alerts_after_a_while()
+    assert Delivery.objects.count() == 1
+
+
 def test_a_dry_run_records_what_it_would_do_and_acts_once_it_is_live(story):
     task, rule = hung(story), rules.add_rule(OPERATOR, "tidy up", "attention:silent", "cancel")
     tick(), tick()
